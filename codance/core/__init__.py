@@ -1,0 +1,1 @@
+"""Errors, atomic writes, fingerprints and ranks."""

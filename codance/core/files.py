@@ -1,0 +1,61 @@
+"""Reading users' text, and writing so that a crash never leaves half a file."""
+
+import contextlib
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from natsort import natsorted, ns
+
+from codance.core.errors import CodanceError, first_line
+
+MAX_TEXT_BYTES = 256 * 2**20
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise CodanceError(f"{path}: larger than the limit of {MAX_TEXT_BYTES // 2**20} MB")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise CodanceError(f"{path}: {first_line(error)}") from error
+    except UnicodeDecodeError as error:
+        raise CodanceError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+
+
+def list_folder(folder: Path) -> list[Path]:
+    """Its entries with 2 before 10, less the hidden ones that operating systems leave behind."""
+    entries = (entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
+    return natsorted(entries, key=lambda entry: entry.name, alg=ns.IGNORECASE)
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a hidden path to write a file or folder to, which replaces `path` once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield partial
+        for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
+            with file.open("r+b") as written:
+                os.fsync(written.fileno())
+        if partial.is_dir() and path.is_dir():
+            shutil.rmtree(path)
+        partial.replace(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def check_writable(file: Path) -> None:
+    """Before long work, rather than after it."""
+    folder = next(parent for parent in file.absolute().parents if parent.exists())
+    if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise CodanceError(f"{file}: cannot be written")

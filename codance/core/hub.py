@@ -1,0 +1,38 @@
+"""Where a model's files are: a folder, a model that ships with codance, or a Hugging Face repository."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+from codance.core.errors import CodanceError, ModelUnavailable, first_line
+
+SHIPPED = Path(__file__).parents[1] / "weights"
+
+
+def is_hub_name(name: str) -> bool:
+    """`runs/typo` is a mistyped folder when `runs` exists, and is not sent to the hub."""
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not Path(name).parent.exists()
+
+
+def locate(name: str, patterns: list[str]) -> Path:
+    """The model's folder. From the hub, only files that match `patterns` are fetched."""
+    if is_hub_name(name):
+        with loading(name):
+            return Path(snapshot_download(name, allow_patterns=patterns))
+    if not Path(name).expanduser().is_dir():
+        raise CodanceError(f"{name}: no such folder")
+    return Path(name).expanduser().resolve()
+
+
+@contextlib.contextmanager
+def loading(name: object) -> Iterator[None]:
+    # The hub client, safetensors and the model libraries share no error type.
+    try:
+        yield
+    except CodanceError:
+        raise
+    except Exception as error:
+        raise ModelUnavailable(f"cannot load {name}: {first_line(error)}") from error

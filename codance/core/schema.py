@@ -1,0 +1,80 @@
+"""Typed settings and records, whose faults read as one line."""
+
+import difflib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
+
+from codance.core.errors import CodanceError
+from codance.core.files import read_text, write_text
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def parse(cls, values: Any, origin: object) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            key = ".".join(map(str, fault["loc"]))
+            if fault["type"] != "extra_forbidden":
+                reason = fault["msg"].removeprefix("Value error, ")
+                raise CodanceError(f"{origin}: {key}: {reason}" if key else f"{origin}: {reason}") from error
+            known = dict(cls.leaves())
+            close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
+            hint = f"; did you mean '{close[0]}'?" if close else ""
+            raise CodanceError(f"{origin}: unknown key '{key}'{hint}") from error
+
+    @classmethod
+    def leaves(cls) -> Iterator[tuple[str, FieldInfo]]:
+        """Every setting, by its dotted key."""
+        for name, field in cls.model_fields.items():
+            if isinstance(field.default, Schema):
+                yield from ((f"{name}.{key}", leaf) for key, leaf in field.default.leaves())
+            else:
+                yield name, field
+
+    def flat(self) -> dict[str, Any]:
+        return flatten(self.model_dump(mode="json"))
+
+
+class Record(Schema):
+    """A JSON file that users keep, so it says which version of its format it is in."""
+
+    format_version: int = 1
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.from_json(read_text(path), path)
+
+    @classmethod
+    def from_json(cls, text: str, origin: object) -> Self:
+        try:
+            values = json.loads(text)
+            version = int(values["format_version"])
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise CodanceError(f"{origin}: damaged, or not written by codance") from error
+        if version > cls.model_fields["format_version"].default:
+            raise CodanceError(f"{origin}: format version {version} is from a later release; upgrade codance")
+        return cls.parse(values, origin)
+
+    def write(self, path: Path) -> None:
+        write_text(path, self.model_dump_json(indent=2) + "\n")
+
+
+def flatten(nested: dict[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in nested.items():
+        if isinstance(value, dict):
+            flat |= {f"{name}.{key}": leaf for key, leaf in flatten(value).items()}
+        else:
+            flat[str(name)] = value
+    return flat

@@ -1,0 +1,76 @@
+"""Pictures as uint8 RGB, and masks as uint8 labels in which 0 stays still."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from codance.core.errors import CodanceError, first_line
+from codance.core.files import atomic, list_folder
+
+PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff"}
+MAX_LABEL = 64
+
+Picture = str | Path | Image.Image | np.ndarray
+
+
+def read_picture(picture: Picture) -> np.ndarray:
+    """Upright, with anything transparent on white."""
+    rgba = _open(picture)
+    return np.array(Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba).convert("RGB"))
+
+
+def read_mask(mask: Picture) -> np.ndarray:
+    """From small numbers, flat colours on black, white on black with any edge, or a cut-out's alpha."""
+    if isinstance(mask, np.ndarray) and mask.dtype.kind in "biu":
+        mask = mask.astype(np.uint8)
+    rgba = np.array(_open(mask))
+    rgb, alpha = rgba[..., :3], rgba[..., 3]
+    if alpha.min() < 128:
+        return (alpha >= 128).astype(np.uint8)
+    brightness = rgb.max(-1)
+    if brightness.max() <= MAX_LABEL and (rgb.min(-1) == brightness).all():
+        return brightness
+    colours, labels = np.unique(rgb @ np.array([1 << 16, 1 << 8, 1]), return_inverse=True)
+    if colours[0] == 0 and len(colours) <= MAX_LABEL + 1:
+        labels = labels.astype(np.uint8)
+        inside = cv2.morphologyEx(labels, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
+        # The shades of a soft edge fill no area of their own.
+        if np.isin(np.arange(1, len(colours)), labels[inside]).all():
+            return labels
+    return (brightness > brightness.max() // 2).astype(np.uint8)
+
+
+def write_picture(path: Path, pixels: np.ndarray) -> None:
+    with atomic(path) as partial:
+        Image.fromarray(pixels).save(partial)
+
+
+def list_pictures(folder: Path) -> list[Path]:
+    return [entry for entry in list_folder(folder) if entry.suffix.lower() in PICTURE_SUFFIXES]
+
+
+def _open(picture: Picture) -> Image.Image:
+    if isinstance(picture, np.ndarray):
+        if picture.dtype.kind == "f":
+            picture = (picture.clip(0, 1) * 255).round().astype(np.uint8)
+        return _upright_rgba(Image.fromarray(picture))
+    if isinstance(picture, Image.Image):
+        return _upright_rgba(picture)
+    try:
+        with Image.open(picture) as opened:
+            return _upright_rgba(opened)
+    except UnidentifiedImageError as error:
+        raise CodanceError(f"{picture}: not a picture in a known format, such as PNG or JPEG") from error
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise CodanceError(f"{picture}: {first_line(error)}") from error
+
+
+def _upright_rgba(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):
+        # Pillow would clip 16-bit grey to white. Values that fit in a byte are labels.
+        values = np.array(image)
+        image = Image.fromarray((values >> 8 if values.max() > 255 else values).astype(np.uint8))
+    return image.convert("RGBA")

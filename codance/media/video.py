@@ -1,0 +1,96 @@
+"""Users' video in, as a player would show it, and plain H.264 out."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import chain
+from pathlib import Path
+
+import av
+import numpy as np
+from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, Interpolation, VideoReformatter
+
+from codance.core.errors import CodanceError, first_line
+from codance.core.files import atomic
+from codance.media.timing import at_rate
+
+VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg", ".mpeg", ".mts", ".wmv", ".flv"}
+EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+
+
+@dataclass(frozen=True)
+class Video:
+    frames: np.ndarray  # uint8, time x height x width x 3
+    fps: float
+
+
+def read_video(path: str | Path, fps: float | None = None) -> Video:
+    """Every frame, with the mean rate; or with `fps`, the same duration at that rate."""
+    if fps is not None:
+        return Video(np.stack([frame for _, frame in stream_video(Path(path), fps)]), fps)
+    starts, durations, frames = zip(*_decode(Path(path)), strict=True)
+    return Video(np.stack([pixels() for pixels in frames]), len(frames) / (starts[-1] + durations[-1]))
+
+
+def stream_video(path: Path, fps: float) -> Iterator[tuple[int, np.ndarray]]:
+    """Frames at `fps`, one at a time, each with its number in the file."""
+    numbered = ((start, length, (number, pixels)) for number, (start, length, pixels) in enumerate(_decode(path)))
+    return ((number, pixels()) for number, pixels in at_rate(numbered, fps))
+
+
+def count_frames(path: Path) -> int:
+    """By decoding: a header's count is wrong for a trimmed file, and absent in WebM."""
+    return sum(1 for _ in _decode(path))
+
+
+def write_video(path: Path, frames: Iterable[np.ndarray], fps: float, crf: int = 16) -> None:
+    """Constant-rate 4:2:0 H.264 with its colours tagged. An odd side gains a pixel, which 4:2:0 needs."""
+    frames = iter(frames)
+    first = next(frames)
+    padding = ((0, first.shape[0] % 2), (0, first.shape[1] % 2), (0, 0))
+    reformatter = VideoReformatter()
+    with atomic(path) as partial, av.open(partial.absolute(), "w", "mp4", options={"movflags": "faststart"}) as file:
+        stream = file.add_stream("libx264", Fraction(fps).limit_denominator(1001), options={"crf": str(crf)})
+        stream.height, stream.width = np.pad(first, padding).shape[:2]
+        stream.pix_fmt = "yuv420p"
+        codec = stream.codec_context
+        codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
+        codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
+        for pixels in chain([first], frames):
+            rgb = av.VideoFrame.from_ndarray(np.pad(pixels, padding, "edge"), "rgb24")
+            yuv = reformatter.reformat(
+                rgb, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range="MPEG", interpolation=EXACT
+            )
+            file.mux(stream.encode(yuv))
+        file.mux(stream.encode())
+
+
+def _decode(path: Path) -> Iterator[tuple[float, float, Callable[[], np.ndarray]]]:
+    """Each frame's start, duration and pixels, which are converted only when asked for."""
+    reformatter = VideoReformatter()
+    try:
+        # An absolute path cannot be taken for a URL.
+        with av.open(str(path.absolute()), metadata_errors="ignore") as file:
+            stream = file.streams.best("video")
+            if not isinstance(stream, av.VideoStream):
+                raise CodanceError(f"{path}: holds no video")
+            usual = float(1 / (stream.average_rate or stream.guessed_rate or 25))
+            aspect = float(stream.sample_aspect_ratio or 1)
+            origin = None
+            for number, frame in enumerate(file.decode(stream)):
+                time = number * usual if frame.pts is None else frame.time
+                origin = time if origin is None else origin
+                duration = float(frame.duration * (frame.time_base or 0)) or usual
+                yield time - origin, duration, functools.partial(_as_shown, frame, aspect, reformatter)
+            if origin is None:
+                raise CodanceError(f"{path}: holds no frames")
+    except av.InvalidDataError as error:
+        raise CodanceError(f"{path}: damaged, cut short or not a video") from error
+    except av.FFmpegError as error:
+        raise CodanceError(f"{path}: {first_line(error)}") from error
+
+
+def _as_shown(frame: av.VideoFrame, pixel_aspect: float, reformatter: VideoReformatter) -> np.ndarray:
+    rgb = reformatter.reformat(frame, round(frame.width * pixel_aspect), format="rgb24", interpolation=EXACT)
+    return np.rot90(rgb.to_ndarray(), round(frame.rotation / 90)).copy()

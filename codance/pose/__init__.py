@@ -1,0 +1,1 @@
+"""Keypoints: the type, its files and its drawing."""

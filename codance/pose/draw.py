@@ -1,0 +1,37 @@
+"""Skeletons as OpenPose draws them, placed to a fraction of a pixel."""
+
+import cv2
+import numpy as np
+
+from codance.pose.keypoints import LIMBS, Poses
+from codance.pose.style import DrawingStyle
+
+# OpenPose's table is the hue circle in steps of 20 degrees.
+_HUES = np.arange(18)[:, None]
+COLOURS = np.clip(np.abs((_HUES + np.array([0, 12, 6])) % 18 - 9) - 3, 0, 3) * 85
+LIMB_BRIGHTNESS = 0.6
+SUBPIXEL_BITS = 4
+_CIRCLE = np.exp(2j * np.pi * np.arange(24) / 24)
+
+
+def draw_poses(poses: Poses, style: DrawingStyle) -> np.ndarray:
+    """uint8, time x height x width x 3, on black."""
+    video = np.zeros((len(poses), *poses.size, 3), np.uint8)
+    radius = max(style.min_radius, style.radius * min(poses.size) / 512)
+    colours = COLOURS if style.channels == "rgb" else COLOURS[:, ::-1]
+    points = poses.joints[..., 0] + 1j * poses.joints[..., 1]
+    for canvas, people, visible in zip(video, points, poses.visible, strict=True):
+        for limb, track in np.argwhere(visible[:, LIMBS].all(-1).T):
+            start, end = people[track, list(LIMBS[limb])]
+            along, across = (end - start) / 2, 1j * radius * np.exp(1j * np.angle(end - start))
+            ellipse = start + along * (1 + _CIRCLE.real) + across * _CIRCLE.imag
+            _fill(canvas, ellipse, colours[limb] * LIMB_BRIGHTNESS)
+        for joint, track in np.argwhere(visible.T):
+            _fill(canvas, people[track, joint] + radius * _CIRCLE, colours[joint])
+    return video
+
+
+def _fill(canvas: np.ndarray, outline: np.ndarray, colour: np.ndarray) -> None:
+    # OpenCV puts whole numbers at the centres of pixels.
+    corners = (np.stack([outline.real, outline.imag], axis=1) - 0.5) * 2**SUBPIXEL_BITS
+    cv2.fillConvexPoly(canvas, corners.round().astype(np.int32), colour.tolist(), cv2.LINE_AA, SUBPIXEL_BITS)

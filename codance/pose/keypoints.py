@@ -1,0 +1,81 @@
+"""Skeletons over time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from codance.core.errors import CodanceError
+from codance.media.canvas import Fit, Size, centring_offset
+from codance.media.timing import at_rate, evenly_timed
+
+JOINTS = (
+    "nose", "neck", "right shoulder", "right elbow", "right wrist", "left shoulder", "left elbow", "left wrist",
+    "right hip", "right knee", "right ankle", "left hip", "left knee", "left ankle",
+    "right eye", "left eye", "right ear", "left ear",
+)  # fmt: skip
+# (parent, child) in OpenPose's drawing order, in which a joint is a child before it is a parent.
+LIMBS = (
+    (1, 2), (1, 5), (2, 3), (3, 4), (5, 6), (6, 7), (1, 8), (8, 9), (9, 10), (1, 11), (11, 12), (12, 13),
+    (1, 0), (0, 14), (14, 16), (0, 15), (15, 17),
+)  # fmt: skip
+MIN_CONFIDENCE = 0.3
+
+
+@dataclass(frozen=True)
+class Poses:
+    """OpenPose's 18 joints for each track in each frame. A joint that is absent has confidence 0."""
+
+    joints: np.ndarray  # frame x track x joint x (x, y, confidence), in pixels of `size`
+    size: Size
+    ids: tuple[int, ...]
+    fps: float | None = None
+
+    def __len__(self) -> int:
+        return len(self.joints)
+
+    def __getitem__(self, frames: slice | Sequence[int] | np.ndarray) -> Self:
+        return replace(self, joints=self.joints[frames])
+
+    @property
+    def visible(self) -> np.ndarray:
+        """frame x track x joint"""
+        return self.joints[..., 2] >= MIN_CONFIDENCE
+
+    @property
+    def present(self) -> np.ndarray:
+        """frame x track: whether enough of the track shows to draw a limb."""
+        return np.asarray(self.visible[..., np.array(LIMBS)].all(-1).any(-1))
+
+    @property
+    def head_count(self) -> int:
+        """The most tracks in any one frame; a tracker that loses someone gives them a second id."""
+        return int(self.present.sum(1).max(initial=0))
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest (x, y) of any visible joint."""
+        points = self.joints[self.visible][:, :2]
+        return points.min(0), points.max(0)
+
+    def first(self, frames: int | None) -> Self:
+        if frames is not None and not 0 < frames <= len(self):
+            raise CodanceError(f"{frames} frames were asked for, but the motion has {len(self)} at {self.fps:g} fps")
+        return self[:frames]
+
+    def moved(self, scale: float, offset: Sequence[float] | np.ndarray, size: Size | None = None) -> Self:
+        joints = self.joints.copy()
+        joints[..., :2] = np.where(self.visible[..., None], joints[..., :2] * scale + offset, 0)
+        return replace(self, joints=joints, size=size or self.size)
+
+    def fitted(self, fit: Fit) -> Self:
+        """Follow a picture onto its canvas. Poses from a frame of another shape are first centred in it, whole."""
+        scale = min(fit.source.height / self.size.height, fit.source.width / self.size.width)
+        in_picture = self.moved(scale, centring_offset(self.size, scale, fit.source))
+        return in_picture.moved(fit.scale, fit.offset, fit.canvas)
+
+    def resampled(self, fps: float) -> Self:
+        """The same duration at another rate, by nearest frame. Poses with no rate give one frame per entry."""
+        if self.fps is None:
+            return replace(self, fps=fps)
+        return replace(self[list(at_rate(evenly_timed(range(len(self)), self.fps), fps))], fps=fps)

@@ -1,0 +1,16 @@
+"""How skeletons are drawn. A model knows only the style it was trained on, so each adapter records its own."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from codance.core.schema import Schema
+
+
+class DrawingStyle(Schema):
+    radius: float = Field(4.0, gt=0)
+    """Of joints and limbs, in pixels on a canvas whose short side is 512."""
+    min_radius: float = Field(1.0, gt=0)
+    """In pixels, so that limbs show on a small canvas."""
+    channels: Literal["rgb", "bgr"] = "rgb"
+    """The order of the channels of OpenPose's colours."""

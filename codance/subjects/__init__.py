@@ -1,0 +1,1 @@
+"""Who is in a picture: boxes, masks and a prompt that counts them."""

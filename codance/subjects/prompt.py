@@ -1,0 +1,8 @@
+"""A prompt that says how many subjects dance."""
+
+NUMBERS = ("One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine", "Ten")
+
+
+def counting_prompt(count: int, singular: str = "person", plural: str = "people") -> str:
+    number = NUMBERS[count - 1] if 1 <= count <= len(NUMBERS) else str(count)
+    return f"{number} {singular} is dancing" if count == 1 else f"{number} {plural} are dancing"
