@@ -1,0 +1,1 @@
+"""The frozen backbone, the parts that train, and their files."""

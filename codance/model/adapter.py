@@ -1,0 +1,93 @@
+"""An adapter's folder: the LoRA under diffusers' key names, the encoders, and a config."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+from diffusers import WanPipeline
+from pydantic import PositiveFloat, PositiveInt
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from codance.core.errors import CodanceError
+from codance.core.files import atomic
+from codance.core.hub import SHIPPED, loading, locate
+from codance.core.schema import Record
+from codance.model.backbone import Backbone, BackboneId
+from codance.model.config import ModelConfig, SamplingConfig
+from codance.model.network import CoDanceModel, lora_config
+
+CONFIG, LORA, ENCODERS = "config.json", "pytorch_lora_weights.safetensors", "encoders.safetensors"
+LORA_PREFIX = "transformer."
+
+
+class AdapterConfig(Record):
+    backbone: BackboneId
+    model: ModelConfig
+    sampling: SamplingConfig
+    fps: PositiveFloat
+    frames: PositiveInt
+    height: PositiveInt
+    width: PositiveInt
+
+
+@dataclass(frozen=True)
+class Adapter:
+    config: AdapterConfig
+    weights: dict[str, Tensor]
+    name: str = "the adapter"
+
+    @classmethod
+    def read(cls, name: str | Path) -> Self:
+        """By the name of one that ships, a folder (or its run's), or a hub name."""
+        shipped = {folder.name: folder for folder in SHIPPED.glob("adapters/*")}
+        folder = shipped.get(str(name)) or locate(str(name), [CONFIG, LORA, ENCODERS])
+        if (folder / "adapter" / CONFIG).is_file():
+            folder /= "adapter"
+        if not (folder / CONFIG).is_file():
+            raise CodanceError(f"{name}: not an adapter or a finished run, as it has no {CONFIG}")
+        config = AdapterConfig.read(folder / CONFIG)
+        weights: dict[str, Tensor] = {}
+        for file in filter(Path.exists, (folder / LORA, folder / ENCODERS)):
+            with loading(file):
+                weights |= load_file(file)
+        return cls(config, weights, str(name))
+
+    def write(self, folder: Path) -> None:
+        lora = {key.removeprefix(LORA_PREFIX): w for key, w in self.weights.items() if key.startswith(LORA_PREFIX)}
+        encoders = {key: w for key, w in self.weights.items() if not key.startswith(LORA_PREFIX)}
+        with atomic(folder) as partial:
+            self.config.write(partial / CONFIG)
+            if lora:
+                settings = lora_config(self.config.model.lora).to_dict()
+                WanPipeline.save_lora_weights(partial, lora, transformer_lora_adapter_metadata=settings)
+            if encoders:
+                save_file(encoders, partial / ENCODERS)
+
+    def find_backbone(self, moved_to: str | Path | None = None) -> Backbone:
+        """Checks, before any large model loads, that it is the right one and that every tensor has its place."""
+        try:
+            backbone = Backbone(moved_to or self.config.backbone.name)
+        except CodanceError as error:
+            raise CodanceError(f"{error} (the backbone of {self.name}; give `backbone` if it has moved)") from error
+        backbone.check_is(self.config.backbone, self.name)
+        check_weights(CoDanceModel.outline(backbone, self.config.model), self.weights, self.name, backbone)
+        return backbone
+
+
+def check_weights(model: CoDanceModel, weights: dict[str, Tensor], origin: object, backbone: Backbone) -> None:
+    places = model.trainable()
+    faults = {
+        "missing": places.keys() - weights.keys(),
+        "unknown": weights.keys() - places.keys(),
+        "of another shape": {key for key in places.keys() & weights.keys() if places[key].shape != weights[key].shape},
+    }
+    if found := [f"{len(keys)} {fault}, such as {min(keys)}" for fault, keys in faults.items() if keys]:
+        raise CodanceError(f"the tensors of {origin} do not fit {backbone.name}: {'; '.join(found)}")
+
+
+@torch.no_grad()
+def set_weights(model: CoDanceModel, weights: dict[str, Tensor]) -> None:
+    for key, parameter in model.trainable().items():
+        parameter.copy_(weights[key])

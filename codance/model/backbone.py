@@ -1,0 +1,137 @@
+"""A diffusers-format Wan2.1: its geometry and identity, known before any of its weights load."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+
+from codance.core.errors import CodanceError
+from codance.core.files import read_text
+from codance.core.fingerprint import fingerprint
+from codance.core.hub import SHIPPED, is_hub_name, loading, locate
+from codance.core.schema import Schema
+
+# A released backbone never changes, since adapters depend on it. A better one gets a new number.
+ALIASES = {"nano": "nano-1"}
+TEXT_LENGTH = 512  # Wan attends to its padding, and its image-to-video attention assumes this length
+FINGERPRINT_SAMPLE = 1024
+
+
+@dataclass(frozen=True)
+class Geometry:
+    time_stride: int
+    space_stride: int
+    latent_channels: int
+    patch: tuple[int, int, int]
+
+    @property
+    def size_multiple(self) -> int:
+        return self.space_stride * max(self.patch)
+
+    def latent_frames(self, frames: int) -> int:
+        """How many it takes to hold them all: the first frame has one to itself."""
+        return 1 + -(-(frames - 1) // self.time_stride)
+
+    def frames(self, latent_frames: int) -> int:
+        return 1 + (latent_frames - 1) * self.time_stride
+
+
+class BackboneId(Schema):
+    name: str
+    architecture: str
+    fingerprint: str
+
+
+class Backbone:
+    def __init__(self, name: str | Path) -> None:
+        self.name = ALIASES.get(str(name), str(name))
+        self._source = self.name
+        if self.name in (folder.name for folder in SHIPPED.glob("backbones/*")):
+            self._source = str(SHIPPED / "backbones" / self.name)
+        elif not is_hub_name(self.name):
+            self.name = str(locate(self.name, []))
+        self._configs = locate(self._source, ["model_index.json", "*config.json"])
+        index, dit, vae = map(self.load_config, ("model_index.json", "transformer/config.json", "vae/config.json"))
+        self.transformer_config = dit
+        is_later_wan = index.get("boundary_ratio") or index.get("expand_timesteps") or dit.get("pos_embed_seq_len")
+        if dit.get("_class_name") != "WanTransformer3DModel" or is_later_wan:
+            raise CodanceError(f"{self.name}: not a Wan2.1 text-to-video or image-to-video model")
+        self.geometry = Geometry(
+            time_stride=2 ** sum(vae["temperal_downsample"]),
+            space_stride=2 ** (len(vae["dim_mult"]) - 1) * (vae.get("patch_size") or 1),
+            latent_channels=vae["z_dim"],
+            patch=tuple(dit["patch_size"]),
+        )
+        self.is_image_to_video: bool = dit["in_channels"] > vae["z_dim"]
+        self.has_image_encoder: bool = dit.get("image_dim") is not None
+
+    def check_is(self, wanted: BackboneId, trained: object) -> None:
+        # The architecture first, which spares a download.
+        if self.architecture != wanted.architecture:
+            difference = f"{wanted.architecture}, not {self.architecture}"
+        elif self.id.fingerprint != wanted.fingerprint:
+            difference = "the weights differ"
+        else:
+            return
+        raise CodanceError(f"{trained} was trained on {wanted.name}, not on {self.name} ({difference})")
+
+    @property
+    def architecture(self) -> str:
+        dit = self.transformer_config
+        width = dit["num_attention_heads"] * dit["attention_head_dim"]
+        return f"{'I2V' if self.is_image_to_video else 'T2V'} with {dit['num_layers']} layers of width {width}"
+
+    @cached_property
+    def folder(self) -> Path:
+        return locate(self._source, ["*.json", "*/*.safetensors", "tokenizer/*"])
+
+    @cached_property
+    def id(self) -> BackboneId:
+        weights = [self._weights_fingerprint(part) for part in ("transformer", "vae", "text_encoder")]
+        return BackboneId(name=self.name, architecture=self.architecture, fingerprint=fingerprint(weights))
+
+    @cached_property
+    def codec_fingerprint(self) -> str:
+        parts: list[object] = [self._weights_fingerprint("vae"), self.folder / "vae/config.json"]
+        if self.has_image_encoder:
+            parts += [self._weights_fingerprint("image_encoder"), self.folder / "image_processor"]
+        return fingerprint(self.is_image_to_video, *parts)
+
+    @cached_property
+    def text_fingerprint(self) -> str:
+        return fingerprint(self._weights_fingerprint("text_encoder"), self.folder / "tokenizer")
+
+    def load(self, cls: Any, part: str, **options: Any) -> Any:
+        with loading(f"{part} of {self.name}"):
+            return cls.from_pretrained(self.folder / part, **options)
+
+    def load_model(self, cls: Any, part: str, dtype: torch.dtype, **options: Any) -> Any:
+        model, report = self.load(cls, part, dtype=dtype, use_safetensors=True, output_loading_info=True, **options)
+        if missing := sorted(report["missing_keys"]):
+            raise CodanceError(f"{part} of {self.name} lacks {len(missing)} tensors, such as {missing[0]}")
+        return model.eval().requires_grad_(False)
+
+    def load_config(self, file: str) -> dict[str, Any]:
+        if not (path := self._configs / file).is_file():
+            raise CodanceError(f"{self.name}: not a Wan model in diffusers' format, as it has no {file}")
+        with loading(path):
+            return json.loads(read_text(path))
+
+    def _weights_fingerprint(self, part: str) -> str:
+        """Of both ends of each tensor in bfloat16: quick at 14B, and alike for a copy in bfloat16 or other shards."""
+        samples = {}
+        for file in (self.folder / part).glob("*.safetensors"):
+            with loading(file), safe_open(file, "pt") as tensors:
+                for key in tensors.keys():  # noqa: SIM118
+                    tensor = tensors.get_slice(key)
+                    if tensor.get_shape():
+                        head, tail = tensor[:1].flatten(), tensor[-1:].flatten()
+                        ends = torch.cat([head[:FINGERPRINT_SAMPLE], tail[-FINGERPRINT_SAMPLE:]])
+                        samples[key] = fingerprint(tensor.get_shape(), ends.bfloat16().float().numpy().tobytes())
+        if not samples:
+            raise CodanceError(f"{self.name}: no safetensors weights in {part}/")
+        return fingerprint(samples)

@@ -1,0 +1,65 @@
+"""What an adapter is made of and how it is used."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from codance.core.schema import Schema
+from codance.pose.style import DrawingStyle
+
+Condition = Literal["pose", "mask", "reference"]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class LoraSettings(Schema):
+    rank: int = Field(16, ge=0)
+    """Of the LoRA on self- and cross-attention; 0 trains none."""
+    alpha: float | None = Field(None, gt=0)
+    """The update is scaled by alpha / rank; null means the rank."""
+    feed_forward: bool = True
+    """Whether the feed-forward layers get a LoRA too."""
+
+
+class ModelConfig(Schema):
+    lora: LoraSettings = LoraSettings()
+    pose: bool = True
+    """The pose shift encoder."""
+    mask: bool = True
+    """The mask encoder (spatial rebind)."""
+    text: bool = True
+    """The prompt (semantic rebind); when off, every prompt is empty."""
+    reference: bool = True
+    """The reference picture's latent."""
+    encoder_channels: int = Field(32, gt=0)
+    """The width of the pose and mask encoders."""
+    full_size_layers: int = Field(0, ge=0)
+    """Layers of each encoder that come before its first stride."""
+    drawing: DrawingStyle = DrawingStyle()
+
+
+class UnbindConfig(Schema):
+    pose: bool = True
+    """Pose Unbind: move and scale the skeleton."""
+    features: bool = True
+    """Feature Unbind: move and duplicate the pose features."""
+    probability: Share = 0.8
+    """The share of animation samples that are unbound; the rest stay aligned."""
+    min_scale: float = Field(0.5, gt=0, le=1)
+    """The smallest scale of an unbound skeleton."""
+    max_scale: float = Field(1.5, ge=1)
+    """The largest, where it stays in view."""
+    max_copies: int = Field(2, ge=0)
+    """The most duplicates that Feature Unbind superimposes."""
+
+
+class SamplingConfig(Schema):
+    steps: int = Field(8, gt=0)
+    """Denoising steps."""
+    shift: float | None = Field(None, gt=0)
+    """Of the sampler's timesteps; null keeps the backbone's."""
+    guidance_scale: float = Field(1.5, ge=1)
+    """1 skips the negative pass."""
+    negative_prompt: str = ""
+    """The negative pass's prompt."""
+    negative_drops: tuple[Condition, ...] = ("pose",)
+    """What the negative pass goes without, of pose, mask and reference."""
