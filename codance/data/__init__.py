@@ -1,0 +1,1 @@
+"""Prepared datasets, the latent cache, the mixed sampler and drawn dancers."""

@@ -1,0 +1,94 @@
+"""A prepared dataset on disk. Nothing in it depends on a backbone."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from codance.core.errors import CodanceError
+from codance.core.files import list_folder, read_text
+from codance.core.schema import Record
+from codance.media.canvas import Size
+
+Task = Literal["animation", "text"]
+INDEX = "dataset.json"
+
+
+class DatasetRecord(Record):
+    task: Task
+    fps: float
+    finished: bool
+    left_out: dict[str, str] = {}  # noqa: RUF012
+
+
+class ClipRecord(Record):
+    source: str
+    footage_fingerprint: str
+    inputs_fingerprint: str
+    frames: int
+    height: int
+    width: int
+    references: int
+
+    @property
+    def size(self) -> Size:
+        return Size(self.height, self.width)
+
+
+@dataclass(frozen=True)
+class Clip:
+    folder: Path
+
+    @property
+    def record_file(self) -> Path:
+        return self.folder / "clip.json"
+
+    @property
+    def video(self) -> Path:
+        return self.folder / "video.mp4"
+
+    @property
+    def poses(self) -> Path:
+        return self.folder / "poses.json"
+
+    @property
+    def caption_file(self) -> Path:
+        return self.folder / "caption.txt"
+
+    def reference(self, number: int) -> Path:
+        return self.folder / f"reference-{number}.png"
+
+    def mask(self, number: int) -> Path:
+        return self.folder / f"mask-{number}.png"
+
+    def record(self) -> ClipRecord:
+        return ClipRecord.read(self.record_file)
+
+    def caption(self) -> str:
+        return read_text(self.caption_file).strip()
+
+
+@dataclass(frozen=True)
+class Dataset:
+    folder: Path
+    record: DatasetRecord
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        if not folder.exists():
+            raise CodanceError(f"{folder}: no such folder")
+        if not (folder / INDEX).is_file():
+            raise CodanceError(f"{folder}: not a prepared dataset; make one with `codance prepare`")
+        dataset = cls(folder, DatasetRecord.read(folder / INDEX))
+        if not dataset.record.finished:
+            raise CodanceError(f"{folder}: `codance prepare` did not finish; run it again to resume")
+        if not dataset.clips():
+            raise CodanceError(f"{folder}: the dataset is empty; {INDEX} lists any clips that were left out")
+        return dataset
+
+    def clip(self, name: str) -> Clip:
+        return Clip(self.folder / "clips" / name)
+
+    def clips(self) -> list[Clip]:
+        """Whatever folders are there, so that deleting one takes it out of training."""
+        folder = self.folder / "clips"
+        return [Clip(entry) for entry in list_folder(folder) if entry.is_dir()] if folder.is_dir() else []

@@ -1,0 +1,1 @@
+"""Drawn dancers, with exact poses, masks and true video."""

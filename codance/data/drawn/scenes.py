@@ -1,0 +1,88 @@
+"""Seeded scenes of figures who share one dance."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from codance.data.drawn.dance import Dance
+from codance.data.drawn.figures import KINDS, Figure, paint
+from codance.media.canvas import Size
+from codance.pose.keypoints import Poses
+from codance.subjects.prompt import counting_prompt
+
+FPS = 16
+NECK_HEIGHT = 0.86  # above the ground, in body heights
+
+
+@dataclass(frozen=True)
+class Scene:
+    reference: np.ndarray
+    reference_pose: Poses
+    mask: np.ndarray  # label k is the subject with id k - 1
+    bystanders: np.ndarray
+    poses: Poses
+    prompt: str
+    frames: np.ndarray
+
+
+def draw_scene(rng: np.random.Generator, dance: Dance, size: Size, subjects: int, bystanders: int = 0) -> Scene:
+    """In the reference each figure holds a pose of its own, which bystanders keep throughout."""
+    count = subjects + bystanders
+    reference = _background(rng, size)
+    frames = np.repeat(reference[None], len(dance), axis=0)
+    labels = np.zeros(size, np.uint8)
+    figures, resting, moving = [], [], []
+    for index, slot in enumerate(rng.permutation(count)):
+        figure, (origin, height) = Figure.random(rng), _place(rng, size, slot, count)
+        still = Dance.random(rng, 1, FPS).performed_by(figure.limbs)
+        joints = dance.performed_by(figure.limbs) if index < subjects else still.repeat(len(dance), axis=0)
+        paint(reference, figure.strokes(still[0]), origin, height)
+        paint(labels, figure.strokes(still[0]), origin, height, label=index + 1)
+        for frame, pose in zip(frames, joints, strict=True):
+            paint(frame, figure.strokes(pose), origin, height)
+        figures.append(figure)
+        resting.append(origin + still * height)
+        moving.append(origin + joints * height)
+    return Scene(
+        reference=reference,
+        reference_pose=_poses(resting[:subjects], size),
+        mask=np.where(labels <= subjects, labels, 0),
+        bystanders=np.where(labels > subjects, labels - subjects, 0),
+        poses=_poses(moving[:subjects], size),
+        prompt=_prompt(figures[:subjects]),
+        frames=frames,
+    )
+
+
+def _place(rng: np.random.Generator, size: Size, slot: int, slots: int) -> tuple[complex, float]:
+    """The neck's resting place and the body's height, in pixels."""
+    slot_width = size.width / slots
+    height = rng.uniform(0.7, 1.0) * min(0.85 * size.height, 1.7 * slot_width)
+    x = (slot + 0.5) * slot_width + rng.uniform(-1, 1) * max(0.0, slot_width / 2 - 0.4 * height)
+    ground = rng.uniform(1.15 * height, size.height)
+    return complex(x, ground - NECK_HEIGHT * height), height
+
+
+def _background(rng: np.random.Generator, size: Size) -> np.ndarray:
+    """A muted wall and floor under blotches of a random grain."""
+    wall, floor = rng.uniform(30, 225, (2, 1)) + rng.uniform(-30, 30, (2, 3))
+    is_wall = np.arange(size.height)[:, None, None] < rng.uniform(0.5, 1.1) * size.height
+    rows, columns = rng.integers(2, 14, 2)
+    blotches = rng.normal(size=(rows, columns, 1)) + 0.4 * rng.normal(size=(rows, columns, 3))
+    texture = cv2.resize(blotches, (size.width, size.height), interpolation=cv2.INTER_CUBIC) * rng.uniform(0, 20)
+    return np.clip(np.where(is_wall, wall, floor) + texture, 0, 255).astype(np.uint8)
+
+
+def _poses(tracks: list[np.ndarray], size: Size) -> Poses:
+    points = np.stack(tracks, axis=1)
+    joints = np.stack([points.real, points.imag, np.ones(points.shape)], axis=-1)
+    return Poses(joints.astype(np.float32), size, tuple(range(len(tracks))), FPS)
+
+
+def _prompt(figures: list[Figure]) -> str:
+    first = figures[0]
+    if len(figures) == 1:
+        return counting_prompt(1, f"{first.colour_name} {first.kind}")
+    alike = all(figure.kind == first.kind for figure in figures)
+    return counting_prompt(len(figures), plural=KINDS[first.kind] if alike else "characters")
