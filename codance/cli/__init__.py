@@ -1,0 +1,38 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` does not wait for torch."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from codance.cli.animate import animate
+from codance.cli.data import prepare, synth
+from codance.cli.train import describe_keys, train
+from codance.core.errors import CodanceError, first_line
+
+# The libraries' advice and loading bars would bury our own lines. A user's own settings win.
+QUIET = {"TRANSFORMERS_VERBOSITY": "error", "DIFFUSERS_VERBOSITY": "error"}
+
+app = typer.Typer(
+    help="Make every subject in a picture dance to one driving motion.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(synth)
+app.command()(prepare)
+app.command(epilog=describe_keys())(train)
+app.command()(animate)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    for name, value in QUIET.items():
+        os.environ.setdefault(name, value)
+    try:
+        app(arguments, prog_name="codance")
+    except CodanceError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error.filename}: {first_line(error)}" if error.filename else f"error: {first_line(error)}")

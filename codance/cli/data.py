@@ -1,0 +1,65 @@
+"""`codance synth` and `codance prepare`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option, echo
+
+from codance.core.errors import CodanceError
+
+
+def synth(
+    out: Annotated[Path, Option(help="A new folder for the cases.")],
+    count: Annotated[int, Option(min=1, help="How many cases.")] = 32,
+    subjects: Annotated[int, Option(min=1, max=32, help="Dancers in each.")] = 1,
+    bystanders: Annotated[int, Option(min=0, max=32, help="Figures who stay still.")] = 0,
+    frames: Annotated[int | None, Option(min=1, max=2000, help="At 16 fps. [default: 33, or all of --motion]")] = None,
+    motion: Annotated[Path | None, Option(help="Keypoints to perform, in place of a random dance.")] = None,
+    height: Annotated[int, Option(min=32, max=1280, help="In pixels.")] = 96,
+    width: Annotated[int, Option(min=32, max=1280, help="In pixels.")] = 160,
+    seed: Annotated[int, Option(min=0, help="The same seed draws the same cases.")] = 0,
+) -> None:
+    """Draw dancers, with exact poses, masks and true video."""
+    from codance.data.synth import synthesise
+    from codance.media.canvas import Size
+    from codance.pose.files import read_poses
+
+    poses = read_poses(motion) if motion else None
+    synthesise(out, count, Size(height, width), subjects, bystanders, frames, poses, seed)
+    echo(f"Cases in {out}: {count}")
+
+
+def prepare(
+    source: Annotated[Path, Argument(help="A video, or a folder of videos, folders of frames or cases.")],
+    out: Annotated[Path, Option(help="The dataset to make, resume or add to.")],
+    poses: Annotated[Path | None, Option(help="The folder of keypoint files. [default: beside the clips]")] = None,
+    task: Annotated[Literal["animation", "text"], Option(help="Text clips need captions but no poses.")] = "animation",
+    fps: Annotated[float, Option(min=1, max=120, help="The dataset's frame rate; Wan's is 16.")] = 16,
+    folder_fps: Annotated[float, Option(min=1, max=1000, help="The rate of folders of frames.")] = 30,
+    min_frames: Annotated[int, Option(min=1, help="Shorter clips are left out.")] = 9,
+    max_short_side: Annotated[int, Option(min=16, help="Larger clips are scaled down.")] = 720,
+    references: Annotated[int, Option(min=1, max=64, help="Reference frames with masks, per clip.")] = 4,
+    sam: Annotated[str, Option(help="SAM 2.1, by hub name or folder.")] = "facebook/sam2.1-hiera-tiny",
+    local_rank: Annotated[int, Option("--local_rank", hidden=True)] = 0,
+) -> None:
+    """Turn footage into a dataset to train on."""
+    from codance.data.sources import find_sources
+
+    sources = find_sources(source, poses)
+
+    from codance.core.ranks import join_ranks, local_device
+    from codance.data import prepare as preparation
+    from codance.data.convert import Settings
+    from codance.subjects.masks import Segmenter
+
+    settings = Settings(task, fps, folder_fps, min_frames, max_short_side, references)
+    with join_ranks() as ranks:
+        dataset = preparation.prepare(sources, out, settings, Segmenter(local_device(), sam), ranks)
+    if not ranks.is_first:
+        return
+    left_out = dataset.record.left_out
+    for path, reason in left_out.items():
+        echo(f"Left out {path}: {reason}", err=True)
+    if len(left_out) == len(sources):
+        raise CodanceError(f"no clip in {source} could be used")
+    echo(f"Clips in {out}: {len(dataset.clips())} ({len(left_out)} left out). Check them in {out / 'contact-sheets'}")

@@ -1,0 +1,32 @@
+"""`codance train`, which the launchers' entry points call too."""
+
+import json
+from typing import Annotated
+
+from typer import Argument, Option, echo
+
+from codance.train.config import TrainConfig
+
+
+def train(
+    arguments: Annotated[
+        list[str] | None, Argument(metavar="[CONFIG.yaml] [key=value ...]", help="Keys are below.")
+    ] = None,
+    local_rank: Annotated[int, Option("--local_rank", hidden=True)] = 0,  # passed by the deepspeed launcher
+) -> None:
+    """Train an adapter, or resume the run that is in its output folder."""
+    config = TrainConfig.from_arguments(arguments or [])
+
+    from codance.core.ranks import join_ranks
+    from codance.train import loop
+
+    with join_ranks() as ranks:
+        adapter = loop.train(config, ranks)
+    if ranks.is_first:
+        echo(f"The finished adapter is in {adapter}")
+
+
+def describe_keys() -> str:
+    defaults = TrainConfig().flat()
+    entries = (f"\b\n{key}={json.dumps(defaults[key])}\n    {field.description}" for key, field in TrainConfig.leaves())
+    return "\n\n".join(entries)

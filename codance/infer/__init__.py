@@ -1,0 +1,5 @@
+"""Sampling."""
+
+from codance.infer.pipeline import CoDancePipeline
+
+__all__ = ["CoDancePipeline"]

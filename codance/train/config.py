@@ -1,0 +1,143 @@
+"""A run's settings, from a YAML file and key=value overrides."""
+
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+from ruamel.yaml import YAML, AliasEvent, YAMLError
+
+from codance.core.errors import CodanceError
+from codance.core.files import read_text
+from codance.core.schema import Schema, flatten
+from codance.data.config import DataConfig, DropoutConfig
+from codance.model.config import ModelConfig, SamplingConfig, UnbindConfig
+
+PRESETS = Path(__file__).parents[1] / "presets"
+
+
+class OptimizerConfig(Schema):
+    lr: float = Field(2e-3, gt=0)
+    """AdamW's highest learning rate."""
+    warmup_steps: int = Field(20, ge=0)
+    """Steps over which the rate rises to it."""
+    schedule: Literal["constant", "cosine"] = "cosine"
+    """What the rate does from there to the last step."""
+    weight_decay: float = Field(0.01, ge=0)
+    """AdamW's."""
+    max_grad_norm: float = Field(1.0, ge=0)
+    """Gradients are clipped to this norm; 0 does not clip."""
+
+
+class LossConfig(Schema):
+    shift: float = Field(3.0, gt=0)
+    """Moves training timesteps towards noise."""
+    weighting: Literal["uniform", "bell"] = "uniform"
+    """Over timesteps; bell is UniAnimate-DiT's."""
+
+
+class TrainConfig(Schema):
+    backbone: str = "nano"
+    """A diffusers-format Wan2.1, by hub name or folder."""
+    init: str | None = None
+    """An adapter to start from. Its backbone, `model`, `sampling`, window and frame size become the defaults."""
+    output: Path = Path("runs/codance")
+    """The run's folder."""
+    steps: int = Field(300, ge=0)
+    """Optimiser steps; 0 writes the untrained adapter."""
+    batch_size: int = Field(8, gt=0)
+    """Samples per step over all ranks: a multiple of their number."""
+    micro_batch_size: int = Field(8, gt=0)
+    """The most samples in one pass on one rank; the rest accumulate."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Fixes the new weights and every sample."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of the frozen backbone and the arithmetic. Trained weights are always float32."""
+    activation_checkpointing: bool = False
+    """Recompute the blocks and the pose encoder in the backward pass, to save memory."""
+    zero_stage: int = Field(2, ge=1, le=3)
+    """DeepSpeed's, under a launcher."""
+    checkpoint_every: int = Field(100, ge=0)
+    """Steps between checkpoints; 0 writes none."""
+    keep_checkpoints: int = Field(2, gt=0)
+    """Older ones are deleted."""
+    held_out_every: int = Field(50, gt=0)
+    """Steps between measurements of the held-out loss, which the first and last step have too."""
+    held_out_samples: int = Field(32, ge=0)
+    """Samples in each such measurement."""
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
+    unbind: UnbindConfig = UnbindConfig()
+    dropout: DropoutConfig = DropoutConfig()
+    loss: LossConfig = LossConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    sampling: SamplingConfig = SamplingConfig()
+
+    @model_validator(mode="after")
+    def _can_train(self) -> Self:
+        if not (self.model.lora.rank or self.model.pose or self.model.mask):
+            raise ValueError("nothing to train: the LoRA and both encoders are off")
+        return self
+
+    @classmethod
+    def from_arguments(cls, arguments: Sequence[str]) -> Self:
+        """An optional file or preset, then key=value pairs."""
+        files = [argument for argument in arguments if not re.match(r"[\w.-]+=", argument)]
+        if len(files) > 1:
+            raise CodanceError(f"expected one config file and then key=value, not {' and '.join(files)}")
+        values = read_yaml(_find(files[0])) if files else {}
+        for key, _, text in (argument.partition("=") for argument in arguments if argument not in files):
+            # Anything but a list or null stays text, for the key's own type to read: `output=1.10` is not 1.1.
+            values[key] = _parse_yaml(text, key) if text.startswith("[") or text == "null" else text
+        return cls.from_flat(values, files[0] if files else "config")
+
+    @classmethod
+    def from_flat(cls, values: dict[str, Any], origin: object) -> Self:
+        nested: dict[str, Any] = {}
+        for key, value in values.items():
+            *sections, name = key.split(".")
+            level = nested
+            for section in sections:
+                if not isinstance(level := level.setdefault(section, {}), dict):
+                    raise CodanceError(f"{origin}: '{section}' has a value, so it cannot hold '{key}'")
+            level[name] = value
+        return cls.parse(nested, origin)
+
+    def with_defaults(self, defaults: dict[str, Any]) -> Self:
+        return self.from_flat(defaults | flatten(self.model_dump(mode="json", exclude_unset=True)), "config")
+
+    def to_yaml(self) -> str:
+        yaml, text = YAML(), io.StringIO()
+        yaml.dump(self.model_dump(mode="json"), text)
+        return text.getvalue()
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """By dotted key."""
+    values = _parse_yaml(read_text(path), path) or {}
+    if not isinstance(values, dict):
+        raise CodanceError(f"{path}: expected lines of `key: value`")
+    sections = {key.rsplit(".", depth)[0] for key, _ in TrainConfig.leaves() for depth in (1, 2) if "." in key}
+    return {key: value for key, value in flatten(values).items() if not (key in sections and value is None)}
+
+
+def _find(name: str) -> Path:
+    preset = PRESETS / f"{name}.yaml"
+    if not Path(name).is_file() and not preset.is_file():
+        presets = ", ".join(sorted(file.stem for file in PRESETS.glob("*.yaml")))
+        raise CodanceError(f"{name}: no such file, and not one of the presets {presets}")
+    return Path(name) if Path(name).is_file() else preset
+
+
+def _parse_yaml(text: str, origin: object) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        # A few aliases can unfold into billions of values, and settings have no use for them.
+        if any(isinstance(event, AliasEvent) for event in yaml.parse(text)):
+            raise CodanceError(f"{origin}: YAML aliases (*name) are not supported")
+        return yaml.load(text)
+    except (YAMLError, RecursionError) as error:
+        line = f"line {mark.line + 1}: " if (mark := getattr(error, "problem_mark", None)) else ""
+        raise CodanceError(f"{origin}: not valid YAML: {line}{getattr(error, 'problem', 'unreadable')}") from error

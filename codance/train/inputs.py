@@ -1,0 +1,63 @@
+"""All that a run starts from, read and checked before any large model loads."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tqdm import tqdm
+
+from codance.core.errors import CodanceError
+from codance.core.ranks import Ranks
+from codance.core.schema import flatten
+from codance.data.dataset import Dataset, Task
+from codance.data.windows import Cut, cut_clips
+from codance.model.adapter import Adapter
+from codance.model.backbone import Backbone
+from codance.train.config import TrainConfig
+
+WAN_FPS = 16.0
+
+
+@dataclass(frozen=True)
+class Inputs:
+    backbone: Backbone
+    cuts: dict[Cut, Path]  # with the folder each is cached in
+    fps: float
+
+
+def inherit(config: TrainConfig, init: Adapter) -> TrainConfig:
+    given = init.config
+    model = flatten({"model": given.model.model_dump(mode="json")})
+    window = {"frames": given.frames, "height": given.height, "width": given.width}
+    rest = {"backbone": given.backbone.name, "sampling": given.sampling.model_dump(mode="json"), "data": window}
+    config = config.with_defaults(model | flatten(rest))
+    if clashes := [f"{key}={value}" for key, value in model.items() if config.flat()[key] != value]:
+        raise CodanceError(f"init={config.init} has {', '.join(clashes)}, which the config contradicts")
+    return config
+
+
+def check_inputs(config: TrainConfig, init: Adapter | None, ranks: Ranks) -> Inputs:
+    if config.batch_size % ranks.count:
+        raise CodanceError(f"batch_size={config.batch_size} is global, so it must be a multiple of {ranks.count} ranks")
+    if config.steps and not config.data.animation:
+        raise CodanceError("nothing to train on; give data.animation=DATASET, made by `codance prepare`")
+    folders: dict[Task, Path | None] = {"animation": config.data.animation, "text": config.data.text}
+    datasets = [_open(folder.expanduser(), task) for task, folder in folders.items() if folder]
+    if len({dataset.record.fps for dataset in datasets}) > 1:
+        rates = " but ".join(f"{dataset.folder} is at {dataset.record.fps:g} fps" for dataset in datasets)
+        raise CodanceError(f"{rates}; prepare both with one --fps")
+
+    backbone = init.find_backbone(config.backbone) if init else Backbone(config.backbone)
+    cuts: dict[Cut, Path] = {}
+    for dataset in datasets:
+        usable, too_short = cut_clips(dataset, config.data, backbone.geometry)
+        cuts |= dict.fromkeys(usable, (config.data.cache or dataset.folder / "cache").expanduser())
+        for line in too_short if ranks.is_first else ():
+            tqdm.write(f"Left out {line}")
+    return Inputs(backbone, cuts, datasets[0].record.fps if datasets else init.config.fps if init else WAN_FPS)
+
+
+def _open(folder: Path, task: Task) -> Dataset:
+    dataset = Dataset.open(folder)
+    if dataset.record.task != task:
+        raise CodanceError(f"data.{task}={folder} was prepared with --task {dataset.record.task}, not --task {task}")
+    return dataset

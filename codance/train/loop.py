@@ -1,0 +1,151 @@
+"""The training loop, for one process and for many."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from codance.core.errors import CodanceError
+from codance.core.fingerprint import fingerprint
+from codance.core.ranks import Ranks, local_device
+from codance.data.batches import Batch, BatchMaker
+from codance.data.cache import build_cache
+from codance.data.sampler import MixedSampler, Pick, deal, fixed_picks, split_held_out
+from codance.model.adapter import Adapter, AdapterConfig, check_weights, set_weights
+from codance.model.conditioning import Conditioner
+from codance.model.flow import bell_weights, flow_loss, shifted
+from codance.model.network import CoDanceModel
+from codance.train.checkpoints import Checkpoint, CheckpointRecord
+from codance.train.config import LossConfig, OptimizerConfig, TrainConfig
+from codance.train.engines import TorchEngine, start_engine
+from codance.train.inputs import Inputs, check_inputs, inherit
+from codance.train.run import Run
+
+
+def train(config: TrainConfig, ranks: Ranks) -> Path:
+    """Start the run at `config.output`, or resume it from its newest checkpoint. Returns the adapter's folder."""
+    init = Adapter.read(config.init) if config.init else None
+    config = inherit(config, init) if init else config
+    run = Run(config)
+    if run.adapter.exists():
+        return run.adapter
+    inputs = check_inputs(config, init, ranks)
+    backbone, dtype = inputs.backbone, getattr(torch, config.precision)
+    checkpoint = run.newest_checkpoint(backbone, ranks)
+    done = checkpoint.record.step if checkpoint else 0
+
+    clips = build_cache(inputs.cuts, backbone, dtype, ranks) if config.steps else []
+    record = CheckpointRecord(step=done, backbone=backbone.id, data_fingerprint=fingerprint([c.content for c in clips]))
+    if checkpoint and checkpoint.record.data_fingerprint != record.data_fingerprint:
+        raise CodanceError(f"{run.folder}: its datasets have changed since step {done}; choose another output")
+    if ranks.is_first:
+        run.start(done)
+    animation, held_out = split_held_out([clip for clip in clips if clip.cut.references], config.data.held_out)
+    text = [clip for clip in clips if not clip.cut.references]
+    sampler = MixedSampler(animation, text, config.data.p_animation, config.seed)
+    held_out_picks = deal(fixed_picks(held_out, config.held_out_samples), config.micro_batch_size, ranks)
+    training, evaluation = (
+        BatchMaker(Conditioner(config.model, backbone.geometry, config.unbind).train(mode), config.dropout)
+        for mode in (True, False)
+    )
+
+    torch.manual_seed(config.seed)
+    model = CoDanceModel.load(backbone, config.model, dtype)
+    if start := checkpoint or init:
+        check_weights(model, start.weights, run.folder, backbone)
+        set_weights(model, start.weights)
+    if config.activation_checkpointing:
+        model.transformer.enable_gradient_checkpointing()
+    engine = start_engine(model.to(local_device()).train(), config, ranks)
+
+    def micro_batches(step: int) -> Sequence[list[Pick]]:
+        return deal(sampler.draw(step, config.batch_size), config.micro_batch_size, ranks)
+
+    if checkpoint:
+        # A step at rate 0 changes no weight, and makes the optimiser create the state that is then filled in.
+        engine.backward(_losses(engine, training.make(micro_batches(done)[0]), config.loss).sum())
+        engine.step(0)
+        engine.set_moments(checkpoint.moments, done)
+        del checkpoint, start
+
+    steps = range(done + 1, config.steps + 1)
+    stream = training.stream(((step, picks) for step in steps for picks in micro_batches(step)), config.data.workers)
+    progress = tqdm(stream, "Training", config.steps, initial=done, unit="step", disable=not ranks.is_first)
+    for step, batches in progress:
+        rate = learning_rate(step, config.steps, config.optimizer)
+        loss = _mean_loss(engine, batches, config.loss, ranks, step)
+        row = {"step": step, "loss": loss, "lr": rate, "grad_norm": engine.step(rate)}
+        if not math.isfinite(row["grad_norm"]):
+            raise CodanceError(f"step {step}: the gradient is not finite; the last checkpoint is intact")
+        if held_out_picks and (step in (1, config.steps) or step % config.held_out_every == 0):
+            model.eval()
+            with torch.no_grad():
+                row["held_out_loss"] = _mean_loss(
+                    engine, map(evaluation.make, held_out_picks), config.loss, ranks, step
+                )
+            model.train()
+        progress.set_postfix(loss=f"{loss:.3f}", refresh=False)
+        if ranks.is_first:
+            run.log(row)
+        if config.checkpoint_every and step % config.checkpoint_every == 0:
+            state = Checkpoint(record.model_copy(update={"step": step}), engine.weights(), engine.moments())
+            if ranks.is_first:
+                run.save(state)
+
+    adapter = Adapter(_adapter_config(config, inputs), engine.weights())
+    if ranks.is_first:
+        adapter.write(run.adapter)
+    ranks.wait()
+    return run.adapter
+
+
+def learning_rate(step: int, steps: int, config: OptimizerConfig) -> float:
+    """For steps from 1."""
+    if step <= config.warmup_steps:
+        return config.lr * step / config.warmup_steps
+    if config.schedule == "constant":
+        return config.lr
+    return config.lr * (1 + math.cos(math.pi * (step - 1 - config.warmup_steps) / (steps - config.warmup_steps))) / 2
+
+
+def _mean_loss(engine: TorchEngine, batches: Iterable[Batch], config: LossConfig, ranks: Ranks, step: int) -> float:
+    """Over all ranks, accumulating its gradient in training. If it is not finite, all stop before the update."""
+    passes = []
+    for batch in batches:
+        losses = _losses(engine, batch, config)
+        if torch.is_grad_enabled():
+            engine.backward(losses.sum())
+        passes.append((batch.picks, losses.detach()))
+    mine = [
+        (str(pick.clip.cut.clip.folder), loss)
+        for picks, losses in passes
+        for pick, loss in zip(picks, losses.tolist(), strict=True)
+    ]
+    everyone = ranks.gather(mine)
+    if broken := sorted({clip for clip, loss in everyone if not math.isfinite(loss)}):
+        raise CodanceError(f"step {step}: the loss is not finite on {', '.join(broken)}; the last checkpoint is intact")
+    return math.fsum(loss for _, loss in everyone)
+
+
+def _losses(engine: TorchEngine, batch: Batch, config: LossConfig) -> Tensor:
+    """Each sample's part of the step's mean."""
+    device = local_device()
+    batch = batch.to(device)
+    weights, quantiles = torch.tensor([(p.weight, p.quantile) for p in batch.picks], dtype=torch.float32).T.to(device)
+    sigmas = shifted(quantiles, config.shift)
+    if config.weighting == "bell":
+        weights = weights * bell_weights(sigmas, config.shift)
+    velocity = partial(engine.module, conditioning=batch.conditioning)
+    return weights * flow_loss(velocity, batch.latents, batch.noise, sigmas)
+
+
+def _adapter_config(config: TrainConfig, inputs: Inputs) -> AdapterConfig:
+    data = config.data
+    return AdapterConfig(
+        backbone=inputs.backbone.id, model=config.model, sampling=config.sampling,
+        fps=inputs.fps, frames=data.frames, height=data.height, width=data.width,
+    )  # fmt: skip
