@@ -11,12 +11,11 @@ from codance.cli.data import prepare, synth
 from codance.cli.train import describe_keys, train
 from codance.core.errors import CodanceError, first_line
 
-# The libraries' advice and loading bars would bury our own lines. A user's own settings win.
+# The libraries' advice would bury our own lines. A user's own settings win.
 QUIET = {"TRANSFORMERS_VERBOSITY": "error", "DIFFUSERS_VERBOSITY": "error"}
 
 app = typer.Typer(
     help="Make every subject in a picture dance to one driving motion.",
-    no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -30,8 +29,12 @@ app.command()(animate)
 def main(arguments: Sequence[str] | None = None) -> None:
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        app(arguments, prog_name="codance")
+        if status := app(arguments or ["--help"], prog_name="codance", standalone_mode=False):
+            sys.exit(status)
+    except typer.TyperException as error:
+        sys.exit(f"error: {error.format_message()}")
     except CodanceError as error:
         sys.exit(f"error: {error}")
     except OSError as error:

@@ -43,7 +43,7 @@ class Schema(BaseModel):
                 yield name, field
 
     def flat(self) -> dict[str, Any]:
-        return flatten(self.model_dump(mode="json"))
+        return dict(dotted(self.model_dump(mode="json")))
 
 
 class Record(Schema):
@@ -70,11 +70,10 @@ class Record(Schema):
         write_text(path, self.model_dump_json(indent=2) + "\n")
 
 
-def flatten(nested: dict[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def dotted(nested: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Every value that is not itself a section, by its dotted key."""
     for name, value in nested.items():
         if isinstance(value, dict):
-            flat |= {f"{name}.{key}": leaf for key, leaf in flatten(value).items()}
+            yield from ((f"{name}.{key}", leaf) for key, leaf in dotted(value))
         else:
-            flat[str(name)] = value
-    return flat
+            yield str(name), value

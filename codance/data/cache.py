@@ -4,7 +4,8 @@ An entry is named by a fingerprint of all that it is made from, so one that is o
 """
 
 import gc
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -24,6 +25,7 @@ from codance.core.ranks import Ranks, local_device
 from codance.data.windows import Cut
 from codance.media.canvas import Fit, Size
 from codance.media.pictures import read_mask, read_picture
+from codance.media.video import count_frames, stream_video
 from codance.model.backbone import Backbone
 from codance.model.frozen import Codec, Reference, TextEncoder
 from codance.pose.files import read_poses
@@ -118,20 +120,14 @@ def _is_whole(file: Path) -> bool:
 
 
 def _encode_clip(codec: Codec, cut: Cut) -> dict[str, Tensor]:
-    # decord is reported to crash if it is imported before CUDA has started.
-    from decord import VideoReader
-
     clip, record = cut.clip, cut.clip.record()
-    with loading(clip.video):
-        video = VideoReader(str(clip.video))
     fit = Fit(record.size, cut.size)
     joints = read_poses(clip.poses).fitted(fit).joints if cut.references else np.zeros((record.frames, 0, 18, 3))
-    if not len(video) == len(joints) == record.frames:
-        raise CodanceError(f"{clip.folder}: has {len(video)} frames and {len(joints)} poses, not {record.frames}")
+    if not (length := count_frames(clip.video)) == len(joints) == record.frames:
+        raise CodanceError(f"{clip.folder}: has {length} frames and {len(joints)} poses, not {record.frames}")
 
     entry, references = {}, []
-    for window, start in enumerate(cut.starts):
-        frames = np.stack([fit.picture(video[number].asnumpy()) for number in range(start, start + cut.frames)])
+    for window, (start, frames) in enumerate(_window_frames(cut, fit)):
         entry[f"latents.{window}"] = codec.encode(frames)
         entry[f"joints.{window}"] = torch.tensor(joints[start : start + cut.frames])
         if not cut.references:
@@ -145,3 +141,12 @@ def _encode_clip(codec: Codec, cut: Cut) -> dict[str, Tensor]:
         entry[f"reference.{number}"], entry[f"tokens.{number}"] = codec.encode_reference(picture, cut.frames)
         entry[f"mask.{number}"] = torch.tensor(mask > 0)
     return entry
+
+
+def _window_frames(cut: Cut, fit: Fit) -> Iterator[tuple[int, np.ndarray]]:
+    """Each window's start and pixels, from one pass over the video."""
+    recent: deque[np.ndarray] = deque(maxlen=cut.frames)
+    for number, frame in stream_video(cut.clip.video):
+        recent.append(fit.picture(frame))
+        if (start := number + 1 - cut.frames) in cut.starts:
+            yield start, np.stack(recent)

@@ -28,19 +28,19 @@ def write_contact_sheets(dataset: Dataset, ranks: Ranks) -> None:
     for page in ranks.share(range(len(pages))):
         shown = clips[page * CLIPS_PER_PAGE : (page + 1) * CLIPS_PER_PAGE]
         with atomic(pages[page]) as partial:
-            _page([_strip(clip, dataset.record.fps) for clip in shown]).save(partial, quality=90)
+            _page([_strip(clip) for clip in shown]).save(partial, quality=90)
     if ranks.is_first:
         for stale in set(folder.glob("[0-9]*.jpg")) - set(pages):
             stale.unlink()
     ranks.wait()
 
 
-def _strip(clip: Clip, fps: float) -> Image.Image:
+def _strip(clip: Clip) -> Image.Image:
     record = clip.record()
     tile = Size(TILE_HEIGHT, max(1, round(TILE_HEIGHT * record.width / record.height)))
     step = max(1, (record.frames - 1) // (FRAMES_SHOWN - 1))
     fit = Fit(record.size, tile)
-    frames = islice(stream_video(clip.video, fps), 0, step * (FRAMES_SHOWN - 1) + 1, step)
+    frames = islice(stream_video(clip.video), 0, step * (FRAMES_SHOWN - 1) + 1, step)
     tiles = [fit.picture(frame) for _, frame in frames]
     if record.references:
         skeletons = draw_poses(read_poses(clip.poses)[::step].fitted(fit), DrawingStyle())

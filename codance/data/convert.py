@@ -151,7 +151,7 @@ def _references(
             raise CodanceError(f"{source.masks.name}/ has {len(given)} masks for {count} frames")
     full = np.flatnonzero(poses.present.sum(1) == poses.head_count)
     chosen = set(full[((np.arange(settings.references) + 0.5) * len(full) / settings.references).astype(int)])
-    for index, picture in islice(stream_video(clip.video, settings.fps), max(chosen) + 1):
+    for index, picture in islice(stream_video(clip.video), max(chosen) + 1):
         if index in chosen:
             mask = fitted_mask(given[numbers[index]]) if given else segment(picture, skeleton_boxes(poses, index))
             if mask.any():

@@ -33,10 +33,11 @@ def read_video(path: str | Path, fps: float | None = None) -> Video:
     return Video(np.stack([pixels() for pixels in frames]), len(frames) / (starts[-1] + durations[-1]))
 
 
-def stream_video(path: Path, fps: float) -> Iterator[tuple[int, np.ndarray]]:
-    """Frames at `fps`, one at a time, each with its number in the file."""
+def stream_video(path: Path, fps: float | None = None) -> Iterator[tuple[int, np.ndarray]]:
+    """Every frame or those at `fps`, one at a time, each with its number in the file."""
     numbered = ((start, length, (number, pixels)) for number, (start, length, pixels) in enumerate(_decode(path)))
-    return ((number, pixels()) for number, pixels in at_rate(numbered, fps))
+    chosen = at_rate(numbered, fps) if fps else (frame for _, _, frame in numbered)
+    return ((number, pixels()) for number, pixels in chosen)
 
 
 def count_frames(path: Path) -> int:

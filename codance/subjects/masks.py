@@ -36,10 +36,24 @@ class Segmenter:
         check_boxes(boxes, Size.of(picture))
         processor, model = self._sam
         inputs = processor(Image.fromarray(picture), input_boxes=[[list(box) for box in boxes]], return_tensors="pt")
-        coarse = model(**inputs.to(self.device), multimask_output=False).pred_masks
-        (logits,) = processor.post_process_masks(coarse, inputs["original_sizes"], binarize=False)
+        inputs = inputs.to(self.device)
+        prompt = {
+            "image_embeddings": model.get_image_embeddings(inputs.pixel_values),
+            "input_boxes": inputs.input_boxes,
+        }
+        guesses = torch.cat([model(**prompt, multimask_output=many).pred_masks[0] for many in (False, True)], dim=1)
+        coarse = torch.stack([_whole_subject(each) for each in guesses])
+        (logits,) = processor.post_process_masks([coarse[:, None]], inputs["original_sizes"], binarize=False)
         surest, subject = logits[:, 0].max(0)
         return torch.where(surest > 0, subject + 1, 0).byte().cpu().numpy()
+
+
+def _whole_subject(guesses: torch.Tensor) -> torch.Tensor:
+    """SAM's first guess, unless that is only part of another: a person's skin, say, without their clothes."""
+    masks = guesses > 0
+    areas, shared = masks.sum((1, 2)), (masks & masks[0]).sum((1, 2))
+    holds_first = (shared > 0.7 * areas[0]) & (areas > 1.5 * areas[0])
+    return guesses[(areas * holds_first).argmax()]
 
 
 def check_boxes(boxes: Sequence[Box], size: Size) -> None:

@@ -2,20 +2,22 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
-from ruamel.yaml import YAML, AliasEvent, YAMLError
+from ruamel.yaml import YAML, AliasEvent, CollectionEndEvent, CollectionStartEvent, YAMLError
 
 from codance.core.errors import CodanceError
 from codance.core.files import read_text
-from codance.core.schema import Schema, flatten
+from codance.core.schema import Schema, dotted
 from codance.data.config import DataConfig, DropoutConfig
 from codance.model.config import ModelConfig, SamplingConfig, UnbindConfig
 
 PRESETS = Path(__file__).parents[1] / "presets"
+MAX_YAML_CHARACTERS, MAX_YAML_DEPTH = 100_000, 8
 
 
 class OptimizerConfig(Schema):
@@ -106,7 +108,7 @@ class TrainConfig(Schema):
         return cls.parse(nested, origin)
 
     def with_defaults(self, defaults: dict[str, Any]) -> Self:
-        return self.from_flat(defaults | flatten(self.model_dump(mode="json", exclude_unset=True)), "config")
+        return self.from_flat(defaults | dict(dotted(self.model_dump(mode="json", exclude_unset=True))), "config")
 
     def to_yaml(self) -> str:
         yaml, text = YAML(), io.StringIO()
@@ -120,7 +122,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise CodanceError(f"{path}: expected lines of `key: value`")
     sections = {key.rsplit(".", depth)[0] for key, _ in TrainConfig.leaves() for depth in (1, 2) if "." in key}
-    return {key: value for key, value in flatten(values).items() if not (key in sections and value is None)}
+    pairs = [(key, value) for key, value in dotted(values) if not (key in sections and value is None)]
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise CodanceError(f"{path}: '{repeated[0]}' is given twice")
+    return dict(pairs)
 
 
 def _find(name: str) -> Path:
@@ -134,10 +139,15 @@ def _find(name: str) -> Path:
 def _parse_yaml(text: str, origin: object) -> Any:
     yaml = YAML(typ="safe", pure=True)
     try:
-        # A few aliases can unfold into billions of values, and settings have no use for them.
-        if any(isinstance(event, AliasEvent) for event in yaml.parse(text)):
-            raise CodanceError(f"{origin}: YAML aliases (*name) are not supported")
+        if len(text) > MAX_YAML_CHARACTERS:
+            raise CodanceError(f"{origin}: larger than the limit of {MAX_YAML_CHARACTERS:,} characters")
+        depth = 0
+        for event in yaml.parse(text):
+            depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+            # A few aliases can unfold into billions of values, and settings have no use for them.
+            if isinstance(event, AliasEvent) or depth > MAX_YAML_DEPTH:
+                raise CodanceError(f"{origin}: YAML aliases (*name) and nesting past {MAX_YAML_DEPTH} are refused")
         return yaml.load(text)
-    except (YAMLError, RecursionError) as error:
+    except (YAMLError, ValueError) as error:
         line = f"line {mark.line + 1}: " if (mark := getattr(error, "problem_mark", None)) else ""
         raise CodanceError(f"{origin}: not valid YAML: {line}{getattr(error, 'problem', 'unreadable')}") from error

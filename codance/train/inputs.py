@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.core.ranks import Ranks
-from codance.core.schema import flatten
+from codance.core.schema import dotted
 from codance.data.dataset import Dataset, Task
 from codance.data.windows import Cut, cut_clips
 from codance.model.adapter import Adapter
@@ -26,10 +26,10 @@ class Inputs:
 
 def inherit(config: TrainConfig, init: Adapter) -> TrainConfig:
     given = init.config
-    model = flatten({"model": given.model.model_dump(mode="json")})
+    model = dict(dotted({"model": given.model.flat()}))
     window = {"frames": given.frames, "height": given.height, "width": given.width}
-    rest = {"backbone": given.backbone.name, "sampling": given.sampling.model_dump(mode="json"), "data": window}
-    config = config.with_defaults(model | flatten(rest))
+    rest = {"backbone": given.backbone.name, "sampling": given.sampling.flat(), "data": window}
+    config = config.with_defaults(model | dict(dotted(rest)))
     if clashes := [f"{key}={value}" for key, value in model.items() if config.flat()[key] != value]:
         raise CodanceError(f"init={config.init} has {', '.join(clashes)}, which the config contradicts")
     return config

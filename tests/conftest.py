@@ -1,0 +1,132 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from backbones import write_backbone
+from hypothesis import settings
+
+from codance.cli import main
+from codance.core.ranks import Ranks
+from codance.model.adapter import Adapter
+from codance.model.backbone import Backbone
+from codance.train import loop
+from codance.train.config import TrainConfig
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "footage").is_dir():
+        pytest.skip("needs the footage and model configs in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def footage(shared):
+    return shared / "footage"
+
+
+@pytest.fixture(scope="session")
+def t2v(tmp_path_factory):
+    return write_backbone(tmp_path_factory.mktemp("t2v"), image_to_video=False)
+
+
+@pytest.fixture(scope="session")
+def i2v(tmp_path_factory):
+    return write_backbone(tmp_path_factory.mktemp("i2v"), image_to_video=True)
+
+
+@pytest.fixture(scope="session", params=["t2v", "i2v"])
+def backbone(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def cases(tmp_path_factory):
+    """Three landscape and two portrait cases of 11 frames."""
+    folder = tmp_path_factory.mktemp("cases")
+    for name, count, height, width in (("wide", 3, 32, 48), ("tall", 2, 48, 32)):
+        main(f"synth --out {folder / name} --count {count} --frames 11 --height {height} --width {width}".split())
+    return folder
+
+
+@pytest.fixture(scope="session")
+def datasets(cases, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    for task in ("animation", "text"):
+        main(["prepare", str(cases), "--task", task, "--out", str(folder / task)])
+    return folder
+
+
+@pytest.fixture
+def own_dataset(datasets, tmp_path):
+    """A copy that a test may change."""
+    return shutil.copytree(datasets / "animation", tmp_path / "dataset", ignore=shutil.ignore_patterns("cache"))
+
+
+@pytest.fixture(scope="session")
+def small(t2v, datasets):
+    """The arguments of a run that takes a moment. Later arguments override them."""
+    return [
+        f"backbone={t2v}", f"data.animation={datasets / 'animation'}", f"data.text={datasets / 'text'}",
+        "data.frames=5", "data.height=32", "data.width=48", "data.p_animation=0.6", "steps=4", "batch_size=4",
+        "checkpoint_every=2", "held_out_samples=3", "model.lora.rank=2", "model.encoder_channels=4",
+        "optimizer.warmup_steps=1", "sampling.steps=2",
+    ]  # fmt: skip
+
+
+@pytest.fixture(scope="session")
+def train(small, tmp_path_factory):
+    """Trains in this process, and returns the run's folder."""
+
+    def run(*arguments):
+        config = TrainConfig.from_arguments([*small, f"output={tmp_path_factory.mktemp('run')}", *arguments])
+        return loop.train(config, Ranks()).parent
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def trained(train):
+    return train()
+
+
+@pytest.fixture
+def refusal(monkeypatch):
+    """Runs a command that must stop with one line before it loads any of a backbone's models, and returns the line."""
+
+    def run(*arguments):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
+            patch.setattr(Backbone, "load", lambda *_, **__: pytest.fail("a model was loaded"))
+            main([str(argument) for argument in arguments])
+        (line,) = str(stop.value.code).splitlines()
+        assert line.startswith("error: ")
+        return line
+
+    return run
+
+
+def read_log(run):
+    return [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
+
+
+def assert_same_run(run, expected, tolerance):
+    for row, wanted in zip(read_log(run), read_log(expected), strict=True):
+        assert row == pytest.approx(wanted, rel=tolerance, abs=0)
+    weights, wanted = Adapter.read(run).weights, Adapter.read(expected).weights
+    torch.testing.assert_close(weights, wanted, atol=tolerance, rtol=0)
+
+
+def interrupt(run, after):
+    """Leaves a finished run as if it had been killed before its next checkpoint."""
+    shutil.rmtree(run / "adapter")
+    for checkpoint in (run / "checkpoints").iterdir():
+        if int(checkpoint.stem.removeprefix("step-")) > after:
+            checkpoint.unlink()
+    return run

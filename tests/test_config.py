@@ -1,0 +1,56 @@
+from pathlib import Path
+
+import pytest
+
+from codance import CodanceError
+from codance.train.config import TrainConfig
+
+WANTED = TrainConfig.from_arguments(["steps=7", "optimizer.lr=0.0001", "sampling.negative_drops=[pose, mask]"])
+
+
+def read(tmp_path, text, *overrides):
+    (tmp_path / "config.yaml").write_bytes(text.encode())
+    return TrainConfig.from_arguments([str(tmp_path / "config.yaml"), *overrides])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "steps: 7\noptimizer:\n  lr: 1e-4\nsampling: {negative_drops: [pose, mask]}",
+        "\ufeff# mine\r\n---\r\nsteps: '7'\r\n\r\noptimizer.lr: 1.0E-4\r\ndata:\r\n"
+        "sampling.negative_drops:\r\n- pose\r\n- mask",
+        WANTED.to_yaml(),
+    ],
+)
+def test_a_file_as_users_type_it(tmp_path, text):
+    assert read(tmp_path, text) == WANTED
+
+
+def test_overrides_win_and_text_stays_text(tmp_path):
+    config = read(tmp_path, "steps: 7", "steps=8", "output=1.10", "sampling.negative_prompt=no: a=b, #c")
+    assert (config.steps, config.output, config.sampling.negative_prompt) == (8, Path("1.10"), "no: a=b, #c")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("steps: 1\nsteps: 2", "line 2: found duplicate key"),
+        ("optimizer.lr: 1\noptimizer: {lr: 2}", "'optimizer.lr' is given twice"),
+        ("data:\n\tframes: 5", "line 2"),
+        ("steps=3", "expected lines of `key: value`"),
+        ("data: {frmes: 5}", "unknown key 'data.frmes'; did you mean 'data.frames'"),
+        ("steps: !!python/object/apply:os.getpid []", "not valid YAML"),
+        ("a: &a [1]\nb: [*a, *a]", "aliases"),
+        ("a: " + "[" * 2000, "nesting past 8"),
+        ("#" * 100_001, "larger than the limit"),
+        ("optimizer: {lr: .nan}", "finite"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_file_that_cannot_be_used(tmp_path, text, cause):
+    with pytest.raises(CodanceError, match=cause):
+        read(tmp_path, text)
+
+
+def test_the_nano_preset_is_the_defaults():
+    assert TrainConfig.from_arguments(["nano"]) == TrainConfig()

@@ -1,0 +1,105 @@
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from codance import read_video
+from codance.cli import main
+from codance.infer import CoDancePipeline
+from codance.infer.windows import blend, plan_windows
+from codance.media.pictures import read_mask, read_picture
+from codance.media.video import write_video
+from codance.pose.files import read_poses
+
+
+@pytest.fixture(scope="module")
+def pipeline(train):
+    return CoDancePipeline.from_pretrained(train("optimizer.lr=0.03", "data.frames=9"))
+
+
+@pytest.fixture(scope="module")
+def inputs(cases):
+    case = cases / "wide/00000"
+    picture, mask = read_picture(case / "reference.png"), read_mask(case / "mask.png")
+    return {"image": picture, "motion": read_poses(case / "poses.json"), "mask": mask}
+
+
+def sample(pipeline, inputs, seed=0, **changes):
+    return pipeline(**inputs | changes, generator=torch.Generator().manual_seed(seed)).frames
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 6, 13, 97])
+def test_as_many_frames_come_out_as_go_in(pipeline, inputs, count):
+    frames = sample(pipeline, inputs, motion=inputs["motion"][np.arange(count) % 11])
+    assert frames.shape == (1, count, 32, 48, 3)
+    assert np.isfinite(frames).all()
+
+
+@pytest.mark.parametrize(("fps", "count"), [(8, 22), (29.97, 6), (None, 11)])
+def test_motion_keeps_its_duration(pipeline, inputs, fps, count):
+    assert sample(pipeline, inputs, motion=replace(inputs["motion"], fps=fps)).shape[1] == count
+
+
+def test_every_input_matters_and_a_seed_repeats(pipeline, inputs):
+    first = sample(pipeline, inputs, prompt="a")
+    np.testing.assert_array_equal(sample(pipeline, inputs, prompt="a"), first)
+    changes = {"image": 255 - inputs["image"], "motion": inputs["motion"][::-1], "mask": 1 - inputs["mask"]}
+    changes |= {"prompt": "b", "negative_prompt": "c", "guidance_scale": 2, "num_inference_steps": 3, "seed": 1}
+    for name, value in changes.items():
+        assert not np.array_equal(sample(pipeline, inputs, **{"prompt": "a"} | {name: value}), first), name
+
+
+def test_a_dropped_condition_adds_nothing_which_an_empty_one_does_not(pipeline, inputs):
+    model, noisy = pipeline.model, torch.ones(1, 16, 3, 4, 6)
+    text, reference = pipeline.text_encoder(""), pipeline.codec.encode_reference(inputs["image"], 9)
+    nobody, no_mask = replace(inputs["motion"][:9], joints=np.zeros((9, 1, 18, 3))), np.zeros((32, 48))
+    features = model.encode(pipeline.conditioner(text, reference, nobody, no_mask))
+    dropped = model.encode(pipeline.conditioner(text, reference, nobody, no_mask, drop=["pose", "mask"]))
+    assert features.mask.any() and not dropped.mask.any()
+    empty, absent, other = (
+        model.velocity(noisy, torch.ones(1), each)
+        for each in (features._replace(mask=None), dropped, dropped._replace(pose=dropped.pose + 1))
+    )
+    assert torch.equal(absent, other) and not torch.equal(absent, empty)
+
+
+def test_a_callback_sees_and_may_replace_the_latents(pipeline, inputs):
+    steps = []
+
+    def to_zero(_pipeline, step, _timestep, tensors):
+        steps.append(step)
+        return {"latents": tensors["latents"] * 0}
+
+    assert not sample(pipeline, inputs, output_type="latent", callback_on_step_end=to_zero).any()
+    assert steps == [0, 1]
+
+
+@given(st.integers(1, 120), st.integers(1, 21))
+def test_windows_overlap_and_blend_without_a_trace(length, window):
+    windows = plan_windows(length, window)
+    assert {each.stop - each.start for each in windows} == {min(length, window)}
+    assert window == 1 or all(later.start < earlier.stop for earlier, later in pairwise(windows))
+    latents = torch.arange(float(length)).view(1, 1, -1, 1, 1)
+    torch.testing.assert_close(blend(latents, windows, lambda _, part: 2 * part), 2 * latents)
+
+
+def test_each_window_gets_its_own_part_of_the_dance(pipeline, inputs):
+    motion, seen = inputs["motion"][np.arange(18) % 11], []
+    with pipeline.conditioner.register_forward_pre_hook(lambda _module, given: seen.append(given[2].joints)):
+        sample(pipeline, inputs, motion=motion, guidance_scale=1)
+    expected = [range(9), range(8, 17), [*range(12, 18), 17, 17, 17]]
+    np.testing.assert_allclose(seen, [motion.joints[list(frames)] for frames in expected])
+
+
+def test_animate_writes_what_the_pipeline_makes(trained, cases, inputs, tmp_path):
+    case, out = cases / "wide/00000", tmp_path / "new/dance.mp4"
+    files = f"--image {case}/reference.png --motion {case}/poses.json --mask {case}/mask.png"
+    main(f"animate --model {trained}/adapter {files} --out {out} --frames 7 --seed 3".split())
+    (frames,) = sample(CoDancePipeline.from_pretrained(trained), inputs, seed=3, num_frames=7, output_type="pil")
+    write_video(tmp_path / "expected.mp4", map(np.array, frames), 16)
+    assert out.read_bytes() == (tmp_path / "expected.mp4").read_bytes()
+    assert read_video(out).frames.shape == (7, 32, 48, 3)

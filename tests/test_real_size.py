@@ -1,0 +1,75 @@
+"""The real models' shapes, from their published configs."""
+
+import numpy as np
+import pytest
+import torch
+from backbones import write_backbone
+from diffusers import AutoencoderKLWan
+from transformers import UMT5Config, UMT5EncoderModel
+
+from codance.media.canvas import Size
+from codance.model.backbone import Backbone, Geometry
+from codance.model.conditioning import Conditioner
+from codance.model.frozen import Reference
+from codance.model.network import CoDanceModel
+from codance.pose.keypoints import Poses
+from codance.train import loop
+from codance.train.config import TrainConfig
+
+pytestmark = pytest.mark.slow
+
+MODELS = [
+    ("wan2.1-t2v-1.3b", "wan2.1-t2v-1.3b", 1_418_996_800),
+    ("wan2.1-t2v-14b", "wan2.1-t2v-14b", 14_288_491_584),
+    ("wan2.1-i2v-14b", "wan2.1-i2v-14b-480p", 16_394_878_784),
+]
+
+
+def count(parameters):
+    return sum(parameter.numel() for parameter in parameters)
+
+
+@pytest.mark.parametrize(("preset", "folder", "parameters"), MODELS)
+def test_each_preset_builds_and_runs_at_81x480x832(shared, preset, folder, parameters):
+    config, backbone = TrainConfig.from_arguments([preset]), Backbone(shared / "model-configs" / folder)
+    assert (config.data.frames, config.data.height, config.data.width) == (81, 480, 832)
+    assert backbone.geometry == Geometry(4, 8, 16, (1, 2, 2))
+    model = CoDanceModel.outline(backbone, config.model)
+    assert count(p for p in model.parameters() if not p.requires_grad) == parameters
+    with torch.device("meta"):
+        vae = AutoencoderKLWan.from_config(backbone.load_config("vae/config.json"))
+        umt5 = UMT5EncoderModel(UMT5Config(**backbone.load_config("text_encoder/config.json")))
+    assert (count(vae.parameters()), count(umt5.parameters())) == (126_892_531, 5_680_910_336)
+
+    reference = Reference(torch.zeros(16, 1, 60, 104), torch.zeros(0, 0))
+    if backbone.is_image_to_video:
+        reference = Reference(torch.zeros(20, 21, 60, 104), torch.zeros(257, 1280))
+    rng = np.random.default_rng(0)
+    poses = Poses(rng.uniform(1, 400, (81, 1, 18, 3)), Size(480, 832), (0,))
+    given = Conditioner(config.model, backbone.geometry)(
+        torch.zeros(7, 4096), reference, poses, np.ones((480, 832)), rng=rng
+    )
+    noisy = torch.zeros(1, 16, 21, 60, 104, device="meta")
+    assert model(noisy, torch.zeros(1, device="meta"), given.to(noisy.device)).shape == noisy.shape
+
+
+def test_a_block_of_the_real_width_trains_in_bfloat16(train, tmp_path, monkeypatch):
+    wide = write_backbone(tmp_path, False, num_layers=1, num_attention_heads=12, attention_head_dim=128, ffn_dim=8960)
+    seen, start_engine = {}, loop.start_engine
+
+    def watch(model, *rest):
+        seen["model"], seen["before"] = model, {key: p.detach().clone() for key, p in model.named_parameters()}
+        dit = model.transformer
+        for name, module in (("block", dit.blocks[0].ffn), ("time", dit.condition_embedder.time_embedder)):
+            module.register_forward_hook(lambda _module, _inputs, out, name=name: seen.update({name: out.dtype}))
+        return start_engine(model, *rest)
+
+    monkeypatch.setattr(loop, "start_engine", watch)
+    preset = ["wan2.1-t2v-1.3b", "model.lora.rank=64", "model.encoder_channels=16", "data.workers=0"]
+    train(*preset, f"backbone={wide}", "steps=2", "batch_size=2", "data.p_animation=1", "optimizer.weight_decay=0")
+
+    assert (seen["block"], seen["time"]) == (torch.bfloat16, torch.float32)
+    assert seen["model"].transformer.blocks[0].attn1.to_q.base_layer.weight.dtype == torch.bfloat16
+    assert {p.dtype for p in seen["model"].trainable().values()} == {torch.float32}
+    for key, parameter in seen["model"].named_parameters():
+        assert torch.equal(parameter, seen["before"][key]) != parameter.requires_grad, key

@@ -1,0 +1,49 @@
+"""Against diffusers' own pipelines and LoRA loader."""
+
+import numpy as np
+import pytest
+import torch
+from diffusers import DiffusionPipeline, WanImageToVideoPipeline
+from PIL import Image
+
+from codance.infer import CoDancePipeline
+from codance.model.adapter import Adapter
+from codance.pose.files import read_poses
+
+PROMPT = "Two  robots &amp; a bear are dancing"
+
+
+def sample_both(ours, stock, case, guidance=3.0):
+    picture = Image.open(case / "reference.png")
+    shared = {"prompt": PROMPT, "negative_prompt": "blurry", "height": 32, "width": 48, "num_frames": 9}
+    shared |= {"num_inference_steps": 4, "guidance_scale": guidance}
+    image = {"image": picture} if isinstance(stock, WanImageToVideoPipeline) else {}
+    motion = read_poses(case / "poses.json")
+    return (
+        ours(picture, motion, case / "mask.png", **shared, generator=torch.Generator().manual_seed(1)).frames,
+        stock(**image, **shared, generator=torch.Generator().manual_seed(1)).frames,
+    )
+
+
+@pytest.mark.parametrize("guidance", [1.0, 3.0])
+def test_an_untrained_adapter_is_stock_wan(backbone, train, cases, guidance):
+    ours = CoDancePipeline.from_pretrained(train(f"backbone={backbone}", "steps=0", "data.frames=9"))
+    frames, expected = sample_both(ours, DiffusionPipeline.from_pretrained(backbone), cases / "wide/00000", guidance)
+    assert expected.std() > 0.01
+    np.testing.assert_allclose(frames, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_diffusers_loads_the_lora_at_its_alpha(backbone, train, cases, merged):
+    lora_only = ["model.pose=false", "model.mask=false", f"model.reference={backbone.name.startswith('i2v')}"]
+    run = train(f"backbone={backbone}", "data.frames=9", "model.lora.alpha=1", "optimizer.lr=0.1", *lora_only)
+    ours, stock = CoDancePipeline.from_pretrained(run), DiffusionPipeline.from_pretrained(backbone)
+    _, without_lora = sample_both(ours, stock, cases / "wide/00000")
+    stock.load_lora_weights(run / "adapter")
+    assert sum("lora_" in name for name, _ in stock.transformer.named_parameters()) == len(Adapter.read(run).weights)
+    if merged:
+        stock.fuse_lora()
+        stock.unload_lora_weights()
+    frames, expected = sample_both(ours, stock, cases / "wide/00000")
+    assert np.abs(expected - without_lora).max() > 1e-2
+    np.testing.assert_allclose(frames, expected, atol=1e-4, rtol=0)

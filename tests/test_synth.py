@@ -1,0 +1,34 @@
+import numpy as np
+
+from codance.cli import main
+from codance.core.fingerprint import fingerprint
+from codance.media.pictures import list_pictures, read_mask, read_picture
+from codance.pose.files import read_poses
+
+
+def synth(out, options):
+    main(["synth", "--out", str(out), *options.split()])
+    return out
+
+
+def test_a_case_depends_on_its_seed_and_number_alone(tmp_path):
+    options = ("--count 1", "--count 2", "--count 1 --seed 1")
+    first, more, other = (synth(tmp_path / str(n), f"--frames 2 {each}") / "00000" for n, each in enumerate(options))
+    assert fingerprint(first) == fingerprint(more) != fingerprint(other)
+
+
+def test_subjects_are_where_their_poses_say_and_bystanders_stay_still(tmp_path):
+    for case in synth(tmp_path, "--count 5 --subjects 2 --bystanders 1 --frames 9 --width 320").iterdir():
+        reference, mask = read_picture(case / "reference.png"), read_mask(case / "mask.png")
+        x, y = np.moveaxis(read_poses(case / "reference_pose.json").joints[0, ..., :2].astype(int), -1, 0)
+        assert (mask[y.clip(0, 95), x.clip(0, 319)] == [[1], [2]]).mean() > 0.9
+        changed = (np.stack([read_picture(file) for file in list_pictures(case / "target")]) != reference).any((0, 3))
+        assert changed[read_mask(case / "bystanders.png") > 0].mean() < 0.1 < 0.5 < changed[mask > 0].mean()
+
+
+def test_figures_perform_a_given_motion(tmp_path, footage):
+    file = footage / "poses/solo_lakeside_hiphop.openpose18.json"
+    drawn = read_poses(synth(tmp_path, f"--count 1 --frames 20 --motion {file}") / "00000/poses.json")
+    given = read_poses(file)[:20]
+    ours, theirs = ((poses.joints[:, 0, 4] - poses.joints[:, 0, 3])[:, :2] @ [1, 1j] for poses in (drawn, given))
+    assert np.abs(np.angle(ours / theirs))[given.visible[:, 0, 3:5].all(1)].max() < 0.01

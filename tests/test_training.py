@@ -1,0 +1,158 @@
+import math
+import shutil
+
+import pytest
+import torch
+from conftest import assert_same_run, interrupt, read_log
+from safetensors.torch import load_file, save_file
+
+from codance import CodanceError
+from codance.model.adapter import Adapter
+from codance.model.backbone import Backbone
+from codance.model.flow import bell_weights, flow_loss, shifted
+from codance.model.network import CoDanceModel
+from codance.train import loop
+from codance.train.config import OptimizerConfig
+
+
+def test_only_the_adapter_trains(backbone, train, monkeypatch):
+    models, start_engine = [], loop.start_engine
+    monkeypatch.setattr(loop, "start_engine", lambda model, *rest: models.append(model) or start_engine(model, *rest))
+    before, after = (train(f"backbone={backbone}", f"steps={n}", "optimizer.weight_decay=0") for n in (0, 4))
+
+    stored = load_file(backbone / "transformer/diffusion_pytorch_model.safetensors")
+    state = {key.replace(".base_layer", ""): value for key, value in models[1].transformer.state_dict().items()}
+    assert all(torch.equal(state[key], value) for key, value in stored.items())
+    before, after = Adapter.read(before).weights, Adapter.read(after).weights
+    assert [key for key in before if torch.equal(before[key], after[key])] == []
+    assert any("add_k_proj" in key for key in after) == Backbone(backbone).is_image_to_video
+
+
+def test_a_run_logs_every_step(trained):
+    log = read_log(trained)
+    assert [row["step"] for row in log] == [1, 2, 3, 4]
+    assert [row["step"] for row in log if "held_out_loss" in row] == [1, 4]
+    assert {entry.name for entry in trained.iterdir()} == {"config.yaml", "log.jsonl", "checkpoints", "adapter"}
+
+
+def test_held_out_loss_is_measured_on_fixed_samples(train):
+    log = read_log(train("optimizer.lr=1e-30", "held_out_every=1"))
+    assert len({row["loss"] for row in log}) == 4
+    assert len({row["held_out_loss"] for row in log}) == 1
+
+
+@pytest.mark.parametrize("setting", ["micro_batch_size=1", "activation_checkpointing=true", "data.workers=2"])
+def test_how_a_run_is_carried_out_does_not_change_it(train, trained, setting):
+    assert_same_run(train(setting), trained, 1e-4)
+
+
+def test_resuming_equals_not_stopping(train, trained, tmp_path):
+    run = interrupt(shutil.copytree(trained, tmp_path / "moved"), after=2)
+    assert_same_run(train(f"output={run}"), trained, 0)
+
+
+def test_a_checkpoint_holds_no_frozen_weight(trained):
+    keys = load_file(trained / "checkpoints/step-00000004.safetensors").keys()
+    assert {key.partition("/")[0] for key in keys} == Adapter.read(trained).weights.keys()
+
+
+def test_old_checkpoints_are_deleted(train):
+    kept = sorted(file.name for file in train("checkpoint_every=1").glob("checkpoints/*"))
+    assert kept == ["step-00000003.safetensors", "step-00000004.safetensors"]
+
+
+def test_a_run_is_not_resumed_on_other_data(train, own_dataset):
+    run = interrupt(train(f"data.animation={own_dataset}"), after=2)
+    shutil.rmtree(own_dataset / "clips/wide-00000")
+    with pytest.raises(CodanceError, match="datasets have changed since step 2"):
+        train(f"data.animation={own_dataset}", f"output={run}")
+
+
+def test_init_starts_from_an_adapter(train, trained):
+    again = train(f"init={trained}", "steps=0", "seed=5")
+    torch.testing.assert_close(Adapter.read(again).weights, Adapter.read(trained).weights, atol=0, rtol=0)
+    with pytest.raises(CodanceError, match=r"has model\.lora\.rank=2"):
+        train(f"init={trained}", "model.lora.rank=3")
+
+
+def test_a_nan_stops_the_run_before_the_update(train, own_dataset):
+    arguments = [f"data.animation={own_dataset}", "data.text=null"]
+    run = interrupt(train(*arguments), after=2)
+    checkpoint = (run / "checkpoints/step-00000002.safetensors").read_bytes()
+    for file in own_dataset.glob("cache/clip-*"):
+        save_file({key: t * math.nan if "latents" in key else t.clone() for key, t in load_file(file).items()}, file)
+    with pytest.raises(CodanceError, match=r"step 3: the loss is not finite on .*clips/(wide|tall)-0000"):
+        train(*arguments, f"output={run}")
+    assert [file.read_bytes() for file in (run / "checkpoints").iterdir()] == [checkpoint]
+
+
+@pytest.mark.parametrize(
+    ("setting", "gone"),
+    [
+        ("model.pose=false", "pose_encoder"),
+        ("model.mask=false", "mask_encoder"),
+        ("model.reference=false", "reference_embedding"),
+        ("model.lora.feed_forward=false", "ffn"),
+        ("model.lora.rank=0", "lora"),
+    ],
+)
+def test_each_part_can_be_left_out(train, trained, setting, gone):
+    everything = Adapter.read(trained).weights.keys()
+    assert Adapter.read(train(setting)).weights.keys() == {key for key in everything if gone not in key} != everything
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "model.text=false", "unbind.pose=false", "unbind.features=false", "data.text=null", "seed=1", "loss.shift=1",
+        "loss.weighting=bell", "optimizer.max_grad_norm=0.001", "dropout.pose=1", "dropout.mask=1",
+        "dropout.reference=1", "dropout.text=1",
+    ],
+)  # fmt: skip
+def test_each_switch_changes_what_is_learnt(train, trained, setting):
+    assert read_log(train(setting))[-1]["held_out_loss"] != read_log(trained)[-1]["held_out_loss"]
+
+
+def test_neighbouring_timesteps_stay_distinct_in_bfloat16(train, monkeypatch):
+    timesteps, load = [], CoDanceModel.load
+
+    def watched(*arguments):
+        model = load(*arguments)
+        sinusoids = model.transformer.condition_embedder.timesteps_proj
+        sinusoids.register_forward_pre_hook(lambda _module, inputs: timesteps.extend(inputs[0].tolist()))
+        return model
+
+    monkeypatch.setattr(CoDanceModel, "load", watched)
+    monkeypatch.setattr(loop, "shifted", lambda quantiles, _: torch.where(quantiles < 0.5, 0.98717, 0.98849))
+    train("precision=bfloat16")
+    assert sorted(set(timesteps)) == pytest.approx([987.17, 988.49])
+
+
+def test_the_true_velocity_has_no_loss():
+    data, noise = torch.randn(2, 3, 2, 2, 4, 4, generator=torch.Generator().manual_seed(0))
+
+    def towards_data(noisy, timesteps):
+        return (noisy - data) / (timesteps / 1000).view(-1, 1, 1, 1, 1)
+
+    sigmas = torch.tensor([0.1, 0.5, 1.0])
+    assert flow_loss(towards_data, data, noise, sigmas).max() < 1e-10
+    assert flow_loss(lambda *given: towards_data(*given) + 2, data, noise, sigmas).tolist() == pytest.approx([4] * 3)
+
+
+def test_shift_and_loss_weight():
+    assert shifted(torch.tensor([0, 0.5, 1]), 3).tolist() == [0, 0.75, 1]
+    sigmas = shifted(torch.linspace(0, 1, 5001), 5)
+    weights = bell_weights(sigmas, 5)
+    assert weights.mean() == pytest.approx(1, abs=1e-3)
+    assert sigmas[weights.argmax()] == pytest.approx(0.5, abs=1e-3)
+
+
+def test_the_rate_warms_up_and_then_follows_torchs_cosine():
+    optimiser = torch.optim.SGD([torch.zeros(1)], lr=0.1)
+    cosine, expected = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 8), [0.05, 0.1]
+    for _ in range(8):
+        expected += cosine.get_last_lr()
+        optimiser.step()
+        cosine.step()
+    config = OptimizerConfig(lr=0.1, warmup_steps=2)
+    assert [loop.learning_rate(step, 10, config) for step in range(1, 11)] == pytest.approx(expected)
