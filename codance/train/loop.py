@@ -67,8 +67,7 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
 
     if checkpoint:
         # A step at rate 0 changes no weight, and makes the optimiser create the state that is then filled in.
-        engine.backward(_losses(engine, training.make(micro_batches(done)[0]), config.loss).sum())
-        engine.step(0)
+        _take_step(engine, [training.make(micro_batches(done + 1)[0])], config.loss, ranks, done + 1, rate=0)
         engine.set_moments(checkpoint.moments, done)
         del checkpoint, start
 
@@ -76,19 +75,14 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
     stream = training.stream(((step, picks) for step in steps for picks in micro_batches(step)), config.data.workers)
     progress = tqdm(stream, "Training", config.steps, initial=done, unit="step", disable=not ranks.is_first)
     for step, batches in progress:
-        rate = learning_rate(step, config.steps, config.optimizer)
-        loss = _mean_loss(engine, batches, config.loss, ranks, step)
-        row = {"step": step, "loss": loss, "lr": rate, "grad_norm": engine.step(rate)}
-        if not math.isfinite(row["grad_norm"]):
-            raise CodanceError(f"step {step}: the gradient is not finite; the last checkpoint is intact")
+        row = _take_step(engine, batches, config.loss, ranks, step, learning_rate(step, config.steps, config.optimizer))
         if held_out_picks and (step in (1, config.steps) or step % config.held_out_every == 0):
             model.eval()
             with torch.no_grad():
-                row["held_out_loss"] = _mean_loss(
-                    engine, map(evaluation.make, held_out_picks), config.loss, ranks, step
-                )
+                fixed = map(evaluation.make, held_out_picks)
+                row["held_out_loss"] = _mean_loss(engine, fixed, config.loss, ranks, step)
             model.train()
-        progress.set_postfix(loss=f"{loss:.3f}", refresh=False)
+        progress.set_postfix(loss=f"{row['loss']:.3f}", refresh=False)
         if ranks.is_first:
             run.log(row)
         if config.checkpoint_every and step % config.checkpoint_every == 0:
@@ -110,6 +104,16 @@ def learning_rate(step: int, steps: int, config: OptimizerConfig) -> float:
     if config.schedule == "constant":
         return config.lr
     return config.lr * (1 + math.cos(math.pi * (step - 1 - config.warmup_steps) / (steps - config.warmup_steps))) / 2
+
+
+def _take_step(
+    engine: TorchEngine, batches: Iterable[Batch], config: LossConfig, ranks: Ranks, step: int, rate: float
+) -> dict[str, float]:
+    """Returns the step's row of the log."""
+    loss = _mean_loss(engine, batches, config, ranks, step)
+    if not math.isfinite(grad_norm := engine.step(rate)):
+        raise CodanceError(f"step {step}: the gradient is not finite; the last checkpoint is intact")
+    return {"step": step, "loss": loss, "lr": rate, "grad_norm": grad_norm}
 
 
 def _mean_loss(engine: TorchEngine, batches: Iterable[Batch], config: LossConfig, ranks: Ranks, step: int) -> float:
