@@ -20,3 +20,6 @@ quick: install
 
 test: lint
 	$(BIN)/pytest
+
+nano: install
+	PATH="$(abspath $(BIN)):$$PATH" train/nano.sh runs/nano

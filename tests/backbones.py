@@ -13,7 +13,7 @@ from diffusers import (
 from transformers import (
     CLIPImageProcessor,
     CLIPVisionConfig,
-    CLIPVisionModel,
+    CLIPVisionModelWithProjection,
     T5Tokenizer,
     UMT5Config,
     UMT5EncoderModel,
@@ -37,7 +37,8 @@ def write_backbone(folder, image_to_video, seed=0, **transformer):
         clip = CLIPVisionConfig(
             hidden_size=8, intermediate_size=8, num_hidden_layers=2, num_attention_heads=2, image_size=16, patch_size=4
         )
-        parts |= {"image_encoder": CLIPVisionModel(clip), "image_processor": CLIPImageProcessor(size=16, crop_size=16)}
+        parts["image_encoder"] = CLIPVisionModelWithProjection(clip)  # as in Wan's own repositories
+        parts["image_processor"] = CLIPImageProcessor(size=16, crop_size=16)
     pipeline = WanImageToVideoPipeline if image_to_video else WanPipeline
     pipeline(transformer=WanTransformer3DModel(**dit | transformer), **parts).save_pretrained(folder)
     return folder

@@ -29,15 +29,15 @@ def check_registration(source, canvas, away):
     centre = np.array(source[::-1]) / 2 + away
     disc = np.hypot(*(np.indices(source)[::-1] + 0.5 - centre[:, None, None])) < 20
     joints = np.zeros((1, 1, 18, 3))
-    joints[0, 0, 0] = (*centre, 1)
+    joints[0, 0, 0] = (*moments(disc)[0], 1)
     fit = Fit(source, canvas)
     poses = Poses(joints, source, (0,)).fitted(fit)
     picture = fit.picture(np.dstack([disc] * 3).astype(np.uint8) * 255)
     skeleton = draw_poses(poses, DrawingStyle(min_radius=3))[0]
-    for pixels in (picture[..., 0], fit.mask(disc.astype(np.uint8)), skeleton[..., 0]):
+    # A mask's labels cannot be blended, so it may be half a pixel further off.
+    for pixels, slack in ((picture[..., 0], 0.2), (skeleton[..., 0], 0.45), (fit.mask(disc.astype(np.uint8)), 0.7)):
         assert pixels.shape == canvas
-        found, (across, down) = moments(pixels)
-        np.testing.assert_allclose(found, poses.joints[0, 0, 0, :2], atol=0.4)
+        np.testing.assert_allclose(moments(pixels)[0], poses.joints[0, 0, 0, :2], atol=slack)
     _, (across, down) = moments(picture[..., 0])
     assert across / down == pytest.approx(1, abs=0.02), "a disc stays round"
 

@@ -100,6 +100,6 @@ def test_animate_writes_what_the_pipeline_makes(trained, cases, inputs, tmp_path
     files = f"--image {case}/reference.png --motion {case}/poses.json --mask {case}/mask.png"
     main(f"animate --model {trained}/adapter {files} --out {out} --frames 7 --seed 3".split())
     (frames,) = sample(CoDancePipeline.from_pretrained(trained), inputs, seed=3, num_frames=7, output_type="pil")
-    write_video(tmp_path / "expected.mp4", map(np.array, frames), 16)
+    write_video(tmp_path / "expected.mp4", frames, 16)
     assert out.read_bytes() == (tmp_path / "expected.mp4").read_bytes()
     assert read_video(out).frames.shape == (7, 32, 48, 3)

@@ -1,4 +1,5 @@
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -32,3 +33,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         partial.write_text("half")
         raise KeyboardInterrupt
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_the_page_of_config_keys_is_current():
+    assert (ROOT / "docs/config.md").read_text() == runpy.run_path(ROOT / "docs/config.py")["page"]()

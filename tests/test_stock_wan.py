@@ -8,6 +8,7 @@ from PIL import Image
 
 from codance.infer import CoDancePipeline
 from codance.model.adapter import Adapter
+from codance.model.padding import fold_padding
 from codance.pose.files import read_poses
 
 PROMPT = "Two  robots &amp; a bear are dancing"
@@ -31,6 +32,25 @@ def test_an_untrained_adapter_is_stock_wan(backbone, train, cases, guidance):
     frames, expected = sample_both(ours, DiffusionPipeline.from_pretrained(backbone), cases / "wide/00000", guidance)
     assert expected.std() > 0.01
     np.testing.assert_allclose(frames, expected, atol=1e-4, rtol=0)
+
+
+def test_folding_the_padding_keeps_the_output_and_its_gradients(trained):
+    pipeline = CoDancePipeline.from_pretrained(trained)
+    torch.manual_seed(0)
+    transformer, noisy = pipeline.model.transformer, torch.randn(2, 16, 2, 4, 6)
+    text = torch.zeros(2, 512, 16)
+    text[0, :3], text[1, :9] = torch.randn(3, 16), torch.randn(9, 16)
+
+    def output_and_gradients(text):
+        output = transformer(noisy, torch.tensor([100.0, 900.0]), text).sample
+        return output, torch.autograd.grad(
+            output.square().sum(), [p for p in transformer.parameters() if p.requires_grad]
+        )
+
+    assert fold_padding(text).shape == (2, 10, 16)
+    torch.testing.assert_close(
+        output_and_gradients(fold_padding(text)), output_and_gradients(text), atol=1e-4, rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("merged", [False, True])

@@ -26,6 +26,11 @@ def test_subjects_are_where_their_poses_say_and_bystanders_stay_still(tmp_path):
         assert changed[read_mask(case / "bystanders.png") > 0].mean() < 0.1 < 0.5 < changed[mask > 0].mean()
 
 
+def test_other_actions_are_captioned(tmp_path):
+    prompts = {file.read_text().split()[-1] for file in synth(tmp_path, "--frames 1 --other-actions").glob("*/*.txt")}
+    assert prompts == {"waving", "flapping", "kicking", "jumping", "squatting"}
+
+
 def test_figures_perform_a_given_motion(tmp_path, footage):
     file = footage / "poses/solo_lakeside_hiphop.openpose18.json"
     drawn = read_poses(synth(tmp_path, f"--count 1 --frames 20 --motion {file}") / "00000/poses.json")

@@ -4,6 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from codance.data.drawn.dance import Dance
+from codance.data.drawn.scenes import draw_scene
 from codance.media.canvas import Size
 from codance.model.backbone import Geometry
 from codance.model.config import ModelConfig, UnbindConfig
@@ -59,6 +61,21 @@ def test_some_samples_stay_aligned_and_some_get_copies():
     draws = [unbind(poses, np.random.default_rng(seed)) for seed in range(1000)]
     assert np.mean([moved is poses for moved, _ in draws]) == pytest.approx(0.3, abs=0.04)
     assert {len(shifts) for _, shifts in draws} == {1, 2, 3}
+
+
+def test_only_a_group_in_unison_loses_skeletons():
+    def group(seed):
+        rng = np.random.default_rng(seed)
+        return draw_scene(rng, Dance.random(rng, 9, 16), Size(96, 160), subjects=3).poses
+
+    def kept(poses):
+        return {always(poses, np.random.default_rng(seed))[0].ids for seed in range(40)}
+
+    assert kept(group(0)) == {(0,), (1,), (2,), (0, 1, 2)}
+    for seed in range(1, 20):
+        poses = group(0)
+        poses.joints[:, 2] = group(seed).joints[:, 2]
+        assert kept(poses) == {(0, 1, 2)}
 
 
 @torch.no_grad()

@@ -19,13 +19,13 @@ from tqdm import tqdm, trange
 from transformers import T5Tokenizer, UMT5Config, UMT5EncoderModel
 
 from codance.core.files import atomic
-from codance.data.drawn.dance import Dance
+from codance.data.drawn.dance import ACTIONS, Dance
 from codance.data.drawn.figures import COLOURS, KINDS
 from codance.data.drawn.scenes import FPS, Scene, draw_scene
 from codance.media.canvas import Size
-from codance.model.backbone import TEXT_LENGTH
 from codance.model.flow import flow_loss, shifted
 from codance.model.frozen import Codec
+from codance.model.padding import accept_folded_text
 from codance.subjects.prompt import NUMBERS
 
 FRAMES = 9
@@ -38,7 +38,8 @@ SHIFT = 3.0
 
 def random_scene(rng: np.random.Generator, size: Size) -> Scene:
     subjects = int(rng.choice([1, 1, 2, 2, 3, 4, 5][: size.width // 22]))
-    return draw_scene(rng, Dance.random(rng, FRAMES, FPS), size, subjects, int(subjects < 3 and rng.random() < 0.2))
+    dance = (Dance.other_action if rng.random() < 0.1 else Dance.random)(rng, FRAMES, FPS)
+    return draw_scene(rng, dance, size, subjects, bystanders=int(subjects < 3 and rng.random() < 0.45))
 
 
 def fit(model: nn.Module, loss: Callable[[np.random.Generator], Tensor], steps: int, rate: float, file: Path) -> None:
@@ -111,14 +112,15 @@ def pretrain_vae(work: Path, steps: int) -> AutoencoderKLWan:
     with torch.no_grad():
         clips = [random_scene(np.random.default_rng([2, index]), SIZES[0]).frames for index in range(32)]
         latents = rearrange(vae.encode(pixels(clips)).latent_dist.mode(), "b c t h w -> c (b t h w)")
-    vae.register_to_config(latents_mean=latents.mean(1).tolist(), latents_std=latents.std(1).tolist())
+    # A channel that the decoder ignores barely varies, and must not be blown up into something to learn.
+    vae.register_to_config(latents_mean=latents.mean(1).tolist(), latents_std=latents.std(1).clamp(min=0.5).tolist())
     return vae.eval().requires_grad_(False)
 
 
 def build_tokenizer() -> T5Tokenizer:
     """The words of the drawn scenes' prompts, and single letters for anything else."""
     words = [*NUMBERS, *map(str.lower, NUMBERS), *COLOURS, *KINDS, *KINDS.values(), "character", "characters"]
-    pieces = [f"▁{word}" for word in (*words, "is", "are", "dancing", "")] + list(string.ascii_letters + ",.")
+    pieces = [f"▁{word}" for word in (*words, *ACTIONS, "is", "are", "dancing", "")] + list(string.ascii_letters + ",.")
     return T5Tokenizer([(piece, -1.0) for piece in ("<pad>", "</s>", "<unk>", *pieces)], extra_ids=0)
 
 
@@ -149,9 +151,10 @@ def pretrain_transformer(work: Path, vae: AutoencoderKLWan, scenes: int, steps: 
         UMT5Config(vocab_size=len(tokenizer), d_model=32, d_kv=16, d_ff=64, num_layers=1, num_heads=2, dropout_rate=0)
     )
     transformer = WanTransformer3DModel(
-        num_layers=4, num_attention_heads=4, attention_head_dim=32, ffn_dim=384,
+        num_layers=4, num_attention_heads=4, attention_head_dim=48, ffn_dim=512,
         in_channels=36, text_dim=32, freq_dim=64,
     )  # fmt: skip
+    accept_folded_text(transformer)
 
     def loss(rng: np.random.Generator) -> Tensor:
         bucket = buckets[rng.integers(len(buckets))]
@@ -161,7 +164,7 @@ def pretrain_transformer(work: Path, vae: AutoencoderKLWan, scenes: int, steps: 
         text = (
             text_encoder(tokens.input_ids, tokens.attention_mask).last_hidden_state * tokens.attention_mask[..., None]
         )
-        text = nn.functional.pad(text, (0, 0, 0, TEXT_LENGTH - text.shape[1]))
+        text = nn.functional.pad(text, (0, 0, 0, 1))
         latents = bucket["latents"][chosen]
         references = bucket["references"][chosen] * (torch.rand(BATCH, 1, 1, 1, 1) > 0.05)
 
@@ -176,7 +179,7 @@ def pretrain_transformer(work: Path, vae: AutoencoderKLWan, scenes: int, steps: 
     return WanImageToVideoPipeline(tokenizer, text_encoder, vae, scheduler, transformer=transformer)
 
 
-def main(work: Path, vae_steps: int = 7000, scenes: int = 2400, transformer_steps: int = 5000) -> None:
+def main(work: Path, vae_steps: int = 7000, scenes: int = 4200, transformer_steps: int = 9000) -> None:
     pipeline = pretrain_transformer(work, pretrain_vae(work, vae_steps), scenes, transformer_steps)
     for model in (pipeline.vae, pipeline.text_encoder, pipeline.transformer):
         for parameter in model.parameters():

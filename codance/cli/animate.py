@@ -61,7 +61,7 @@ def animate(
         picture, poses, subjects.mask, prompt, height=size.height, width=size.width,
         num_inference_steps=steps, guidance_scale=guidance, generator=torch.Generator().manual_seed(seed),
     )  # fmt: skip
-    write_video(out, map(read_picture, video.frames[0]), video.fps)
+    write_video(out, video.frames[0], video.fps)
     echo(f"Wrote {out}")
 
 

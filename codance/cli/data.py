@@ -15,6 +15,7 @@ def synth(
     bystanders: Annotated[int, Option(min=0, max=32, help="Figures who stay still.")] = 0,
     frames: Annotated[int | None, Option(min=1, max=2000, help="At 16 fps. [default: 33, or all of --motion]")] = None,
     motion: Annotated[Path | None, Option(help="Keypoints to perform, in place of a random dance.")] = None,
+    other_actions: Annotated[bool, Option("--other-actions", help="Waving, jumping and so on, as text data.")] = False,
     height: Annotated[int, Option(min=32, max=1280, help="In pixels.")] = 96,
     width: Annotated[int, Option(min=32, max=1280, help="In pixels.")] = 160,
     seed: Annotated[int, Option(min=0, help="The same seed draws the same cases.")] = 0,
@@ -25,7 +26,7 @@ def synth(
     from codance.pose.files import read_poses
 
     poses = read_poses(motion) if motion else None
-    synthesise(out, count, Size(height, width), subjects, bystanders, frames, poses, seed)
+    synthesise(out, count, Size(height, width), subjects, bystanders, frames, poses, other_actions, seed)
     echo(f"Cases in {out}: {count}")
 
 

@@ -25,6 +25,7 @@ def synthesise(
     bystanders: int = 0,
     frames: int | None = None,
     motion: Poses | None = None,
+    other_actions: bool = False,
     seed: int = 0,
 ) -> None:
     """Each case is a function of the seed and its number alone."""
@@ -32,10 +33,12 @@ def synthesise(
         raise CodanceError(f"{out}: is not empty; choose a new folder")
     if size.width < MIN_PIXELS_PER_FIGURE * (subjects + bystanders):
         raise CodanceError(f"{subjects + bystanders} figures do not fit in a width of {size.width} pixels")
-    given = None
+    if motion is not None and other_actions:
+        raise CodanceError("give --motion or --other-actions, not both")
+    given, invent = None, Dance.other_action if other_actions else Dance.random
     if motion is not None:
         given = Dance.from_poses(motion.resampled(FPS).first(frames))
     for number in trange(count, desc="Drawing", unit="case"):
         rng = np.random.default_rng([seed, number])
-        dance = given or Dance.random(rng, frames or DEFAULT_FRAMES, FPS)
+        dance = given or invent(rng, frames or DEFAULT_FRAMES, FPS)
         write_case(out / f"{number:05}", draw_scene(rng, dance, size, subjects, bystanders))

@@ -17,6 +17,8 @@ Picture = str | Path | Image.Image | np.ndarray
 
 def read_picture(picture: Picture) -> np.ndarray:
     """Upright, with anything transparent on white."""
+    if isinstance(picture, np.ndarray) and picture.dtype == np.uint8 and picture.shape[2:] == (3,):
+        return picture
     rgba = _open(picture)
     return np.array(Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba).convert("RGB"))
 

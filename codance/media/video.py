@@ -13,6 +13,7 @@ from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTr
 
 from codance.core.errors import CodanceError, first_line
 from codance.core.files import atomic
+from codance.media.pictures import Picture, read_picture
 from codance.media.timing import at_rate
 
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg", ".mpeg", ".mts", ".wmv", ".flv"}
@@ -45,9 +46,9 @@ def count_frames(path: Path) -> int:
     return sum(1 for _ in _decode(path))
 
 
-def write_video(path: Path, frames: Iterable[np.ndarray], fps: float, crf: int = 16) -> None:
+def write_video(path: str | Path, pictures: Iterable[Picture], fps: float, crf: int = 16) -> None:
     """Constant-rate 4:2:0 H.264 with its colours tagged. An odd side gains a pixel, which 4:2:0 needs."""
-    frames = iter(frames)
+    path, frames = Path(path), map(read_picture, pictures)
     first = next(frames)
     padding = ((0, first.shape[0] % 2), (0, first.shape[1] % 2), (0, 0))
     reformatter = VideoReformatter()

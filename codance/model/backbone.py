@@ -1,6 +1,7 @@
 """A diffusers-format Wan2.1: its geometry and identity, known before any of its weights load."""
 
 import json
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -38,6 +39,9 @@ class Geometry:
 
     def frames(self, latent_frames: int) -> int:
         return 1 + (latent_frames - 1) * self.time_stride
+
+    def tokens(self, frames: int, height: int, width: int) -> int:
+        return self.latent_frames(frames) * height * width // (self.space_stride**2 * math.prod(self.patch))
 
 
 class BackboneId(Schema):

@@ -44,6 +44,8 @@ class UnbindConfig(Schema):
     """Feature Unbind: move and duplicate the pose features."""
     probability: Share = 0.8
     """The share of animation samples that are unbound; the rest stay aligned."""
+    one_for_all: Share = 0.8
+    """The share of unbound samples in which a group that dances in unison keeps only one of its skeletons."""
     min_scale: float = Field(0.5, gt=0, le=1)
     """The smallest scale of an unbound skeleton."""
     max_scale: float = Field(1.5, ge=1)

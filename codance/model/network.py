@@ -15,6 +15,7 @@ from codance.model.backbone import Backbone
 from codance.model.conditioning import Conditioning
 from codance.model.config import LoraSettings, ModelConfig
 from codance.model.encoders import MaskEncoder, PoseEncoder, zeroed
+from codance.model.padding import MAX_VIDEO_TOKENS, accept_folded_text, fold_padding
 from codance.model.unbind import unbind_features
 
 ATTENTION_LAYERS = ["to_q", "to_k", "to_v", "to_out.0", "add_k_proj", "add_v_proj"]
@@ -36,7 +37,7 @@ class CoDanceModel(nn.Module):
     def __init__(self, transformer: WanTransformer3DModel, backbone: Backbone, config: ModelConfig) -> None:
         super().__init__()
         geometry, width = backbone.geometry, transformer.patch_embedding.out_channels
-        self.image_to_video = backbone.is_image_to_video
+        self.geometry, self.image_to_video = geometry, backbone.is_image_to_video
         self.transformer = transformer.requires_grad_(False)
         self.pose_encoder = PoseEncoder(config, geometry, width) if config.pose else None
         self.mask_encoder = MaskEncoder(config, geometry) if config.mask else None
@@ -48,6 +49,7 @@ class CoDanceModel(nn.Module):
             transformer.add_adapter(lora_config(config.lora))
         for parameter in self.trainable().values():
             parameter.data = parameter.data.float()
+        accept_folded_text(transformer)
         time_embedder = transformer.condition_embedder.time_embedder
         time_embedder.forward = functools.partial(_without_autocast, time_embedder.forward)
 
@@ -80,7 +82,10 @@ class CoDanceModel(nn.Module):
                     pose = unbind_features(pose, empty, given.shifts)
             if self.mask_encoder:
                 mask = self.mask_encoder(given.mask) * _per_sample(given.has_mask)
-        return Features(given.text, given.reference, given.image_tokens, pose, given.has_pose, mask)
+        # With CLIP, diffusers tells image tokens from text by the text's full length.
+        folds = not given.image_tokens.numel() and self.geometry.tokens(*given.skeletons.shape[1:4]) <= MAX_VIDEO_TOKENS
+        text = fold_padding(given.text) if folds else given.text
+        return Features(text, given.reference, given.image_tokens, pose, given.has_pose, mask)
 
     def velocity(self, noisy: Tensor, timesteps: Tensor, features: Features) -> Tensor:
         dtype = self.transformer.patch_embedding.weight.dtype

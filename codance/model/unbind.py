@@ -20,11 +20,13 @@ class PoseUnbind(nn.Module):
         self.config, self.cell = config, cell
 
     def forward(self, poses: Poses, rng: np.random.Generator | None) -> tuple[Poses, Shifts]:
-        if not self.training or not poses.visible.any():
+        if not (self.training and (self.config.pose or self.config.features) and poses.visible.any()):
             return poses, IN_PLACE
         assert rng is not None, "training draws from the sample's own generator"
         if rng.random() >= self.config.probability:
             return poses, IN_PLACE
+        if len(poses.ids) > 1 and poses.in_unison and rng.random() < self.config.one_for_all:
+            poses = poses.track(int(rng.integers(len(poses.ids))))
         if self.config.pose:
             poses = self._move(poses, rng)
         return poses, self._draw_shifts(poses, rng) if self.config.features else IN_PLACE

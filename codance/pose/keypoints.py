@@ -20,7 +20,9 @@ LIMBS = (
     (1, 2), (1, 5), (2, 3), (3, 4), (5, 6), (6, 7), (1, 8), (8, 9), (9, 10), (1, 11), (11, 12), (12, 13),
     (1, 0), (0, 14), (14, 16), (0, 15), (15, 17),
 )  # fmt: skip
+BODY_LIMBS = 12  # the rest are the head's
 MIN_CONFIDENCE = 0.3
+UNISON_RADIANS = 0.1
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,18 @@ class Poses:
     def head_count(self) -> int:
         """The most tracks in any one frame; a tracker that loses someone gives them a second id."""
         return int(self.present.sum(1).max(initial=0))
+
+    @property
+    def in_unison(self) -> bool:
+        """Whether every track's limbs point the way the first's do, so that any one of them tells the whole dance."""
+        parents, children = np.array(LIMBS[:BODY_LIMBS]).T
+        limbs = (self.joints[:, :, children, :2] - self.joints[:, :, parents, :2]) @ np.array([1, 1j])
+        seen = self.visible[:, :, parents] & self.visible[:, :, children]
+        angles = np.where(seen & seen[:, :1], np.abs(np.angle(limbs * limbs[:, :1].conj())), np.pi)
+        return bool((angles.mean((0, 2))[1:] < UNISON_RADIANS).all())
+
+    def track(self, index: int) -> Self:
+        return replace(self, joints=self.joints[:, [index]], ids=(self.ids[index],))
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and the highest (x, y) of any visible joint."""

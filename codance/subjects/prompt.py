@@ -3,6 +3,6 @@
 NUMBERS = ("One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine", "Ten")
 
 
-def counting_prompt(count: int, singular: str = "person", plural: str = "people") -> str:
+def counting_prompt(count: int, singular: str = "person", plural: str = "people", verb: str = "dancing") -> str:
     number = NUMBERS[count - 1] if 1 <= count <= len(NUMBERS) else str(count)
-    return f"{number} {singular} is dancing" if count == 1 else f"{number} {plural} are dancing"
+    return f"{number} {singular} is {verb}" if count == 1 else f"{number} {plural} are {verb}"

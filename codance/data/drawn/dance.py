@@ -20,12 +20,21 @@ STANDING = np.array([
 PARENTS, CHILDREN = np.array(LIMBS).T
 REST_LIMBS = STANDING[CHILDREN] - STANDING[PARENTS]
 SHOULDERS, ARMS, TORSO, LEGS, HEAD = [0, 1], [2, 3, 4, 5], [6, 9], [7, 8, 10, 11], [12, 13, 14, 15, 16]
+# How far the neck lifts, and the angles that limbs swing between.
+ACTIONS: dict[str, tuple[float, dict[int, tuple[float, float]]]] = {
+    "waving": (0, {2: (1.9, 2.1), 3: (2.3, 3.5)}),
+    "flapping": (0, {2: (0.6, 2.0), 3: (0.3, 2.4), 4: (-0.6, -2.0), 5: (-0.3, -2.4)}),
+    "kicking": (0, {10: (0, -1.1), 11: (0.3, -1.3), 2: (0.3, 1.0), 3: (0.3, 1.2)}),
+    "jumping": (0.14, {7: (0, 0.35), 8: (0, 0.35), 10: (0, -0.35), 11: (0, -0.35)}),
+    "squatting": (-0.16, {7: (0, 0.85), 8: (0, -0.85), 10: (0, -0.85), 11: (0, 0.85)}),
+}
 
 
 @dataclass(frozen=True)
 class Dance:
     neck: np.ndarray  # frame: how far the neck is from where it rests, in body heights
     turns: np.ndarray  # frame x limb: the factor that takes each limb from rest to its pose
+    verb: str = "dancing"
 
     def __len__(self) -> int:
         return len(self.neck)
@@ -41,20 +50,37 @@ class Dance:
     def random(cls, rng: np.random.Generator, frames: int, fps: float) -> Self:
         seconds = np.arange(frames) / fps
 
-        def swing(low: float, high: float) -> np.ndarray:
+        def swing(low: float, high: float, skew: float = 1) -> np.ndarray:
+            """Smooth, over a random part of the range. A skew above 1 keeps it nearer to `low`."""
             hertz, phase = rng.uniform(0.25, 1.1, (2, 1)), rng.random((2, 1))
-            wave = np.sin(2 * np.pi * (hertz * seconds + phase)).mean(0)
-            return (low + high) / 2 + wave * (high - low) / 2
+            wave = np.sin(2 * np.pi * (hertz * seconds + phase)).mean(0) / 2 + 0.5
+            reach = rng.uniform(0.4, 1)
+            return low + (high - low) * (rng.uniform(0, 1 - reach) + reach * wave) ** skew
 
-        angles = np.zeros((frames, len(LIMBS)))
-        angles[:, SHOULDERS + TORSO] = swing(-0.25, 0.25)[:, None]
-        angles[:, HEAD] = swing(-0.3, 0.3)[:, None]
+        angles, lengths = np.zeros((frames, len(LIMBS))), np.ones((frames, len(LIMBS)))
+        angles[:, SHOULDERS + TORSO] = swing(-0.3, 0.3)[:, None]
+        angles[:, HEAD] = swing(-0.4, 0.4)[:, None]
+        lengths[:, SHOULDERS] = swing(1.1, 0.5, skew=2)[:, None]
         for outwards, upper_arm, thigh in ((1, 2, 7), (-1, 4, 10)):
-            angles[:, upper_arm] = outwards * swing(-0.6, 2.9)
-            angles[:, upper_arm + 1] = angles[:, upper_arm] + swing(-2.0, 2.0)
-            angles[:, thigh] = outwards * swing(-0.3, 0.9)
-            angles[:, thigh + 1] = angles[:, thigh] - outwards * swing(-0.2, 1.0)
-        return cls(swing(-0.12, 0.12) + 1j * swing(-0.03, 0.07), np.exp(1j * angles))
+            angles[:, upper_arm] = outwards * swing(-0.6, 3.3, skew=1.4)
+            angles[:, upper_arm + 1] = angles[:, upper_arm] + swing(-3.0, 3.0)
+            angles[:, thigh] = outwards * swing(-0.35, 1.0, skew=1.4)
+            angles[:, thigh + 1] = angles[:, thigh] - outwards * swing(-0.4, 1.1, skew=1.4)
+            # A limb that points at the camera looks shorter.
+            for limb, shortest in ((upper_arm, 0.5), (upper_arm + 1, 0.3), (thigh, 0.6), (thigh + 1, 0.6)):
+                lengths[:, limb] = swing(1.15, shortest, skew=2)
+        return cls(swing(-0.15, 0.15) + 1j * swing(-0.05, 0.07), lengths * np.exp(1j * angles))
+
+    @classmethod
+    def other_action(cls, rng: np.random.Generator, frames: int, fps: float) -> Self:
+        """One that a caption alone describes, for the text-to-video mix."""
+        name = str(rng.choice(list(ACTIONS)))
+        beat = np.sin(2 * np.pi * (rng.uniform(0.8, 1.6) * np.arange(frames) / fps + rng.random())) / 2 + 0.5
+        lift, swings = ACTIONS[name]
+        angles = np.zeros((frames, len(LIMBS)))
+        for limb, (start, end) in swings.items():
+            angles[:, limb] = start + (end - start) * beat
+        return cls(-1j * lift * beat, np.exp(1j * angles), name)
 
     @classmethod
     def from_poses(cls, poses: Poses) -> Self:

@@ -50,7 +50,7 @@ def draw_scene(rng: np.random.Generator, dance: Dance, size: Size, subjects: int
         mask=np.where(labels <= subjects, labels, 0),
         bystanders=np.where(labels > subjects, labels - subjects, 0),
         poses=_poses(moving[:subjects], size),
-        prompt=_prompt(figures[:subjects]),
+        prompt=_prompt(figures[:subjects], dance.verb),
         frames=frames,
     )
 
@@ -80,9 +80,9 @@ def _poses(tracks: list[np.ndarray], size: Size) -> Poses:
     return Poses(joints.astype(np.float32), size, tuple(range(len(tracks))), FPS)
 
 
-def _prompt(figures: list[Figure]) -> str:
+def _prompt(figures: list[Figure], verb: str) -> str:
     first = figures[0]
     if len(figures) == 1:
-        return counting_prompt(1, f"{first.colour_name} {first.kind}")
+        return counting_prompt(1, f"{first.colour_name} {first.kind}", verb=verb)
     alike = all(figure.kind == first.kind for figure in figures)
-    return counting_prompt(len(figures), plural=KINDS[first.kind] if alike else "characters")
+    return counting_prompt(len(figures), plural=KINDS[first.kind] if alike else "characters", verb=verb)
