@@ -16,7 +16,7 @@ def read(tmp_path, text, *overrides):
 @pytest.mark.parametrize(
     "text",
     [
-        "steps: 7\noptimizer:\n  lr: 1e-4\nsampling: {negative_drops: [pose, mask]}",
+        "steps:\xa07\noptimizer:\n  lr: 1e-4\nsampling: {negative_drops: [pose, mask]}",
         "\ufeff# mine\r\n---\r\nsteps: '7'\r\n\r\noptimizer.lr: 1.0E-4\r\ndata:\r\n"
         "sampling.negative_drops:\r\n- pose\r\n- mask",
         WANTED.to_yaml(),
@@ -37,6 +37,7 @@ def test_overrides_win_and_text_stays_text(tmp_path):
         ("steps: 1\nsteps: 2", "line 2: found duplicate key"),
         ("optimizer.lr: 1\noptimizer: {lr: 2}", "'optimizer.lr' is given twice"),
         ("data:\n\tframes: 5", "line 2"),
+        ("", "expected lines of `key: value`"),
         ("steps=3", "expected lines of `key: value`"),
         ("data: {frmes: 5}", "unknown key 'data.frmes'; did you mean 'data.frames'"),
         ("steps: !!python/object/apply:os.getpid []", "not valid YAML"),

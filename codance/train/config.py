@@ -118,7 +118,7 @@ class TrainConfig(Schema):
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """By dotted key."""
-    values = _parse_yaml(read_text(path), path) or {}
+    values = _parse_yaml(read_text(path).replace("\N{NO-BREAK SPACE}", " "), path)
     if not isinstance(values, dict):
         raise CodanceError(f"{path}: expected lines of `key: value`")
     sections = {key.rsplit(".", depth)[0] for key, _ in TrainConfig.leaves() for depth in (1, 2) if "." in key}
