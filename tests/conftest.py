@@ -127,6 +127,6 @@ def interrupt(run, after):
     """Leaves a finished run as if it had been killed before its next checkpoint."""
     shutil.rmtree(run / "adapter")
     for checkpoint in (run / "checkpoints").iterdir():
-        if int(checkpoint.stem.removeprefix("step-")) > after:
-            checkpoint.unlink()
+        if int(checkpoint.name.removeprefix("step-")) > after:
+            shutil.rmtree(checkpoint)
     return run

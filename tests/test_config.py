@@ -55,3 +55,8 @@ def test_a_file_that_cannot_be_used(tmp_path, text, cause):
 
 def test_the_nano_preset_is_the_defaults():
     assert TrainConfig.from_arguments(["nano"]) == TrainConfig()
+
+
+def test_a_tilde_is_the_home_folder(tmp_path):
+    config = read(tmp_path, "output: ~/run\ndata: {cache: ~/cache}")
+    assert (config.output, config.data.cache) == (Path.home() / "run", Path.home() / "cache")

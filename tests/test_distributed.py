@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save_file
 import codance
 from codance.core.fingerprint import fingerprint
 from codance.data.dataset import Dataset
+from codance.model.adapter import Adapter
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed needs Linux")]
 
@@ -49,7 +50,10 @@ def test_zero_equals_one_process(small, train, i2v, tmp_path, stage):
 def test_a_wan_preset_trains_in_bfloat16(small, train, tmp_path, stage):
     settings = ["wan2.1-t2v-14b", f"zero_stage={stage}"]
     launch("deepspeed", WATCHED, *small, *settings, f"output={tmp_path}")
-    assert_same_run(tmp_path, train(*settings), 1e-3)
+    runs = (tmp_path, train(*settings), train(*settings, "steps=0"))
+    ours, alone, start = (torch.cat([w.flatten() for w in Adapter.read(run).weights.values()]) for run in runs)
+    assert (ours - alone).norm() < 0.05 * (alone - start).norm()
+    assert read_log(tmp_path)[-1] == pytest.approx(read_log(runs[1])[-1], rel=0.01)
 
 
 @pytest.mark.parametrize("stage", [2, 3])
@@ -69,7 +73,7 @@ def test_a_nan_on_one_rank_stops_both(small, train, own_dataset):
     line = f"error: step {len(read_log(run)) + 1}: the loss is not finite on {own_dataset}/clips/"
     assert errors.count(line) == 2
     assert "," not in errors.partition(line)[2].partition(";")[0], "only one rank had the clip"
-    assert all(t.isfinite().all() for file in run.glob("checkpoints/*") for t in load_file(file).values())
+    assert all(t.isfinite().all() for file in run.glob("checkpoints/*/*.safetensors") for t in load_file(file).values())
 
 
 def test_ranks_share_the_preparing_and_the_caching(small, cases, datasets, trained, tmp_path):

@@ -74,6 +74,30 @@ def test_folders_of_frames_as_in_the_tiktok_data_set(tmp_path):
     assert_is_the_scene_at_half_rate(clip)
 
 
+def test_a_folder_of_frames_may_hold_other_things_and_takes_its_keypoints_rate(tmp_path):
+    folder = tmp_path / "source/x"
+    for number, frame in enumerate(SCENE.frames):
+        write_picture(folder / f"{number}.png", frame)
+        write_picture(folder / f"masks/{number}.png", numbered_mask(number))
+    write_poses(folder.with_suffix(".json"), replace(UNTIMED, fps=32))
+    write_video(folder / "preview.mp4", SCENE.frames, 32)
+    (folder / "notes").mkdir()
+    for source in (folder.parent, folder):
+        dataset = prepare(source)
+        assert_is_the_scene_at_half_rate(dataset.clip("x"))
+        assert list(dataset.record.left_out) == [str(folder / "preview.mp4")]
+
+
+def test_corrections_are_never_lost(tmp_path, refusal):
+    write_clip(tmp_path / "source", "x")
+    (clip,) = prepare(tmp_path / "source").clips()
+    clip.caption_file.write_text("Corrected")
+    assert not prepare(tmp_path / "source", "--min-frames", 10).record.left_out
+    refusal("prepare", tmp_path / "source", "--out", tmp_path / "dataset", "--references", 2)
+    assert "has corrections" in json.dumps(Dataset.open(tmp_path / "dataset").record.left_out)
+    assert clip.caption() == "Corrected"
+
+
 def test_files_as_users_name_and_save_them(tmp_path):
     source = tmp_path / "source"
     write_clip(source / "train", "My Clip [1].v2")
@@ -101,6 +125,9 @@ def test_every_clip_that_is_left_out_is_listed_with_its_reason(tmp_path, capsys)
     write_clip(source, "no-keypoints", poses=None)
     write_clip(source, "nobody", poses=replace(UNTIMED, joints=UNTIMED.joints * 0))
     write_clip(source, "sideways", poses=replace(UNTIMED, size=Size(64, 48)))
+    write_clip(source, "faster", poses=UNTIMED[np.arange(60) // 2])
+    write_clip(source, "longer", poses=SCENE.poses)
+    write_clip(source, "larger", poses=UNTIMED.moved(3, (0, 0)))
     (source / "damaged.mp4").write_text("not a video")
     (source / "mask-missing.masks/3.png").unlink()
     shutil.copy((source / "ambiguous.json").rename(source / "ambiguous.a.json"), source / "ambiguous.b.json")
@@ -108,6 +135,8 @@ def test_every_clip_that_is_left_out_is_listed_with_its_reason(tmp_path, capsys)
         "damaged": "not a video", "ambiguous": "ambiguous.a.json, ambiguous.b.json", "nobody": "nobody is in",
         "mask-missing": "29 masks for 30 frames", "short": "5 frames at 16 fps, of 9 needed",
         "no-keypoints": "no keypoints", "sideways": "for a 48x64 frame, but the clip is 64x48",
+        "faster": "last 60 frames but the clip only 30", "longer": "last 30 frames but the clip only 15",
+        "larger": "of the joints are outside",
     }  # fmt: skip
     dataset, printed = prepare(source), capsys.readouterr().err
     assert [clip.folder.name for clip in dataset.clips()] == ["good"]

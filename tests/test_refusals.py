@@ -33,7 +33,10 @@ from codance.media.pictures import write_picture
         ("backbone={tmp}", "not a Wan model in diffusers' format"),
         ("init={tmp}", "not an adapter"),
         ("output={data}", "is not empty and not a run"),
-        ("--steps 3", "No such option"),
+        ("--steps 3", "written key=value"),
+        ("data.text=", "or null for none"),
+        ("sampling.negative_drops=pose", "expected a list"),
+        ("output={data}/text/dataset.json/run", "cannot be written"),
     ],
 )
 def test_train(refusal, small, datasets, tmp_path, argument, cause):
@@ -48,6 +51,12 @@ def test_a_run_is_never_overwritten(refusal, small, trained, tmp_path):
     assert "holds a finished run with seed=0" in refusal("train", *small, f"output={run}", "seed=1")
     assert fingerprint(run) == before
     assert "an unfinished run with seed=0" in refusal("train", *small, f"output={interrupt(run, 2)}", "seed=1")
+
+
+def test_a_full_size_wan_is_not_trained_with_the_cpu_defaults(refusal, shared, datasets, tmp_path):
+    wan = shared / "model-configs/wan2.1-t2v-1.3b"
+    line = refusal("train", f"backbone={wan}", f"data.animation={datasets}/animation", f"output={tmp_path}")
+    assert "name a config first: nano, wan2.1" in line
 
 
 @pytest.fixture
@@ -69,6 +78,7 @@ def animate(refusal, trained, cases, tmp_path):
         ("--motion {tmp}/dance.mp4", "give keypoints as OpenPose JSON"),
         ("--mask {tmp}/black.png", "the mask is empty"),
         ("--mask {case}/../../tall/00000/mask.png", "the mask is 32x48"),
+        ("--mask {case}/reference.png", "looks like a picture, not a mask"),
         ("--box 1,2,3", "expected four numbers"),
         ("--box 1,2,30,30", "a mask or boxes, not both"),
         ("--frames 12", "the motion has 11"),
@@ -86,6 +96,11 @@ def test_an_adapter_for_another_backbone(animate, t2v, i2v, tmp_path):
     twin = write_backbone(tmp_path / "same-shapes", image_to_video=False, seed=1)
     assert f"was trained on {t2v}, not on {twin} (the weights differ)" in animate("--backbone", twin)
     assert f"was trained on {t2v}, not on {i2v} (T2V with 2 layers" in animate("--backbone", i2v)
+
+
+def test_an_unfinished_run_names_its_checkpoint(animate, trained, tmp_path):
+    run = interrupt(shutil.copytree(trained, tmp_path / "run"), after=2)
+    assert f"{run}/checkpoints/step-00000002" in animate("--model", run)
 
 
 def test_a_backbone_may_move_and_be_stored_in_bfloat16(trained, t2v, tmp_path):

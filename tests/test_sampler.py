@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,9 @@ from codance.media.canvas import Size
 
 
 def clip(name, references=1, size=(32, 48), windows=1):
-    return CachedClip(Cut(Clip(Path(name)), references, Size(*size), 5, tuple(range(windows))), name, *[Path()] * 3)
+    return CachedClip(
+        Cut(Clip(Path(name)), name, references, Size(*size), 5, tuple(range(windows))), name, *[Path()] * 3
+    )
 
 
 ANIMATION = [clip("wide", windows=3), clip("tall", size=(48, 32)), clip("square", size=(32, 32), windows=2)]
@@ -53,3 +56,9 @@ def test_held_out_clips_are_never_trained_on(count, share, held):
     training, held_out = split_held_out(clips, share)
     assert len(held_out) == held
     assert Counter(training + held_out) == Counter(clips)
+
+
+def test_copies_of_a_clip_are_held_out_together():
+    copy = replace(ANIMATION[0], content="the same footage, under another name")
+    for share in (0.1, 0.5, 0.9):
+        assert any({ANIMATION[0], copy} <= set(side) for side in split_held_out([*ANIMATION, copy], share))

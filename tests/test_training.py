@@ -7,12 +7,14 @@ from conftest import assert_same_run, interrupt, read_log
 from safetensors.torch import load_file, save_file
 
 from codance import CodanceError
+from codance.cli import main
+from codance.core.fingerprint import fingerprint
 from codance.model.adapter import Adapter
 from codance.model.backbone import Backbone
 from codance.model.flow import bell_weights, flow_loss, shifted
 from codance.model.network import CoDanceModel
 from codance.train import loop
-from codance.train.config import OptimizerConfig
+from codance.train.config import OptimizerConfig, read_yaml
 
 
 def test_only_the_adapter_trains(backbone, train, monkeypatch):
@@ -52,13 +54,51 @@ def test_resuming_equals_not_stopping(train, trained, tmp_path):
 
 
 def test_a_checkpoint_holds_no_frozen_weight(trained):
-    keys = load_file(trained / "checkpoints/step-00000004.safetensors").keys()
+    keys = {key for file in trained.glob("checkpoints/*/*.safetensors") for key in load_file(file)}
     assert {key.partition("/")[0] for key in keys} == Adapter.read(trained).weights.keys()
+
+
+def test_a_checkpoint_is_an_adapter(train, trained):
+    again = train(f"init={trained}/checkpoints/step-00000004", "steps=0")
+    torch.testing.assert_close(Adapter.read(again).weights, Adapter.read(trained).weights, atol=0, rtol=0)
+
+
+def test_at_a_constant_rate_an_unfinished_run_may_end_elsewhere(train):
+    constant = "optimizer.schedule=constant"
+    for steps in (2, 5):
+        run = interrupt(train(constant), after=2)
+        weights = [Adapter.read(train(constant, f"steps={steps}", *where)).weights for where in ([], [f"output={run}"])]
+        torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_a_runs_own_config_resumes_it_after_it_has_moved_and_its_init_has_gone(train, trained, tmp_path, capsys):
+    init = shutil.copytree(trained / "adapter", tmp_path / "init")
+    whole = train(f"init={init}")
+    shutil.rmtree(init)
+    run = interrupt(shutil.copytree(whole, tmp_path / "moved"), after=2)
+    main(["train", f"{run}/config.yaml"])
+    assert_same_run(run, whole, 0)
+    assert "Nothing was trained" not in capsys.readouterr().out
+    main(["train", f"{run}/config.yaml"])
+    assert "Nothing was trained" in capsys.readouterr().out
+
+
+def test_init_outranks_a_preset_and_the_command_line_outranks_both(trained, tmp_path):
+    (tmp_path / "slurm-1.out").touch()
+    main(["train", "wan2.1-i2v-14b", f"init={trained}", "steps=0", "sampling.steps=3", f"output={tmp_path}"])
+    ours, theirs = Adapter.read(tmp_path).config.flat(), Adapter.read(trained).config.flat()
+    assert ours == theirs | {"sampling.steps": 3}
+    assert read_yaml(tmp_path / "config.yaml")["optimizer.lr"] == 1e-4
+
+
+def test_every_file_is_as_readable_as_the_users_others(trained, tmp_path):
+    (tmp_path / "file").touch()
+    assert {file.stat().st_mode for file in trained.rglob("*.*")} == {(tmp_path / "file").stat().st_mode}
 
 
 def test_old_checkpoints_are_deleted(train):
     kept = sorted(file.name for file in train("checkpoint_every=1").glob("checkpoints/*"))
-    assert kept == ["step-00000003.safetensors", "step-00000004.safetensors"]
+    assert kept == ["step-00000003", "step-00000004"]
 
 
 def test_a_run_is_not_resumed_on_other_data(train, own_dataset):
@@ -78,12 +118,12 @@ def test_init_starts_from_an_adapter(train, trained):
 def test_a_nan_stops_the_run_before_the_update(train, own_dataset):
     arguments = [f"data.animation={own_dataset}", "data.text=null"]
     run = interrupt(train(*arguments), after=2)
-    checkpoint = (run / "checkpoints/step-00000002.safetensors").read_bytes()
+    checkpoint = fingerprint(run / "checkpoints")
     for file in own_dataset.glob("cache/clip-*"):
         save_file({key: t * math.nan if "latents" in key else t.clone() for key, t in load_file(file).items()}, file)
     with pytest.raises(CodanceError, match=r"step 3: the loss is not finite on .*clips/(wide|tall)-0000"):
         train(*arguments, f"output={run}")
-    assert [file.read_bytes() for file in (run / "checkpoints").iterdir()] == [checkpoint]
+    assert fingerprint(run / "checkpoints") == checkpoint
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,20 @@
 
 import sys
 
+import deepspeed
 import torch
 
 from codance.cli import main
 from codance.train import loop
 
-start_engine, train, watched = loop.start_engine, loop.train, {}
+start_engine, train, initialize, watched = loop.start_engine, loop.train, deepspeed.initialize, {}
+
+
+def sharding_everything(config, **rest):
+    """ZeRO-3 keeps small tensors whole, and here all are small. These make it release and fetch them, as at 14B."""
+    limits = ("param_persistence_threshold", "max_live_parameters", "max_reuse_distance", "prefetch_bucket_size")
+    config["zero_optimization"] |= {f"stage3_{limit}": 0 for limit in limits}
+    return initialize(config=config, **rest)
 
 
 def watching(model, *rest):
@@ -17,7 +25,6 @@ def watching(model, *rest):
 
 def checking(config, ranks):
     adapter = train(config, ranks)
-    import deepspeed
 
     assert watched
     for name, (parameter, trainable, before) in watched.items():
@@ -32,5 +39,5 @@ def checking(config, ranks):
     return adapter
 
 
-loop.start_engine, loop.train = watching, checking
+loop.start_engine, loop.train, deepspeed.initialize = watching, checking, sharding_everything
 main(["train", *sys.argv[1:]])

@@ -22,7 +22,7 @@ app = typer.Typer(
 )
 app.command()(synth)
 app.command()(prepare)
-app.command(epilog=describe_keys())(train)
+app.command(epilog=describe_keys(), context_settings={"ignore_unknown_options": True})(train)
 app.command()(animate)
 
 

@@ -54,7 +54,8 @@ def animate(
     size = output_size(Size.of(picture), height, width, config.height * config.width, wan.geometry)
     subjects = choose_subjects(picture, mask, boxes, device)
     prompt = subjects.prompt if prompt is None else prompt
-    echo(f'"{prompt}": {len(poses)} frames of {size} at {config.fps:g} fps, on {device}')
+    echo(f'"{prompt}", in {(subjects.mask > 0).mean():.0%} of the picture')
+    echo(f"{len(poses)} frames of {size} at {config.fps:g} fps, on {device}")
 
     pipeline = CoDancePipeline(adapter, wan, torch.bfloat16 if device.type == "cuda" else torch.float32).to(device)
     video = pipeline(

@@ -12,6 +12,7 @@ from natsort import natsorted, ns
 from codance.core.errors import CodanceError, first_line
 
 MAX_TEXT_BYTES = 256 * 2**20
+os.umask(_UMASK := os.umask(0o077))  # it can only be read by setting it
 
 
 def read_text(path: Path) -> str:
@@ -39,6 +40,7 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield partial
         for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
+            file.chmod(0o666 & ~_UMASK)  # safetensors makes files that a colleague could not read
             with file.open("r+b") as written:
                 os.fsync(written.fileno())
         if partial.is_dir() and path.is_dir():

@@ -2,15 +2,26 @@
 
 import difflib
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
 
 from codance.core.errors import CodanceError
 from codance.core.files import read_text, write_text
+
+
+def _expand_home(path: object) -> object:
+    if path == "":
+        raise ValueError("give a path, or null for none")
+    return os.path.expanduser(path) if isinstance(path, str | Path) else path  # noqa: PTH111 (it never raises)
+
+
+UserPath = Annotated[Path, BeforeValidator(_expand_home)]
+REASONS = {"tuple_type": "expected a list, as in [a, b]", "model_type": "is a section; name a key in it, after a dot"}
 
 
 class Schema(BaseModel):
@@ -26,7 +37,7 @@ class Schema(BaseModel):
             fault = error.errors()[0]
             key = ".".join(map(str, fault["loc"]))
             if fault["type"] != "extra_forbidden":
-                reason = fault["msg"].removeprefix("Value error, ")
+                reason = REASONS.get(fault["type"], fault["msg"].removeprefix("Value error, "))
                 raise CodanceError(f"{origin}: {key}: {reason}" if key else f"{origin}: {reason}") from error
             known = dict(cls.leaves())
             close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)

@@ -82,8 +82,8 @@ def build_cache(cuts: dict[Cut, Path], backbone: Backbone, dtype: torch.dtype, r
         prompts |= dict(zip(texts, (caption, ""), strict=True))
         clips.append(CachedClip(cut, fingerprint(content, caption), folder / f"clip-{key}.safetensors", *texts))
 
-    _fill("clips", {clip.file: clip.cut for clip in clips}, lambda: Codec.load(backbone), _encode_clip, ranks)
     _fill("captions", prompts, lambda: TextEncoder(backbone, dtype), lambda umt5, text: {"text": umt5(text)}, ranks)
+    _fill("clips", {clip.file: clip.cut for clip in clips}, lambda: Codec.load(backbone), _encode_clip, ranks)
     return clips
 
 

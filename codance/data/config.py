@@ -1,17 +1,15 @@
 """Which clips a run trains on, and how they are cut and mixed."""
 
-from pathlib import Path
-
 from pydantic import Field
 
-from codance.core.schema import Schema
+from codance.core.schema import Schema, UserPath
 from codance.model.config import Share
 
 
 class DataConfig(Schema):
-    animation: Path | None = None
+    animation: UserPath | None = None
     """A dataset from `codance prepare`."""
-    text: Path | None = None
+    text: UserPath | None = None
     """A dataset from `codance prepare --task text`; null trains on animation alone."""
     p_animation: float = Field(0.8, gt=0, le=1)
     """The share of samples that come from `data.animation`."""
@@ -25,7 +23,7 @@ class DataConfig(Schema):
     """See `data.height`."""
     held_out: float = Field(0.05, ge=0, lt=1)
     """The share of animation clips never trained on: at least one of two or more, unless this is 0."""
-    cache: Path | None = None
+    cache: UserPath | None = None
     """Where latents and embeddings are kept; null means `cache/` in each dataset."""
     workers: int = Field(0, ge=0)
     """Processes per rank that load samples and draw skeletons ahead of the step."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from codance.core.errors import CodanceError
-from codance.core.files import atomic, read_text, write_text
+from codance.core.files import atomic, list_folder, read_text, write_text
 from codance.core.fingerprint import fingerprint
 from codance.data import cases
 from codance.data.dataset import Clip, ClipRecord, Task
@@ -45,13 +45,18 @@ def convert(source: Source, clip: Clip, settings: Settings, segment: Segmenter) 
         raise CodanceError(f"no keypoints: no {source.stem}.json, {source.stem}.*.json or {source.stem}/ in --poses")
     footage = fingerprint(source.footage)
     extras = source.path if source.is_case else source.masks
-    inputs = fingerprint(footage, *source.poses, source.caption, extras, asdict(settings), segment.name)
+    inputs = fingerprint(
+        footage, *source.poses, source.caption, extras, asdict(replace(settings, min_frames=0)), segment.name
+    )
     if clip.record_file.exists():
         earlier = clip.record()
         if earlier.inputs_fingerprint == inputs:
+            _check_length(earlier.frames, settings)
             return
         if earlier.source != str(source.path) and earlier.footage_fingerprint != footage:
             raise CodanceError(f"the dataset has a clip of this name from {earlier.source}; rename one")
+        if earlier.files_fingerprint != _files_fingerprint(clip):
+            raise CodanceError(f"{clip.folder} has corrections that redoing it would lose; delete it to redo it")
 
     with atomic(clip.folder) as partial:
         new = Clip(partial)
@@ -68,17 +73,29 @@ def convert(source: Source, clip: Clip, settings: Settings, segment: Segmenter) 
                 raise CodanceError("the mask of every reference frame is empty")
         ClipRecord(
             source=str(source.path), footage_fingerprint=footage, inputs_fingerprint=inputs,
+            files_fingerprint=_files_fingerprint(new),
             frames=len(numbers), height=fit.canvas.height, width=fit.canvas.width, references=references,
         ).write(new.record_file)  # fmt: skip
+
+
+def _files_fingerprint(clip: Clip) -> str:
+    return fingerprint(*(file for file in list_folder(clip.folder) if file != clip.record_file))
+
+
+def _check_length(frames: int, settings: Settings) -> None:
+    if frames < settings.min_frames:
+        raise CodanceError(f"too short: {frames} frames at {settings.fps:g} fps, of {settings.min_frames} needed")
 
 
 def _write_video(source: Source, clip: Clip, settings: Settings) -> tuple[Poses | None, Fit, list[int]]:
     """Returns the poses on the new video, the fit that took them there, and which source frames it is made of."""
     size = Size.of(next(_frames(source, settings.fps, settings.folder_fps))[1])
     poses = read_poses(source.poses[0], size) if source.poses else None
-    if poses is not None and not poses.size.has_shape_of(size):
-        raise CodanceError(f"the keypoints are for a {poses.size} frame, but the clip is {size}")
-    folder_fps = (poses.fps if poses is not None and source.is_case else None) or settings.folder_fps
+    folder_fps = settings.folder_fps
+    if poses is not None:
+        _check_placed_on(poses, size)
+        if poses.fps and source.footage.is_dir() and (source.is_case or len(poses) == _count_frames(source)):
+            folder_fps = poses.fps
     frames = _frames(source, settings.fps, folder_fps)
     # Keypoints may cover only the start of a clip. Without a rate of their own, they have an entry for each frame.
     if poses is not None and settings.task == "animation":
@@ -99,14 +116,30 @@ def _write_video(source: Source, clip: Clip, settings: Settings) -> tuple[Poses 
             yield fit.picture(frame)
 
     write_video(clip.video, fitted(), settings.fps, CRF)
-    if len(numbers) < settings.min_frames:
-        raise CodanceError(f"too short: {len(numbers)} frames at {settings.fps:g} fps, of {settings.min_frames} needed")
+    _check_length(len(numbers), settings)
     if poses is None or settings.task == "text":
         return poses, fit, numbers
+    given, length = (
+        (len(poses.resampled(settings.fps)), len(numbers)) if poses.fps else (len(poses), _count_frames(source))
+    )
+    if given > 1.05 * length + 1:
+        raise CodanceError(f"the keypoints last {given} frames but the clip only {length}; is their `fps` right?")
     on_video = poses.resampled(settings.fps)[: len(numbers)] if poses.fps else replace(poses[numbers], fps=settings.fps)
     if not on_video.present.any():
         raise CodanceError("nobody is in the frames that the video and the keypoints share")
     return on_video.fitted(fit), fit, numbers
+
+
+def _check_placed_on(poses: Poses, size: Size) -> None:
+    if not poses.size.has_shape_of(size):
+        raise CodanceError(f"the keypoints are for a {poses.size} frame, but the clip is {size}")
+    points = poses.joints[poses.visible][:, :2]
+    if (outside := ((points < 0) | (points > poses.size[::-1])).any(1).mean()) > 0.5:
+        raise CodanceError(f"{outside:.0%} of the joints are outside the {poses.size} frame; give their canvas size")
+
+
+def _count_frames(source: Source) -> int:
+    return len(list_pictures(source.footage)) if source.footage.is_dir() else count_frames(source.footage)
 
 
 def _frames(source: Source, fps: float, folder_fps: float) -> Iterator[tuple[int, np.ndarray]]:
@@ -145,10 +178,8 @@ def _references(
         return
 
     given = list_pictures(source.masks) if source.masks else []
-    if source.masks:
-        count = len(list_pictures(source.footage)) if source.footage.is_dir() else count_frames(source.footage)
-        if len(given) != count:
-            raise CodanceError(f"{source.masks.name}/ has {len(given)} masks for {count} frames")
+    if source.masks and len(given) != (count := _count_frames(source)):
+        raise CodanceError(f"{source.masks.name}/ has {len(given)} masks for {count} frames")
     full = np.flatnonzero(poses.present.sum(1) == poses.head_count)
     chosen = set(full[((np.arange(settings.references) + 0.5) * len(full) / settings.references).astype(int)])
     for index, picture in islice(stream_video(clip.video), max(chosen) + 1):

@@ -24,6 +24,7 @@ class ClipRecord(Record):
     source: str
     footage_fingerprint: str
     inputs_fingerprint: str
+    files_fingerprint: str  # as they were written, before any correction
     frames: int
     height: int
     width: int

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from codance.core.fingerprint import fingerprint
 from codance.core.ranks import Ranks
 from codance.data.cache import CachedClip
 
@@ -56,10 +55,10 @@ class MixedSampler:
 
 
 def split_held_out(clips: Sequence[CachedClip], share: float) -> tuple[list[CachedClip], list[CachedClip]]:
-    """(training, held out), by name and not by seed, so that runs on one dataset can be compared."""
-    count = min(math.ceil(share * len(clips)), len(clips) - 1)
-    shuffled = sorted(clips, key=lambda clip: fingerprint(clip.cut.clip.folder.name))
-    return shuffled[count:], shuffled[:count]
+    """(training, held out), by footage and not by seed: runs can be compared, and copies of a clip stay together."""
+    footage = sorted({clip.cut.footage for clip in clips})
+    held = set(footage[: min(math.ceil(share * len(footage)), len(footage) - 1)])
+    return [clip for clip in clips if clip.cut.footage not in held], [c for c in clips if c.cut.footage in held]
 
 
 def fixed_picks(clips: Sequence[CachedClip], count: int) -> list[Pick]:

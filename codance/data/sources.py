@@ -10,7 +10,7 @@ from codance.core.errors import CodanceError
 from codance.core.files import list_folder
 from codance.data import cases
 from codance.data.dataset import INDEX
-from codance.media.pictures import PICTURE_SUFFIXES
+from codance.media.pictures import list_pictures
 from codance.media.video import VIDEO_SUFFIXES
 
 
@@ -36,16 +36,13 @@ def find_sources(root: Path, poses: Path | None = None) -> list[Source]:
         raise CodanceError(f"{poses}: no such folder")
     root = root.absolute()
     if root.is_file():
-        found = [source for source in _in_folder(root.parent, recurse=False) if source.path == root]
+        itself, inside = [source for source in _in_folder(root.parent, recurse=False) if source.path == root], []
     else:
-        found = [source] if (source := _folder_clip(root, _entries(root.parent))) else list(_in_folder(root))
-    if not found:
+        found = list(_from_folder(root, _entries(root.parent)))
+        itself, inside = [s for s in found if s.path == root], [s for s in found if s.path != root]
+    if not itself and not inside:
         raise CodanceError(f"{root}: holds no videos, folders of frames or cases")
-
-    top = root.parent if found[0].path == root else root
-    places = [source.path.parent.relative_to(top) for source in found]
-    named = [replace(s, name="-".join([*place.parts, s.stem])) for s, place in zip(found, places, strict=True)]
-    return _with_poses(named, places, poses or top)
+    return _named_with_poses(itself, root.parent, poses) + _named_with_poses(inside, root, poses)
 
 
 def _entries(folder: Path) -> dict[str, Path]:
@@ -60,32 +57,33 @@ def _in_folder(folder: Path, recurse: bool = True) -> Iterator[Source]:
         if entry.suffix.lower() in VIDEO_SUFFIXES and not entry.is_dir():
             stem = entry.stem.casefold()
             yield Source(entry, entry, caption=entries.get(f"{stem}.txt"), masks=entries.get(f"{stem}.masks"))
-        elif recurse and entry.is_dir() and not name.endswith(".masks"):
-            if source := _folder_clip(entry, entries):
-                yield source
-            elif not folder.resolve().is_relative_to(entry.resolve()):  # a link back up would never end
-                yield from _in_folder(entry)
+        elif recurse and entry.is_dir():
+            links_back_up = folder.resolve().is_relative_to(entry.resolve())
+            if not links_back_up and not name.endswith(".masks"):
+                yield from _from_folder(entry, entries)
 
 
-def _folder_clip(folder: Path, beside: dict[str, Path]) -> Source | None:
+def _from_folder(folder: Path, beside: dict[str, Path]) -> Iterator[Source]:
+    """The clip that the folder is, if it is one, and the clips in it."""
     inside, stem = _entries(folder), folder.name.casefold()
+    caption, masks = beside.get(f"{stem}.txt"), inside.get("masks") or beside.get(f"{stem}.masks")
     if target := cases.find_target(folder):
         poses = (inside[cases.POSES],) if cases.POSES in inside else ()
-        return Source(folder, target, poses=poses, caption=inside.get(cases.PROMPT), is_case=True)
-    suffixes = [entry.suffix.lower() for entry in inside.values()]
-    if VIDEO_SUFFIXES.intersection(suffixes):
-        return None
-    caption, masks = beside.get(f"{stem}.txt"), inside.get("masks") or beside.get(f"{stem}.masks")
-    if "images" in inside and inside["images"].is_dir():
-        return Source(folder, inside["images"], caption=caption, masks=masks)
-    is_leaf = not any(entry.is_dir() for entry in inside.values() if entry != masks)
-    if is_leaf and sum(suffix in PICTURE_SUFFIXES for suffix in suffixes) > 1:
-        return Source(folder, folder, caption=caption, masks=masks)
-    return None
+        yield Source(folder, target, poses=poses, caption=inside.get(cases.PROMPT), is_case=True)
+    elif "images" in inside and inside["images"].is_dir():
+        yield Source(folder, inside["images"], caption=caption, masks=masks)
+    else:
+        others = list(_in_folder(folder))
+        thumbnails = {source.stem for source in others}
+        if sum(picture.stem not in thumbnails for picture in list_pictures(folder)) > 1:
+            yield Source(folder, folder, caption=caption, masks=masks)
+            others = [source for source in others if source.path != masks]
+        yield from others
 
 
-def _with_poses(sources: list[Source], places: list[Path], folder: Path) -> list[Source]:
-    """`a/x.mp4` takes `x.json`, `x.*.json` or `x/` from the folder's `a/`, or from its top if no other clip is `x`."""
+def _named_with_poses(sources: list[Source], top: Path, poses: Path | None) -> list[Source]:
+    """`a/x.mp4` takes `x.json`, `x.*.json` or `x/` from the poses' `a/`, or from their top if no other clip is `x`."""
+    folder = poses or top
     stems = Counter(source.stem.casefold() for source in sources)
 
     @cache
@@ -106,4 +104,8 @@ def _with_poses(sources: list[Source], places: list[Path], folder: Path) -> list
         files = files_by_stem(place).get(stem) or (files_by_stem(Path()).get(stem) if stems[stem] == 1 else None) or []
         return tuple([file for file in files if file.name.casefold() == f"{stem}.json"] or files)
 
-    return [replace(s, poses=s.poses or keypoint_files(s, place)) for s, place in zip(sources, places, strict=True)]
+    places = [source.path.parent.relative_to(top) for source in sources]
+    return [
+        replace(source, name="-".join([*place.parts, source.stem]), poses=source.poses or keypoint_files(source, place))
+        for source, place in zip(sources, places, strict=True)
+    ]

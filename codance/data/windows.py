@@ -12,6 +12,7 @@ from codance.model.backbone import Geometry
 @dataclass(frozen=True)
 class Cut:
     clip: Clip
+    footage: str  # a fingerprint of its source
     references: int  # none in a text clip, whose windows each start on their own
     size: Size
     frames: int
@@ -30,7 +31,9 @@ def cut_clips(dataset: Dataset, config: DataConfig, geometry: Geometry) -> tuple
             continue
         frames = min(config.frames, record.frames - (record.frames - 1) % geometry.time_stride)
         size = choose_canvas(record.size, config.height * config.width, geometry.size_multiple)
-        cuts.append(Cut(clip, record.references, size, frames, _starts(record.frames, frames)))
+        cuts.append(
+            Cut(clip, record.footage_fingerprint, record.references, size, frames, _starts(record.frames, frames))
+        )
     if not cuts:
         raise CodanceError(f"no clip is as long as data.min_frames; for one, {too_short[0]}")
     return cuts, too_short

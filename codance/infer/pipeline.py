@@ -61,7 +61,9 @@ class CoDancePipeline:
     def device(self) -> torch.device:
         return self.model.transformer.device
 
-    def to(self, device: str | torch.device) -> Self:
+    def to(self, device: str | torch.device, dtype: torch.dtype | None = None) -> Self:
+        if dtype or isinstance(device, torch.dtype):
+            raise CodanceError("give torch_dtype to from_pretrained, which keeps in float32 what must stay so")
         for part in (self.codec, self.text_encoder, self.model):
             part.to(torch.device(device))
         return self
@@ -91,10 +93,12 @@ class CoDancePipeline:
     ) -> CoDanceOutput:
         """As many frames as the motion has at the adapter's rate. What is not given comes from the adapter."""
         config, geometry, defaults = self.config, self.geometry, self.config.sampling
+        if not all(isinstance(text, str | None) for text in (prompt, negative_prompt)):
+            raise CodanceError("a call makes one video, so a prompt is one string")
         picture = read_picture(image)
         poses = (motion if isinstance(motion, Poses) else read_poses(motion)).resampled(config.fps).first(num_frames)
         canvas = output_size(Size.of(picture), height, width, config.height * config.width, geometry)
-        subjects = choose_subjects(picture, mask, boxes, self.device)
+        subjects = choose_subjects(picture, mask, np.reshape(boxes, (-1, 4)).tolist(), self.device)
         fit = Fit(Size.of(picture), canvas)
         poses, labels = poses.fitted(fit), Fit(Size.of(subjects.mask), canvas).mask(subjects.mask)
 

@@ -41,6 +41,9 @@ def read_mask(mask: Picture) -> np.ndarray:
         # The shades of a soft edge fill no area of their own.
         if np.isin(np.arange(1, len(colours)), labels[inside]).all():
             return labels
+    if (np.abs(brightness / brightness.max() - 0.5) < 0.35).mean() > 0.25:
+        name = mask if isinstance(mask, str | Path) else "the mask"
+        raise CodanceError(f"{name}: looks like a picture, not a mask; subjects are white or coloured on black")
     return (brightness > brightness.max() // 2).astype(np.uint8)
 
 
@@ -54,7 +57,10 @@ def list_pictures(folder: Path) -> list[Path]:
 
 
 def _open(picture: Picture) -> Image.Image:
-    if isinstance(picture, np.ndarray):
+    if not isinstance(picture, str | Path | Image.Image):
+        picture = np.asarray(picture)
+        if picture.ndim < 2 or picture.shape[2:] not in ((), (3,), (4,)):
+            raise CodanceError(f"expected a picture of height x width x 3, not the shape {picture.shape}")
         if picture.dtype.kind == "f":
             picture = (picture.clip(0, 1) * 255).round().astype(np.uint8)
         return _upright_rgba(Image.fromarray(picture))

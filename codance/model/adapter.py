@@ -40,11 +40,13 @@ class Adapter:
 
     @classmethod
     def read(cls, name: str | Path) -> Self:
-        """By the name of one that ships, a folder (or its run's), or a hub name."""
+        """By the name of one that ships, a folder (a checkpoint's and a finished run's too), or a hub name."""
         shipped = {folder.name: folder for folder in SHIPPED.glob("adapters/*")}
         folder = shipped.get(str(name)) or locate(str(name), [CONFIG, LORA, ENCODERS])
         if (folder / "adapter" / CONFIG).is_file():
             folder /= "adapter"
+        elif newest := max(folder.glob("checkpoints/step-*"), default=None):
+            raise CodanceError(f"{name}: the run has not finished; give its newest checkpoint, {newest}")
         if not (folder / CONFIG).is_file():
             raise CodanceError(f"{name}: not an adapter or a finished run, as it has no {CONFIG}")
         config = AdapterConfig.read(folder / CONFIG)
@@ -72,11 +74,11 @@ class Adapter:
         except CodanceError as error:
             raise CodanceError(f"{error} (the backbone of {self.name}; give `backbone` if it has moved)") from error
         backbone.check_is(self.config.backbone, self.name)
-        check_weights(CoDanceModel.outline(backbone, self.config.model), self.weights, self.name, backbone)
+        _check_weights(CoDanceModel.outline(backbone, self.config.model), self.weights, self.name, backbone)
         return backbone
 
 
-def check_weights(model: CoDanceModel, weights: dict[str, Tensor], origin: object, backbone: Backbone) -> None:
+def _check_weights(model: CoDanceModel, weights: dict[str, Tensor], origin: object, backbone: Backbone) -> None:
     places = model.trainable()
     faults = {
         "missing": places.keys() - weights.keys(),

@@ -70,6 +70,7 @@ class Backbone:
             latent_channels=vae["z_dim"],
             patch=tuple(dit["patch_size"]),
         )
+        self.width: int = dit["num_attention_heads"] * dit["attention_head_dim"]
         self.is_image_to_video: bool = dit["in_channels"] > vae["z_dim"]
         self.has_image_encoder: bool = dit.get("image_dim") is not None
 
@@ -85,9 +86,8 @@ class Backbone:
 
     @property
     def architecture(self) -> str:
-        dit = self.transformer_config
-        width = dit["num_attention_heads"] * dit["attention_head_dim"]
-        return f"{'I2V' if self.is_image_to_video else 'T2V'} with {dit['num_layers']} layers of width {width}"
+        kind, layers = "I2V" if self.is_image_to_video else "T2V", self.transformer_config["num_layers"]
+        return f"{kind} with {layers} layers of width {self.width}"
 
     @cached_property
     def folder(self) -> Path:

@@ -36,7 +36,7 @@ class Features(NamedTuple):
 class CoDanceModel(nn.Module):
     def __init__(self, transformer: WanTransformer3DModel, backbone: Backbone, config: ModelConfig) -> None:
         super().__init__()
-        geometry, width = backbone.geometry, transformer.patch_embedding.out_channels
+        geometry, width = backbone.geometry, backbone.width
         self.geometry, self.image_to_video = geometry, backbone.is_image_to_video
         self.transformer = transformer.requires_grad_(False)
         self.pose_encoder = PoseEncoder(config, geometry, width) if config.pose else None

@@ -40,7 +40,8 @@ def read_poses(path: str | Path, size: Size | None = None) -> Poses:
     path = Path(path)
     if path.suffix.lower() in VIDEO_SUFFIXES | PICTURE_SUFFIXES:
         raise CodanceError(f"{path}: codance does not estimate poses; give keypoints as OpenPose JSON")
-    files = [file for file in list_folder(path) if file.suffix.lower() == ".json"] if path.is_dir() else [path]
+    entries = list_folder(path) if path.is_dir() else [path]
+    files = [file for file in entries if file.suffix.lower() == ".json"] or entries[:1]
     parts = [_read_frames(file) for file in files]
     if len(parts) > 1 and max(map(len, parts)) > 1:
         raise CodanceError(f"{path}: holds the keypoints of several clips; name one file")

@@ -12,11 +12,13 @@ from ruamel.yaml import YAML, AliasEvent, CollectionEndEvent, CollectionStartEve
 
 from codance.core.errors import CodanceError
 from codance.core.files import read_text
-from codance.core.schema import Schema, dotted
+from codance.core.schema import Schema, UserPath, dotted
 from codance.data.config import DataConfig, DropoutConfig
 from codance.model.config import ModelConfig, SamplingConfig, UnbindConfig
 
 PRESETS = Path(__file__).parents[1] / "presets"
+RUN_CONFIG, RUN_LOG = "config.yaml", "log.jsonl"
+FROM_INIT = ("backbone", "model.", "sampling.", "data.frames", "data.height", "data.width")
 MAX_YAML_CHARACTERS, MAX_YAML_DEPTH = 100_000, 8
 
 
@@ -44,8 +46,8 @@ class TrainConfig(Schema):
     backbone: str = "nano"
     """A diffusers-format Wan2.1, by hub name or folder."""
     init: str | None = None
-    """An adapter to start from. Its backbone, `model`, `sampling`, window and frame size become the defaults."""
-    output: Path = Path("runs/codance")
+    """An adapter or checkpoint to start from. It brings its backbone, `model`, `sampling`, window and frame size."""
+    output: UserPath = Path("runs/codance")
     """The run's folder."""
     steps: int = Field(300, ge=0)
     """Optimiser steps; 0 writes the untrained adapter."""
@@ -86,14 +88,21 @@ class TrainConfig(Schema):
     @classmethod
     def from_arguments(cls, arguments: Sequence[str]) -> Self:
         """An optional file or preset, then key=value pairs."""
+        if options := [argument for argument in arguments if argument.startswith("-")]:
+            raise CodanceError(f"{options[0]}: settings are written key=value, as in steps=100")
         files = [argument for argument in arguments if not re.match(r"[\w.-]+=", argument)]
         if len(files) > 1:
             raise CodanceError(f"expected one config file and then key=value, not {' and '.join(files)}")
-        values = read_yaml(_find(files[0])) if files else {}
+        overrides = {}
         for key, _, text in (argument.partition("=") for argument in arguments if argument not in files):
             # Anything but a list or null stays text, for the key's own type to read: `output=1.10` is not 1.1.
-            values[key] = _parse_yaml(text, key) if text.startswith("[") or text == "null" else text
-        return cls.from_flat(values, files[0] if files else "config")
+            overrides[key] = _parse_yaml(text, key) if text.startswith("[") or text == "null" else text
+        values = read_yaml(file := _find(files[0])) if files else {}
+        if files and file.name == RUN_CONFIG and file.with_name(RUN_LOG).exists():
+            values["output"] = file.parent  # wherever the run has moved to
+        if overrides.get("init"):
+            values = {key: value for key, value in values.items() if not key.startswith(FROM_INIT)}
+        return cls.from_flat(values | overrides, files[0] if files else "config")
 
     @classmethod
     def from_flat(cls, values: dict[str, Any], origin: object) -> Self:
@@ -128,11 +137,14 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return dict(pairs)
 
 
+def preset_names() -> str:
+    return ", ".join(sorted(file.stem for file in PRESETS.glob("*.yaml")))
+
+
 def _find(name: str) -> Path:
     preset = PRESETS / f"{name}.yaml"
     if not Path(name).is_file() and not preset.is_file():
-        presets = ", ".join(sorted(file.stem for file in PRESETS.glob("*.yaml")))
-        raise CodanceError(f"{name}: no such file, and not one of the presets {presets}")
+        raise CodanceError(f"{name}: no such file, and not one of the presets {preset_names()}")
     return Path(name) if Path(name).is_file() else preset
 
 

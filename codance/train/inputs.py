@@ -12,9 +12,10 @@ from codance.data.dataset import Dataset, Task
 from codance.data.windows import Cut, cut_clips
 from codance.model.adapter import Adapter
 from codance.model.backbone import Backbone
-from codance.train.config import TrainConfig
+from codance.train.config import TrainConfig, preset_names
 
 WAN_FPS = 16.0
+WIDTH_THAT_NEEDS_A_PRESET = 1024
 
 
 @dataclass(frozen=True)
@@ -35,25 +36,27 @@ def inherit(config: TrainConfig, init: Adapter) -> TrainConfig:
     return config
 
 
-def check_inputs(config: TrainConfig, init: Adapter | None, ranks: Ranks) -> Inputs:
+def check_inputs(config: TrainConfig, start: Adapter | None, ranks: Ranks) -> Inputs:
     if config.batch_size % ranks.count:
         raise CodanceError(f"batch_size={config.batch_size} is global, so it must be a multiple of {ranks.count} ranks")
     if config.steps and not config.data.animation:
         raise CodanceError("nothing to train on; give data.animation=DATASET, made by `codance prepare`")
     folders: dict[Task, Path | None] = {"animation": config.data.animation, "text": config.data.text}
-    datasets = [_open(folder.expanduser(), task) for task, folder in folders.items() if folder]
+    datasets = [_open(folder, task) for task, folder in folders.items() if folder]
     if len({dataset.record.fps for dataset in datasets}) > 1:
         rates = " but ".join(f"{dataset.folder} is at {dataset.record.fps:g} fps" for dataset in datasets)
         raise CodanceError(f"{rates}; prepare both with one --fps")
 
-    backbone = init.find_backbone(config.backbone) if init else Backbone(config.backbone)
+    backbone = start.find_backbone(config.backbone) if start else Backbone(config.backbone)
+    if config.steps and backbone.width >= WIDTH_THAT_NEEDS_A_PRESET and "lr" not in config.optimizer.model_fields_set:
+        raise CodanceError(f"the defaults would ruin a run on {backbone.name}; name a config first: {preset_names()}")
     cuts: dict[Cut, Path] = {}
     for dataset in datasets:
         usable, too_short = cut_clips(dataset, config.data, backbone.geometry)
-        cuts |= dict.fromkeys(usable, (config.data.cache or dataset.folder / "cache").expanduser())
+        cuts |= dict.fromkeys(usable, config.data.cache or dataset.folder / "cache")
         for line in too_short if ranks.is_first else ():
             tqdm.write(f"Left out {line}")
-    return Inputs(backbone, cuts, datasets[0].record.fps if datasets else init.config.fps if init else WAN_FPS)
+    return Inputs(backbone, cuts, datasets[0].record.fps if datasets else start.config.fps if start else WAN_FPS)
 
 
 def _open(folder: Path, task: Task) -> Dataset:

@@ -15,7 +15,7 @@ from codance.core.ranks import Ranks, local_device
 from codance.data.batches import Batch, BatchMaker
 from codance.data.cache import build_cache
 from codance.data.sampler import MixedSampler, Pick, deal, fixed_picks, split_held_out
-from codance.model.adapter import Adapter, AdapterConfig, check_weights, set_weights
+from codance.model.adapter import Adapter, AdapterConfig, set_weights
 from codance.model.conditioning import Conditioner
 from codance.model.flow import bell_weights, flow_loss, shifted
 from codance.model.network import CoDanceModel
@@ -25,25 +25,31 @@ from codance.train.engines import TorchEngine, start_engine
 from codance.train.inputs import Inputs, check_inputs, inherit
 from codance.train.run import Run
 
+NOT_FINITE_ADVICE = "suspect the data or optimizer.lr; any checkpoints are intact, and can be another run's init"
+
 
 def train(config: TrainConfig, ranks: Ranks) -> Path:
     """Start the run at `config.output`, or resume it from its newest checkpoint. Returns the adapter's folder."""
-    init = Adapter.read(config.init) if config.init else None
-    config = inherit(config, init) if init else config
-    run = Run(config)
-    if run.adapter.exists():
-        return run.adapter
-    inputs = check_inputs(config, init, ranks)
-    backbone, dtype = inputs.backbone, getattr(torch, config.precision)
-    checkpoint = run.newest_checkpoint(backbone, ranks)
+    run = Run(config.output)
+    checkpoint = run.newest_checkpoint(ranks)
     done = checkpoint.record.step if checkpoint else 0
+    start = checkpoint.adapter if checkpoint else Adapter.read(config.init) if config.init else None
+    config = inherit(config, start) if start and config.init else config
+    if checkpoint or run.adapter.exists():
+        run.check_continues(config, done)
+    if run.adapter.exists():
+        if ranks.is_first:
+            tqdm.write(f"Nothing was trained, as {run.folder} had already finished; {run.way_on()}")
+        return run.adapter
 
+    inputs = check_inputs(config, start, ranks)
+    backbone, dtype = inputs.backbone, getattr(torch, config.precision)
     clips = build_cache(inputs.cuts, backbone, dtype, ranks) if config.steps else []
-    record = CheckpointRecord(step=done, backbone=backbone.id, data_fingerprint=fingerprint([c.content for c in clips]))
-    if checkpoint and checkpoint.record.data_fingerprint != record.data_fingerprint:
-        raise CodanceError(f"{run.folder}: its datasets have changed since step {done}; choose another output")
+    data_fingerprint = fingerprint([clip.content for clip in clips])
+    if checkpoint and checkpoint.record.data_fingerprint != data_fingerprint:
+        raise CodanceError(f"{run.folder}: its datasets have changed since step {done}; {run.way_on()}")
     if ranks.is_first:
-        run.start(done)
+        run.start(config, done)
     animation, held_out = split_held_out([clip for clip in clips if clip.cut.references], config.data.held_out)
     text = [clip for clip in clips if not clip.cut.references]
     sampler = MixedSampler(animation, text, config.data.p_animation, config.seed)
@@ -55,8 +61,7 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
 
     torch.manual_seed(config.seed)
     model = CoDanceModel.load(backbone, config.model, dtype)
-    if start := checkpoint or init:
-        check_weights(model, start.weights, run.folder, backbone)
+    if start:
         set_weights(model, start.weights)
     if config.activation_checkpointing:
         model.transformer.enable_gradient_checkpointing()
@@ -65,11 +70,14 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
     def micro_batches(step: int) -> Sequence[list[Pick]]:
         return deal(sampler.draw(step, config.batch_size), config.micro_batch_size, ranks)
 
+    def adapter() -> Adapter:
+        return Adapter(_adapter_config(config, inputs), engine.weights())
+
     if checkpoint:
         # A step at rate 0 changes no weight, and makes the optimiser create the state that is then filled in.
         _take_step(engine, [training.make(micro_batches(done + 1)[0])], config.loss, ranks, done + 1, rate=0)
         engine.set_moments(checkpoint.moments, done)
-        del checkpoint, start
+    del checkpoint, start
 
     steps = range(done + 1, config.steps + 1)
     stream = training.stream(((step, picks) for step in steps for picks in micro_batches(step)), config.data.workers)
@@ -86,13 +94,16 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
         if ranks.is_first:
             run.log(row)
         if config.checkpoint_every and step % config.checkpoint_every == 0:
-            state = Checkpoint(record.model_copy(update={"step": step}), engine.weights(), engine.moments())
+            state = Checkpoint(
+                CheckpointRecord(step=step, data_fingerprint=data_fingerprint), adapter(), engine.moments()
+            )
             if ranks.is_first:
-                run.save(state)
+                run.save(state, config.keep_checkpoints)
+            del state  # 9 GB on every rank at 14B
 
-    adapter = Adapter(_adapter_config(config, inputs), engine.weights())
+    finished = adapter()
     if ranks.is_first:
-        adapter.write(run.adapter)
+        finished.write(run.adapter)
     ranks.wait()
     return run.adapter
 
@@ -112,7 +123,7 @@ def _take_step(
     """Returns the step's row of the log."""
     loss = _mean_loss(engine, batches, config, ranks, step)
     if not math.isfinite(grad_norm := engine.step(rate)):
-        raise CodanceError(f"step {step}: the gradient is not finite; the last checkpoint is intact")
+        raise CodanceError(f"step {step}: the gradient is not finite; {NOT_FINITE_ADVICE}")
     return {"step": step, "loss": loss, "lr": rate, "grad_norm": grad_norm}
 
 
@@ -131,7 +142,7 @@ def _mean_loss(engine: TorchEngine, batches: Iterable[Batch], config: LossConfig
     ]
     everyone = ranks.gather(mine)
     if broken := sorted({clip for clip, loss in everyone if not math.isfinite(loss)}):
-        raise CodanceError(f"step {step}: the loss is not finite on {', '.join(broken)}; the last checkpoint is intact")
+        raise CodanceError(f"step {step}: the loss is not finite on {', '.join(broken)}; {NOT_FINITE_ADVICE}")
     return math.fsum(loss for _, loss in everyone)
 
 

@@ -1,71 +1,70 @@
 """A run's folder: its config, log, checkpoints and, once it has finished, its adapter."""
 
 import json
+import shutil
 from pathlib import Path
 
 from codance.core.errors import CodanceError
-from codance.core.files import list_folder, write_text
+from codance.core.files import check_writable, list_folder, write_text
 from codance.core.ranks import Ranks
-from codance.model.backbone import Backbone
 from codance.train.checkpoints import Checkpoint
-from codance.train.config import TrainConfig, read_yaml
+from codance.train.config import RUN_CONFIG, RUN_LOG, TrainConfig, read_yaml
 
-# These change how a run is carried out, not what it learns. The backbone and the data may move, as checkpoints
-# hold their fingerprints.
+# These change how a run is carried out, not what it learns.
 FREE_KEYS = {
-    "output", "backbone", "micro_batch_size", "activation_checkpointing", "zero_stage", "checkpoint_every",
-    "keep_checkpoints", "held_out_every", "data.animation", "data.text", "data.cache", "data.workers",
+    "output", "micro_batch_size", "activation_checkpointing", "zero_stage", "checkpoint_every", "keep_checkpoints",
+    "held_out_every", "data.cache", "data.workers",
 }  # fmt: skip
+# These may move while a run is unfinished, since its checkpoints hold their fingerprints.
+MOVABLE_KEYS = {"backbone", "data.animation", "data.text"}
+JOB_LOG_SUFFIXES = {".log", ".out", ".err"}
 
 
 class Run:
-    def __init__(self, config: TrainConfig) -> None:
-        """Refuses a folder in which training would overwrite something or change what a run means."""
-        self.config, self.folder = config, config.output
-        self.adapter, self.log_file = self.folder / "adapter", self.folder / "log.jsonl"
-        self.config_file = self.folder / "config.yaml"
-        if self.folder.exists() and list_folder(self.folder) and not self.log_file.exists():
-            raise CodanceError(f"{self.folder}: is not empty and not a run; choose another output")
-        if self.adapter.exists() or self.checkpoints():
-            self._check_unchanged()
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.adapter = folder, folder / "adapter"
+        self.log_file, self.config_file = folder / RUN_LOG, folder / RUN_CONFIG
+        entries = list_folder(folder) if folder.exists() else []
+        if self.log_file not in entries and any(entry.suffix not in JOB_LOG_SUFFIXES for entry in entries):
+            raise CodanceError(f"{folder}: is not empty and not a run; choose another output")
+        check_writable(self.log_file)
 
     def checkpoints(self) -> list[Path]:
-        return sorted(self.folder.glob("checkpoints/step-*.safetensors"))
+        return sorted(self.folder.glob("checkpoints/step-*"))
 
-    def newest_checkpoint(self, backbone: Backbone, ranks: Ranks) -> Checkpoint | None:
-        files = self.checkpoints()[-1:]
-        if len(set(ranks.gather([tuple(file.name for file in files)]))) > 1:
+    def newest_checkpoint(self, ranks: Ranks) -> Checkpoint | None:
+        newest = self.checkpoints()[-1:]
+        if len(set(ranks.gather([tuple(folder.name for folder in newest)]))) > 1:
             raise CodanceError(f"{self.folder}: the ranks see different checkpoints; it must be on shared storage")
-        if not files:
-            return None
-        checkpoint = Checkpoint.read(files[0])
-        backbone.check_is(checkpoint.record.backbone, self.folder)
-        return checkpoint
+        return Checkpoint.read(newest[0]) if newest else None
 
-    def start(self, step: int) -> None:
+    def check_continues(self, config: TrainConfig, done: int) -> None:
+        """Refuses a config that would change what the steps so far mean."""
+        before, now = TrainConfig.from_flat(read_yaml(self.config_file), self.config_file).flat(), config.flat()
+        free, is_finished = set(FREE_KEYS), self.adapter.exists()
+        if not is_finished:
+            free |= MOVABLE_KEYS | {key for key in now if key.startswith("sampling.")}
+            if config.optimizer.schedule == "constant" and config.steps >= done:
+                free.add("steps")
+        if were := ", ".join(f"{key}={before[key]}" for key in now if before[key] != now[key] and key not in free):
+            kind = "a finished" if is_finished else "an unfinished"
+            raise CodanceError(f"{self.folder}: holds {kind} run with {were}; {self.way_on()}")
+
+    def way_on(self) -> str:
+        weights = self.adapter if self.adapter.exists() else self.checkpoints()[-1]
+        return f"choose another output, with init={weights} to go on from its weights"
+
+    def start(self, config: TrainConfig, step: int) -> None:
         """Rows after `step` are about to be written again."""
         rows = self.log_file.read_text().splitlines(keepends=True) if self.log_file.exists() else []
         write_text(self.log_file, "".join(rows[:step]))
-        write_text(self.config_file, self.config.to_yaml())
+        write_text(self.config_file, config.to_yaml())
 
     def log(self, row: dict[str, float]) -> None:
         with self.log_file.open("a") as file:
             file.write(json.dumps(row) + "\n")
 
-    def save(self, checkpoint: Checkpoint) -> None:
-        checkpoint.write(self.folder / f"checkpoints/step-{checkpoint.record.step:08}.safetensors")
-        for old in self.checkpoints()[: -self.config.keep_checkpoints]:
-            old.unlink()
-
-    def _check_unchanged(self) -> None:
-        before, now = TrainConfig.from_flat(read_yaml(self.config_file), self.config_file).flat(), self.config.flat()
-        changed = [key for key in now if before[key] != now[key]]
-        if self.adapter.exists():
-            # Nothing is left to compare fingerprints with, so other data must not pass for the finished run's.
-            changed = [key for key in changed if key not in FREE_KEYS - {"backbone", "data.animation", "data.text"}]
-        else:
-            changed = [key for key in changed if key not in FREE_KEYS and not key.startswith("sampling.")]
-        if changed:
-            kind = "a finished" if self.adapter.exists() else "an unfinished"
-            were = ", ".join(f"{key}={before[key]}" for key in changed)
-            raise CodanceError(f"{self.folder}: holds {kind} run with {were}; choose another output")
+    def save(self, checkpoint: Checkpoint, keep: int) -> None:
+        checkpoint.write(self.folder / f"checkpoints/step-{checkpoint.record.step:08}")
+        for old in self.checkpoints()[:-keep]:
+            shutil.rmtree(old)
