@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFilter
 
 from codance import CodanceError, read_video
+from codance.data.drawn.dance import Dance
+from codance.data.drawn.scenes import draw_scene
 from codance.media.canvas import Fit, Size, choose_canvas
 from codance.media.pictures import read_mask, read_picture
 from codance.media.timing import at_rate, evenly_timed
@@ -107,6 +109,14 @@ def test_written_video_is_plain_h264_and_keeps_its_colours(tmp_path):
     video = read_video(tmp_path / "a:b.mp4")
     assert video.fps == 16
     assert np.abs(video.frames[:, 16, 16] - PATCHES).max() <= 3
+
+
+def test_the_same_frames_give_the_same_file(tmp_path):
+    rng = np.random.default_rng(0)
+    frames = draw_scene(rng, Dance.random(rng, 11, 16), Size(48, 32), subjects=1).frames
+    for number in range(30):
+        write_video(tmp_path / f"{number}.mp4", frames, 16)
+    assert len({file.read_bytes() for file in tmp_path.iterdir()}) == 1
 
 
 def test_a_phones_picture_is_upright(tmp_path):

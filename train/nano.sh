@@ -34,5 +34,6 @@ for task in animation text; do
 done
 
 python "$here/nano_backbone.py" "$work"
-codance train "$here/nano_adapter.yaml" backbone="$work/backbone" \
+# On a CPU at this size, the plain attention kernel has the quicker backward pass.
+DIFFUSERS_ATTN_BACKEND=_native_math codance train "$here/nano_adapter.yaml" backbone="$work/backbone" \
     data.animation="$work/animation" data.text="$work/text" output="$work/run"

@@ -53,7 +53,9 @@ def write_video(path: str | Path, pictures: Iterable[Picture], fps: float, crf: 
     padding = ((0, first.shape[0] % 2), (0, first.shape[1] % 2), (0, 0))
     reformatter = VideoReformatter()
     with atomic(path) as partial, av.open(partial.absolute(), "w", "mp4", options={"movflags": "faststart"}) as file:
-        stream = file.add_stream("libx264", Fraction(fps).limit_denominator(1001), options={"crf": str(crf)})
+        # With mbtree, x264 can encode the same frames differently from one call to the next.
+        options = {"crf": str(crf), "mbtree": "0"}
+        stream = file.add_stream("libx264", Fraction(fps).limit_denominator(1001), options=options)
         stream.height, stream.width = np.pad(first, padding).shape[:2]
         stream.pix_fmt = "yuv420p"
         codec = stream.codec_context
