@@ -9,8 +9,11 @@ from hypothesis import strategies as st
 
 from codance import read_video
 from codance.cli import main
+from codance.data.drawn.dance import Dance
+from codance.data.drawn.scenes import draw_scene
 from codance.infer import CoDancePipeline
-from codance.infer.windows import blend, plan_windows
+from codance.infer.windows import blend, decode_windows, plan_windows, with_first_latents
+from codance.media.canvas import Size
 from codance.media.pictures import read_mask, read_picture
 from codance.media.video import write_video
 from codance.pose.files import read_poses
@@ -78,20 +81,36 @@ def test_a_callback_sees_and_may_replace_the_latents(pipeline, inputs):
     assert steps == [0, 1]
 
 
-@given(st.integers(1, 120), st.integers(1, 21))
+@given(st.integers(1, 120), st.integers(2, 21))
 def test_windows_overlap_and_blend_without_a_trace(length, window):
     windows = plan_windows(length, window)
-    assert {each.stop - each.start for each in windows} == {min(length, window)}
-    assert window == 1 or all(later.start < earlier.stop for earlier, later in pairwise(windows))
-    latents = torch.arange(float(length)).view(1, 1, -1, 1, 1)
+    assert {len(each.latents) for each in windows} == {min(length, window)}
+    assert window == 2 or all(set(earlier.latents) & set(later.latents) for earlier, later in pairwise(windows))
+    assert all(sum(each.latents[0] in other.latents for other in windows) == 1 for each in windows)
+    latents = with_first_latents(torch.arange(float(length)).view(1, 1, -1, 1, 1), windows)
     torch.testing.assert_close(blend(latents, windows, lambda _, part: 2 * part), 2 * latents)
+
+    def frame_numbers(part):
+        return (4 * part[0, 0, 0] + torch.arange(4 * part.shape[2] - 3)).view(1, 1, -1, 1, 1)
+
+    video = decode_windows(latents, windows, frame_numbers, stride=4)
+    torch.testing.assert_close(video.flatten(), torch.arange(4.0 * length - 3))
+
+
+def test_the_background_keeps_its_colour_over_many_windows(tmp_path):
+    main(["train", "steps=0", f"output={tmp_path}"])
+    rng = np.random.default_rng(0)
+    scene = draw_scene(rng, Dance.random(rng, 1, 16), Size(96, 160), subjects=1)
+    still = {"image": scene.reference, "motion": scene.poses[[0] * 41], "mask": scene.mask}
+    (frames,) = sample(CoDancePipeline.from_pretrained(tmp_path), still, guidance_scale=1) * 255
+    assert np.median(np.abs(frames - scene.reference), axis=(1, 2, 3)).max() < 6
 
 
 def test_each_window_gets_its_own_part_of_the_dance(pipeline, inputs):
     motion, seen = inputs["motion"][np.arange(18) % 11], []
     with pipeline.conditioner.register_forward_pre_hook(lambda _module, given: seen.append(given[2].joints)):
         sample(pipeline, inputs, motion=motion, guidance_scale=1)
-    expected = [range(9), range(8, 17), [*range(12, 18), 17, 17, 17]]
+    expected = [range(9), range(4, 13), range(8, 17), [*range(12, 18), 17, 17, 17]]
     np.testing.assert_allclose(seen, [motion.joints[list(frames)] for frames in expected])
 
 

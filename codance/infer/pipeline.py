@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.infer.subjects import choose_subjects
-from codance.infer.windows import Window, blend, plan_windows
+from codance.infer.windows import Window, blend, decode_windows, plan_windows, with_first_latents
 from codance.media.canvas import Fit, Size, choose_canvas
 from codance.media.pictures import Picture, read_picture
 from codance.model.adapter import Adapter, set_weights
@@ -104,7 +104,7 @@ class CoDancePipeline:
 
         length = geometry.latent_frames(len(poses))
         windows = plan_windows(length, geometry.latent_frames(config.frames))
-        window_frames = geometry.frames(windows[0].stop)
+        window_frames = geometry.frames(len(windows[0].latents))
         reference = self.codec.encode_reference(fit.picture(picture), window_frames)
 
         def encode(prompt: str, drop: Collection[Condition] = ()) -> dict[Window, Features]:
@@ -133,19 +133,19 @@ class CoDancePipeline:
             latents = randn_tensor(shape, generator, self.device, torch.float32)
         elif latents.shape != shape:
             raise CodanceError(f"latents have the shape {tuple(latents.shape)}, not {shape}")
-        latents = latents.to(self.device, torch.float32)
+        latents = with_first_latents(latents.to(self.device, torch.float32), windows)
 
         self.scheduler.set_timesteps(num_inference_steps or defaults.steps, device=self.device)
         for step, timestep in enumerate(tqdm(self.scheduler.timesteps, **self._progress_options)):
             velocity = blend(latents, windows, partial(guided, timestep))
             latents = self.scheduler.step(velocity, timestep, latents).prev_sample
             if callback_on_step_end:
-                changed = callback_on_step_end(self, step, timestep, {"latents": latents}) or {}
-                latents = changed.get("latents", latents)
+                changed = callback_on_step_end(self, step, timestep, {"latents": latents[:, :, :length]}) or {}
+                latents[:, :, :length] = changed.get("latents", latents[:, :, :length])
 
         if output_type == "latent":
-            return CoDanceOutput(latents, config.fps)
-        video = self.codec.decode(latents)[:, :, : len(poses)]
+            return CoDanceOutput(latents[:, :, :length], config.fps)
+        video = decode_windows(latents, windows, self.codec.decode, geometry.time_stride)[:, :, : len(poses)]
         return CoDanceOutput(VideoProcessor().postprocess_video(video, output_type), config.fps)
 
 
