@@ -1,6 +1,6 @@
 # The recipe of the shipped nano adapter, for `train/nano.sh`.
 precision: bfloat16
-steps: 6000
+steps: 2800
 batch_size: 16
 micro_batch_size: 16
 held_out_every: 250

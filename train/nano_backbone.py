@@ -7,7 +7,9 @@ Running it again carries on where it stopped. The result is the folder `backbone
 
 import string
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +17,7 @@ import typer
 from diffusers import AutoencoderKLWan, UniPCMultistepScheduler, WanImageToVideoPipeline, WanTransformer3DModel
 from einops import rearrange
 from torch import Tensor, nn
-from tqdm import tqdm, trange
+from tqdm import trange
 from transformers import T5Tokenizer, UMT5Config, UMT5EncoderModel
 
 from codance.core.files import atomic
@@ -34,6 +36,19 @@ SIZES = (Size(96, 160), Size(160, 96), Size(128, 128))
 VAE_CROPS = ((8, 5, 32), (8, 5, 32), (3, 9, 40), (1, 9, 80))
 BATCH = 8
 SHIFT = 3.0
+
+
+class Stage(NamedTuple):
+    starts_on_picture: float  # the share of scenes; in the rest, the picture shows the figures in other poses
+    scenes: int
+    steps: int
+    rate: float
+
+
+# The first teaches what a figure looks like in another pose. The last is Wan's own task, so that an adapter meets
+# here what it meets on the real model: a backbone that expects the video to start on its picture.
+STAGES = (Stage(0.25, 4200, 9000, 3e-3), Stage(1.0, 2100, 2000, 1.5e-3))
+VAE_STEPS = 7000
 
 
 def random_scene(rng: np.random.Generator, size: Size) -> Scene:
@@ -76,11 +91,11 @@ def fit(model: nn.Module, loss: Callable[[np.random.Generator], Tensor], steps: 
             optimiser.step()
         progress.set_postfix(loss=value.item(), refresh=False)
         if step % 200 == 0 or step == steps:
-            with atomic(file) as partial:
-                torch.save([step, *(part.state_dict() for part in parts)], partial)
+            with atomic(file) as unfinished:
+                torch.save([step, *(part.state_dict() for part in parts)], unfinished)
 
 
-def pretrain_vae(work: Path, steps: int) -> AutoencoderKLWan:
+def pretrain_vae(work: Path) -> AutoencoderKLWan:
     torch.manual_seed(0)
     vae = AutoencoderKLWan(
         base_dim=24, dim_mult=[1, 2, 2], num_res_blocks=1, temperal_downsample=[True, True],
@@ -108,7 +123,7 @@ def pretrain_vae(work: Path, steps: int) -> AutoencoderKLWan:
         error = vae.decode(posterior.sample()).sample.float() - video
         return error.square().mean() * 4 + error.abs().mean() + 2e-3 * posterior.kl().sum() / posterior.mean.numel()
 
-    fit(vae, loss, steps, 3e-3, work / "vae.pt")
+    fit(vae, loss, VAE_STEPS, 3e-3, work / "vae.pt")
     with torch.no_grad():
         clips = [random_scene(np.random.default_rng([2, index]), SIZES[0]).frames for index in range(32)]
         latents = rearrange(vae.encode(pixels(clips)).latent_dist.mode(), "b c t h w -> c (b t h w)")
@@ -124,27 +139,25 @@ def build_tokenizer() -> T5Tokenizer:
     return T5Tokenizer([(piece, -1.0) for piece in ("<pad>", "</s>", "<unk>", *pieces)], extra_ids=0)
 
 
-def encode_scenes(codec: Codec, size: Size, count: int, file: Path) -> dict:
+def encode_scenes(codec: Codec, size: Size, stage: int, work: Path) -> dict:
+    file = work / f"scenes-{stage}-{size}.pt"
     if not file.exists():
         latents, references, prompts = [], [], []
-        for index in tqdm(range(count), desc=file.stem, mininterval=10):
-            rng = np.random.default_rng([3, *size, index])
+        for index in trange(STAGES[stage].scenes // len(SIZES), desc=file.stem, mininterval=10):
+            rng = np.random.default_rng([3 + stage, *size, index])
             scene = random_scene(rng, size)
-            # Wan starts on its picture. An adapter's reference is any frame, so most of these are too.
-            picture = scene.frames[0] if rng.random() < 0.25 else scene.reference
+            picture = scene.frames[0] if rng.random() < STAGES[stage].starts_on_picture else scene.reference
             latents.append(codec.encode(scene.frames))
             references.append(codec.encode_reference(picture, FRAMES).latents)
             prompts.append(scene.prompt)
-        with atomic(file) as partial:
+        with atomic(file) as unfinished:
             torch.save(
-                {"latents": torch.stack(latents), "references": torch.stack(references), "prompts": prompts}, partial
+                {"latents": torch.stack(latents), "references": torch.stack(references), "prompts": prompts}, unfinished
             )
     return torch.load(file, weights_only=True)
 
 
-def pretrain_transformer(work: Path, vae: AutoencoderKLWan, scenes: int, steps: int) -> WanImageToVideoPipeline:
-    codec = Codec(vae, image_to_video=True)
-    buckets = [encode_scenes(codec, size, scenes // len(SIZES), work / f"scenes-{size}.pt") for size in SIZES]
+def pretrain_transformer(work: Path, vae: AutoencoderKLWan) -> WanImageToVideoPipeline:
     torch.manual_seed(0)
     tokenizer = build_tokenizer()
     text_encoder = UMT5EncoderModel(
@@ -156,7 +169,7 @@ def pretrain_transformer(work: Path, vae: AutoencoderKLWan, scenes: int, steps: 
     )  # fmt: skip
     accept_folded_text(transformer)
 
-    def loss(rng: np.random.Generator) -> Tensor:
+    def loss(buckets: list[dict], rng: np.random.Generator) -> Tensor:
         bucket = buckets[rng.integers(len(buckets))]
         chosen = rng.integers(len(bucket["prompts"]), size=BATCH)
         prompts = [bucket["prompts"][index] if rng.random() > 0.1 else "" for index in chosen]
@@ -174,18 +187,21 @@ def pretrain_transformer(work: Path, vae: AutoencoderKLWan, scenes: int, steps: 
         sigmas = shifted((torch.arange(BATCH) + torch.rand(BATCH)) / BATCH, SHIFT)
         return flow_loss(velocity, latents, torch.randn_like(latents), sigmas).mean()
 
-    fit(nn.ModuleList([transformer, text_encoder]), loss, steps, 3e-3, work / "transformer.pt")
+    models = nn.ModuleList([transformer, text_encoder])
+    for number, stage in enumerate(STAGES):
+        buckets = [encode_scenes(Codec(vae, image_to_video=True), size, number, work) for size in SIZES]
+        fit(models, partial(loss, buckets), stage.steps, stage.rate, work / f"transformer-{number}.pt")
     scheduler = UniPCMultistepScheduler(prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=SHIFT)
     return WanImageToVideoPipeline(tokenizer, text_encoder, vae, scheduler, transformer=transformer)
 
 
-def main(work: Path, vae_steps: int = 7000, scenes: int = 4200, transformer_steps: int = 9000) -> None:
-    pipeline = pretrain_transformer(work, pretrain_vae(work, vae_steps), scenes, transformer_steps)
+def main(work: Path) -> None:
+    pipeline = pretrain_transformer(work, pretrain_vae(work))
     for model in (pipeline.vae, pipeline.text_encoder, pipeline.transformer):
         for parameter in model.parameters():
             parameter.data = parameter.data.half().contiguous()
-    with atomic(work / "backbone") as partial:
-        pipeline.save_pretrained(partial)
+    with atomic(work / "backbone") as unfinished:
+        pipeline.save_pretrained(unfinished)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,29 @@
+"""What earlier releases wrote. These samples are never regenerated."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import assert_same_run, interrupt
+from safetensors.torch import load_file
+
+from codance.cli import main
+from codance.infer import CoDancePipeline
+
+VERSIONS = sorted(Path(__file__).with_name("stored").iterdir())
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda folder: folder.name)
+def test_an_adapter_opens_whole_on_the_backbone_it_was_trained_on(stored):
+    files = (stored / "run/adapter").glob("*.safetensors")
+    weights = {key: tensor for file in files for key, tensor in load_file(file).items()}
+    torch.testing.assert_close(CoDancePipeline.from_pretrained(stored / "run").model.trainable(), weights)
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda folder: folder.name)
+def test_a_run_resumes_on_its_dataset_to_the_same_end(stored, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(stored, tmp_path / "copy"))
+    run = interrupt(Path("run"), after=2)
+    main(["train", "run/config.yaml"])
+    assert_same_run(run, stored / "run", 1e-3)
