@@ -8,6 +8,7 @@ from PIL import Image
 
 from codance.infer import CoDancePipeline
 from codance.model.adapter import Adapter
+from codance.model.backbone import Backbone
 from codance.model.padding import fold_padding
 from codance.pose.files import read_poses
 
@@ -32,6 +33,12 @@ def test_an_untrained_adapter_is_stock_wan(backbone, train, cases, guidance):
     frames, expected = sample_both(ours, DiffusionPipeline.from_pretrained(backbone), cases / "wide/00000", guidance)
     assert expected.std() > 0.01
     np.testing.assert_allclose(frames, expected, atol=1e-4, rtol=0)
+
+
+def test_so_is_one_on_the_shipped_backbone(train, cases):
+    ours = CoDancePipeline.from_pretrained(train("backbone=nano", "steps=0", "data.frames=9"))
+    stock = DiffusionPipeline.from_pretrained(Backbone("nano").folder, dtype=torch.float32)
+    np.testing.assert_allclose(*sample_both(ours, stock, cases / "wide/00000"), atol=1e-4, rtol=0)
 
 
 def test_folding_the_padding_keeps_the_output_and_its_gradients(trained):
