@@ -15,6 +15,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# The tests' tensors are tiny. On a busy machine, threads that wait for each other make them many times slower.
+quick test: export OMP_NUM_THREADS = 1
+
 quick: install
 	$(BIN)/pytest -m 'not slow'
 

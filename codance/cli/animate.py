@@ -13,13 +13,13 @@ FROM_ADAPTER = "[default: the adapter's]"
 
 
 def animate(
+    model: Annotated[str, Option(help="An adapter from `codance train`, by folder or hub name.")],
     image: Annotated[Path, Option(help="The picture.")],
     motion: Annotated[Path, Option(help="The dance, as OpenPose keypoints: a file or a folder.")],
     out: Annotated[Path, Option(help="The .mp4 to write.")],
     mask: Annotated[Path | None, Option(help="Who dances, on black. [default: every person]")] = None,
     box: Annotated[list[str] | None, Option(metavar="X0,Y0,X1,Y1", help="Around a subject; repeat for more.")] = None,
     prompt: Annotated[str | None, Option(help="Who dances and how many. [default: from their number]")] = None,
-    model: Annotated[str, Option(help="An adapter's folder or hub name.")] = "nano",
     backbone: Annotated[str | None, Option(help="Where the adapter's backbone has moved to.")] = None,
     frames: Annotated[int | None, Option(min=1, help="Use only the first frames of the motion.")] = None,
     motion_fps: Annotated[float | None, Option(min=1, max=1000, help="The keypoints' frame rate.")] = None,

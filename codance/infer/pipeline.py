@@ -51,7 +51,7 @@ class CoDancePipeline:
 
     @classmethod
     def from_pretrained(
-        cls, model: str | Path = "nano", *, backbone: str | Path | None = None, torch_dtype: torch.dtype = torch.float32
+        cls, model: str | Path, *, backbone: str | Path | None = None, torch_dtype: torch.dtype = torch.float32
     ) -> Self:
         """`model` is an adapter's folder or hub name. `backbone` says where the one it was trained on has moved to."""
         adapter = Adapter.read(model)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from codance.core.errors import CodanceError
 from codance.core.files import atomic
-from codance.core.hub import SHIPPED, loading, locate
+from codance.core.hub import loading, locate
 from codance.core.schema import Record
 from codance.model.backbone import Backbone, BackboneId
 from codance.model.config import ModelConfig, SamplingConfig
@@ -40,9 +40,8 @@ class Adapter:
 
     @classmethod
     def read(cls, name: str | Path) -> Self:
-        """By the name of one that ships, a folder (a checkpoint's and a finished run's too), or a hub name."""
-        shipped = {folder.name: folder for folder in SHIPPED.glob("adapters/*")}
-        folder = shipped.get(str(name)) or locate(str(name), [CONFIG, LORA, ENCODERS])
+        """By folder (a checkpoint's and a finished run's too) or hub name."""
+        folder = locate(str(name), [CONFIG, LORA, ENCODERS])
         if (folder / "adapter" / CONFIG).is_file():
             folder /= "adapter"
         elif newest := max(folder.glob("checkpoints/step-*"), default=None):
