@@ -1,6 +1,6 @@
 """Scores an adapter on drawn cases that no training saw.
 
-    python benchmarks/error_ratio.py --model nano --grid grid.png
+    python benchmarks/error_ratio.py runs/nano/run --grid grid.png
 
 The error ratio is the output's mean squared error against the true video, over that of holding the reference still:
 0 is perfect, and 1 is no better than not moving.
@@ -41,7 +41,7 @@ class Row(NamedTuple):
 ROWS = [
     Row("1 subject, under its own skeleton", 1, skeleton="aligned"),
     *(Row(f"{count} subject{'s' * (count > 1)}", count) for count in range(1, 6)),
-    Row("3 subjects, another case's skeleton", 3, skeleton="another"),
+    Row("1 subject, another case's skeleton", 1, skeleton="another"),
     Row("2 subjects and a bystander", 2, bystanders=1),
 ]
 
@@ -67,7 +67,7 @@ def error_ratio(video: np.ndarray, scene: Scene) -> float:
 
 
 def main(
-    model: str = "nano",
+    model: str,
     cases: int = 24,
     frames: int = 9,
     motion: Annotated[list[Path] | None, typer.Option(help="Keypoints of real dances, for one more row.")] = None,
