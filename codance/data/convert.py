@@ -17,7 +17,7 @@ from codance.data.sources import Source
 from codance.media.canvas import Fit, Size
 from codance.media.pictures import list_pictures, read_mask, read_picture, write_picture
 from codance.media.timing import at_rate, evenly_timed
-from codance.media.video import count_frames, stream_video, write_video
+from codance.media.video import stream_video, write_video
 from codance.pose.files import read_poses, write_poses
 from codance.pose.keypoints import Poses
 from codance.subjects.boxes import skeleton_boxes
@@ -29,12 +29,12 @@ CRF = 12
 
 @dataclass(frozen=True)
 class Settings:
-    task: Task = "animation"
-    fps: float = 16
-    folder_fps: float = 30
-    min_frames: int = 9
-    max_short_side: int = 720
-    references: int = 4
+    task: Task
+    fps: float
+    folder_fps: float
+    min_frames: int
+    max_short_side: int
+    references: int
 
 
 def convert(source: Source, clip: Clip, settings: Settings, segment: Segmenter) -> None:
@@ -94,7 +94,7 @@ def _write_video(source: Source, clip: Clip, settings: Settings) -> tuple[Poses 
     folder_fps = settings.folder_fps
     if poses is not None:
         _check_placed_on(poses, size)
-        if poses.fps and source.footage.is_dir() and (source.is_case or len(poses) == _count_frames(source)):
+        if poses.fps and source.footage.is_dir() and (source.is_case or len(poses) == source.frame_count):
             folder_fps = poses.fps
     frames = _frames(source, settings.fps, folder_fps)
     # Keypoints may cover only the start of a clip. Without a rate of their own, they have an entry for each frame.
@@ -120,7 +120,7 @@ def _write_video(source: Source, clip: Clip, settings: Settings) -> tuple[Poses 
     if poses is None or settings.task == "text":
         return poses, fit, numbers
     given, length = (
-        (len(poses.resampled(settings.fps)), len(numbers)) if poses.fps else (len(poses), _count_frames(source))
+        (len(poses.resampled(settings.fps)), len(numbers)) if poses.fps else (len(poses), source.frame_count)
     )
     if given > 1.05 * length + 1:
         raise CodanceError(f"the keypoints last {given} frames but the clip only {length}; is their `fps` right?")
@@ -136,10 +136,6 @@ def _check_placed_on(poses: Poses, size: Size) -> None:
     points = poses.joints[poses.visible][:, :2]
     if (outside := ((points < 0) | (points > poses.size[::-1])).any(1).mean()) > 0.5:
         raise CodanceError(f"{outside:.0%} of the joints are outside the {poses.size} frame; give their canvas size")
-
-
-def _count_frames(source: Source) -> int:
-    return len(list_pictures(source.footage)) if source.footage.is_dir() else count_frames(source.footage)
 
 
 def _frames(source: Source, fps: float, folder_fps: float) -> Iterator[tuple[int, np.ndarray]]:
@@ -178,8 +174,8 @@ def _references(
         return
 
     given = list_pictures(source.masks) if source.masks else []
-    if source.masks and len(given) != (count := _count_frames(source)):
-        raise CodanceError(f"{source.masks.name}/ has {len(given)} masks for {count} frames")
+    if source.masks and len(given) != source.frame_count:
+        raise CodanceError(f"{source.masks.name}/ has {len(given)} masks for {source.frame_count} frames")
     full = np.flatnonzero(poses.present.sum(1) == poses.head_count)
     chosen = set(full[((np.arange(settings.references) + 0.5) * len(full) / settings.references).astype(int)])
     for index, picture in islice(stream_video(clip.video), max(chosen) + 1):

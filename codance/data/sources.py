@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from codance.core.errors import CodanceError
@@ -11,7 +11,7 @@ from codance.core.files import list_folder
 from codance.data import cases
 from codance.data.dataset import INDEX
 from codance.media.pictures import list_pictures
-from codance.media.video import VIDEO_SUFFIXES
+from codance.media.video import VIDEO_SUFFIXES, count_frames
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Source:
     @property
     def stem(self) -> str:
         return self.path.name if self.path.is_dir() else self.path.stem
+
+    @cached_property
+    def frame_count(self) -> int:
+        return len(list_pictures(self.footage)) if self.footage.is_dir() else count_frames(self.footage)
 
 
 def find_sources(root: Path, poses: Path | None = None) -> list[Source]:

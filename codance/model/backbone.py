@@ -95,26 +95,26 @@ class Backbone:
 
     @cached_property
     def id(self) -> BackboneId:
-        weights = [self._weights_fingerprint(part) for part in ("transformer", "vae", "text_encoder")]
+        weights = [self._weights_fingerprint("transformer"), self._vae_weights, self._text_weights]
         return BackboneId(name=self.name, architecture=self.architecture, fingerprint=fingerprint(weights))
 
     @cached_property
     def codec_fingerprint(self) -> str:
-        parts: list[object] = [self._weights_fingerprint("vae"), self.folder / "vae/config.json"]
+        parts: list[object] = [self._vae_weights, self.folder / "vae/config.json"]
         if self.has_image_encoder:
             parts += [self._weights_fingerprint("image_encoder"), self.folder / "image_processor"]
         return fingerprint(self.is_image_to_video, *parts)
 
     @cached_property
     def text_fingerprint(self) -> str:
-        return fingerprint(self._weights_fingerprint("text_encoder"), self.folder / "tokenizer")
+        return fingerprint(self._text_weights, self.folder / "tokenizer")
 
     def load(self, cls: Any, part: str, **options: Any) -> Any:
         with loading(f"{part} of {self.name}"):
             return cls.from_pretrained(self.folder / part, **options)
 
-    def load_model(self, cls: Any, part: str, dtype: torch.dtype, **options: Any) -> Any:
-        model, report = self.load(cls, part, dtype=dtype, use_safetensors=True, output_loading_info=True, **options)
+    def load_model(self, cls: Any, part: str, dtype: torch.dtype) -> Any:
+        model, report = self.load(cls, part, dtype=dtype, use_safetensors=True, output_loading_info=True)
         if missing := sorted(report["missing_keys"]):
             raise CodanceError(f"{part} of {self.name} lacks {len(missing)} tensors, such as {missing[0]}")
         return model.eval().requires_grad_(False)
@@ -124,6 +124,14 @@ class Backbone:
             raise CodanceError(f"{self.name}: not a Wan model in diffusers' format, as it has no {file}")
         with loading(path):
             return json.loads(read_text(path))
+
+    @cached_property
+    def _vae_weights(self) -> str:
+        return self._weights_fingerprint("vae")
+
+    @cached_property
+    def _text_weights(self) -> str:
+        return self._weights_fingerprint("text_encoder")
 
     def _weights_fingerprint(self, part: str) -> str:
         """Of both ends of each tensor in bfloat16: quick at 14B, and alike for a copy in bfloat16 or other shards."""

@@ -31,7 +31,10 @@ def draw_poses(poses: Poses, style: DrawingStyle) -> np.ndarray:
     return video
 
 
+def subpixel_points(points: np.ndarray) -> np.ndarray:
+    """From x + iy to OpenCV's fixed point, which puts whole numbers at the centres of pixels."""
+    return ((np.stack([points.real, points.imag], axis=1) - 0.5) * 2**SUBPIXEL_BITS).round().astype(np.int32)
+
+
 def _fill(canvas: np.ndarray, outline: np.ndarray, colour: np.ndarray) -> None:
-    # OpenCV puts whole numbers at the centres of pixels.
-    corners = (np.stack([outline.real, outline.imag], axis=1) - 0.5) * 2**SUBPIXEL_BITS
-    cv2.fillConvexPoly(canvas, corners.round().astype(np.int32), colour.tolist(), cv2.LINE_AA, SUBPIXEL_BITS)
+    cv2.fillConvexPoly(canvas, subpixel_points(outline), colour.tolist(), cv2.LINE_AA, SUBPIXEL_BITS)

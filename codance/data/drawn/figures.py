@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from codance.data.drawn.dance import ARMS, LEGS, REST_LIMBS, SHOULDERS, TORSO
+from codance.pose.draw import SUBPIXEL_BITS, subpixel_points
 
 COLOURS = {
     "red": (220, 45, 45), "orange": (240, 140, 30), "yellow": (240, 215, 50), "green": (50, 175, 70),
@@ -14,7 +15,6 @@ COLOURS = {
 }  # fmt: skip
 SKINS = ((245, 205, 170), (215, 160, 115), (160, 105, 70), (100, 65, 45))
 KINDS = {"person": "people", "robot": "robots", "blob": "blobs", "bear": "bears"}
-SUBPIXEL_BITS = 4
 
 # A line with round ends: its points, its width in body heights, and its colour.
 Stroke = tuple[np.ndarray, float, np.ndarray]
@@ -62,7 +62,6 @@ class Figure:
 def paint(canvas: np.ndarray, strokes: list[Stroke], origin: complex, height: float, label: int | None = None) -> None:
     """Paint on a picture, or with `label` on a mask."""
     for points, width, colour in strokes:
-        placed = (origin + np.append(points, points[-1]) * height - (0.5 + 0.5j)) * 2**SUBPIXEL_BITS
-        line = np.stack([placed.real, placed.imag], axis=1).round().astype(np.int32)
+        line = subpixel_points(origin + np.append(points, points[-1]) * height)
         ink, edge = (colour.tolist(), cv2.LINE_AA) if label is None else (label, cv2.LINE_8)
         cv2.polylines(canvas, [line], False, ink, max(1, round(width * height)), edge, SUBPIXEL_BITS)
