@@ -54,7 +54,7 @@ def test_folding_the_padding_keeps_the_output_and_its_gradients(trained):
             output.square().sum(), [p for p in transformer.parameters() if p.requires_grad]
         )
 
-    assert fold_padding(text).shape == (2, 10, 16)
+    assert fold_padding(text).shape == (2, 16, 16)
     torch.testing.assert_close(
         output_and_gradients(fold_padding(text)), output_and_gradients(text), atol=1e-4, rtol=1e-4
     )
@@ -63,7 +63,14 @@ def test_folding_the_padding_keeps_the_output_and_its_gradients(trained):
 @pytest.mark.parametrize("merged", [False, True])
 def test_diffusers_loads_the_lora_at_its_alpha(backbone, train, cases, merged):
     lora_only = ["model.pose=false", "model.mask=false", f"model.reference={backbone.name.startswith('i2v')}"]
-    run = train(f"backbone={backbone}", "data.frames=9", "model.lora.alpha=1", "optimizer.lr=0.1", *lora_only)
+    run = train(
+        f"backbone={backbone}",
+        "data.frames=9",
+        "model.lora.alpha=1",
+        "model.lora.output=true",
+        "optimizer.lr=0.1",
+        *lora_only,
+    )
     ours, stock = CoDancePipeline.from_pretrained(run), DiffusionPipeline.from_pretrained(backbone)
     _, without_lora = sample_both(ours, stock, cases / "wide/00000")
     stock.load_lora_weights(run / "adapter")

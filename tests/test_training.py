@@ -146,7 +146,8 @@ def test_each_part_can_be_left_out(train, trained, setting, gone):
     [
         "model.text=false", "unbind.pose=false", "unbind.features=false", "data.text=null", "seed=1", "loss.shift=1",
         "loss.weighting=bell", "optimizer.max_grad_norm=0.001", "dropout.pose=1", "dropout.mask=1",
-        "dropout.reference=1", "dropout.text=1",
+        "dropout.reference=1", "dropout.text=1", "data.composed=2", "model.lora.output=true",
+        "model.encoder_growth=2", "model.latent_size_layers=1",
     ],
 )  # fmt: skip
 def test_each_switch_changes_what_is_learnt(train, trained, setting):

@@ -22,9 +22,9 @@ always = PoseUnbind(UnbindConfig(probability=1), cell=8)
 def random_poses(seed):
     """Of any size and place, some partly out of frame, with joints missing."""
     rng = np.random.default_rng(seed)
-    size, tracks = Size(*rng.integers(4, 40, 2) * 16), rng.integers(1, 4)
-    points = (rng.uniform(-0.2, 0.8, 2) + rng.uniform(0.05, 1.2) * rng.random((9, tracks, 18, 2))) * size[::-1]
-    return Poses(np.concatenate([points, rng.random((9, tracks, 18, 1))], -1), size, tuple(range(tracks)))
+    size = Size(*rng.integers(4, 40, 2) * 16)
+    points = (rng.uniform(-0.2, 0.8, 2) + rng.uniform(0.05, 1.2) * rng.random((9, 1, 18, 2))) * size[::-1]
+    return Poses(np.concatenate([points, rng.random((9, 1, 18, 1))], -1), size, (0,))
 
 
 @given(seeds)
@@ -63,7 +63,7 @@ def test_some_samples_stay_aligned_and_some_get_copies():
     assert {len(shifts) for _, shifts in draws} == {1, 2, 3}
 
 
-def test_only_a_group_in_unison_loses_skeletons():
+def test_a_group_in_unison_loses_skeletons_and_different_dances_stay_aligned():
     def group(seed):
         rng = np.random.default_rng(seed)
         return draw_scene(rng, Dance.random(rng, 9, 16), Size(96, 160), subjects=3).poses
@@ -71,11 +71,13 @@ def test_only_a_group_in_unison_loses_skeletons():
     def kept(poses):
         return {always(poses, np.random.default_rng(seed))[0].ids for seed in range(40)}
 
-    assert kept(group(0)) == {(0,), (1,), (2,), (0, 1, 2)}
+    legless = group(0)
+    legless.joints[:, :, [9, 10, 12, 13]] = 0
+    assert kept(group(0)) == kept(legless) == {(0,), (1,), (2,), (0, 1, 2)}
     for seed in range(1, 20):
         poses = group(0)
         poses.joints[:, 2] = group(seed).joints[:, 2]
-        assert kept(poses) == {(0, 1, 2)}
+        assert always(poses, np.random.default_rng(seed)) == (poses, [(0, 0)])
 
 
 @torch.no_grad()

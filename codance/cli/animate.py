@@ -13,13 +13,14 @@ FROM_ADAPTER = "[default: the adapter's]"
 
 
 def animate(
-    model: Annotated[str, Option(help="An adapter from `codance train`, by folder or hub name.")],
     image: Annotated[Path, Option(help="The picture.")],
     motion: Annotated[Path, Option(help="The dance, as OpenPose keypoints: a file or a folder.")],
     out: Annotated[Path, Option(help="The .mp4 to write.")],
+    model: Annotated[str, Option(help="An adapter, by folder or hub name. nano animates only drawings.")] = "nano",
     mask: Annotated[Path | None, Option(help="Who dances, on black. [default: every person]")] = None,
     box: Annotated[list[str] | None, Option(metavar="X0,Y0,X1,Y1", help="Around a subject; repeat for more.")] = None,
     prompt: Annotated[str | None, Option(help="Who dances and how many. [default: from their number]")] = None,
+    by_prompt: Annotated[bool, Option("--by-prompt", help="Use no mask: --prompt alone says who dances.")] = False,
     backbone: Annotated[str | None, Option(help="Where the adapter's backbone has moved to.")] = None,
     frames: Annotated[int | None, Option(min=1, help="Use only the first frames of the motion.")] = None,
     motion_fps: Annotated[float | None, Option(min=1, max=1000, help="The keypoints' frame rate.")] = None,
@@ -52,14 +53,14 @@ def animate(
     poses = replace(poses, fps=motion_fps or poses.fps).resampled(config.fps).first(frames)
     wan = adapter.find_backbone(backbone)
     size = output_size(Size.of(picture), height, width, config.height * config.width, wan.geometry)
-    subjects = choose_subjects(picture, mask, boxes, device)
-    prompt = subjects.prompt if prompt is None else prompt
-    echo(f'"{prompt}", in {(subjects.mask > 0).mean():.0%} of the picture')
+    subjects = choose_subjects(picture, mask, boxes, prompt, by_prompt, device)
+    where = "with no mask" if subjects.mask is None else f"in {(subjects.mask > 0).mean():.0%} of the picture"
+    echo(f'"{subjects.prompt}", {where}')
     echo(f"{len(poses)} frames of {size} at {config.fps:g} fps, on {device}")
 
     pipeline = CoDancePipeline(adapter, wan, torch.bfloat16 if device.type == "cuda" else torch.float32).to(device)
     video = pipeline(
-        picture, poses, subjects.mask, prompt, height=size.height, width=size.width,
+        picture, poses, subjects.mask, subjects.prompt, by_prompt=by_prompt, height=size.height, width=size.width,
         num_inference_steps=steps, guidance_scale=guidance, generator=torch.Generator().manual_seed(seed),
     )  # fmt: skip
     write_video(out, video.frames[0], video.fps)

@@ -12,6 +12,7 @@ from natsort import natsorted, ns
 from codance.core.errors import CodanceError, first_line
 
 MAX_TEXT_BYTES = 256 * 2**20
+PARTIAL = ".partial-"
 os.umask(_UMASK := os.umask(0o077))  # it can only be read by setting it
 
 
@@ -36,10 +37,11 @@ def list_folder(folder: Path) -> list[Path]:
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a hidden path to write a file or folder to, which replaces `path` once it is whole and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
+    partial = path.with_name(f"{PARTIAL}{uuid.uuid4().hex}{path.suffix}")
     try:
         yield partial
-        for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
+        is_nested = any(part.startswith(PARTIAL) for part in path.parts)  # then the outer one syncs it
+        for file in () if is_nested else filter(Path.is_file, [partial, *partial.rglob("*")]):
             file.chmod(0o666 & ~_UMASK)  # safetensors makes files that a colleague could not read
             with file.open("r+b") as written:
                 os.fsync(written.fileno())

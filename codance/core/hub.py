@@ -12,6 +12,10 @@ from codance.core.errors import CodanceError, ModelUnavailable, first_line
 SHIPPED = Path(__file__).parents[1] / "weights"
 
 
+def shipped(kind: str, name: str | Path) -> Path | None:
+    return next((folder for folder in SHIPPED.glob(f"{kind}/*") if folder.name == name), None)
+
+
 def is_hub_name(name: str) -> bool:
     """`runs/typo` is a mistyped folder when `runs` exists, and is not sent to the hub."""
     return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not Path(name).parent.exists()

@@ -25,7 +25,7 @@ from codance.core.ranks import Ranks, local_device
 from codance.data.windows import Cut
 from codance.media.canvas import Fit, Size
 from codance.media.pictures import read_mask, read_picture
-from codance.media.video import count_frames, stream_video
+from codance.media.video import stream_video
 from codance.model.backbone import Backbone
 from codance.model.frozen import Codec, Reference, TextEncoder
 from codance.pose.files import read_poses
@@ -98,7 +98,10 @@ def _fill(
     if mine := ranks.share(missing):
         encoder = load().to(local_device())
         for file in tqdm(mine, f"Caching {kind}", disable=not ranks.is_first):
-            tensors = {key: tensor.contiguous() for key, tensor in encode(encoder, jobs[file]).items()}
+            tensors = {
+                key: tensor.clone(memory_format=torch.contiguous_format)
+                for key, tensor in encode(encoder, jobs[file]).items()
+            }
             with atomic(file) as partial:
                 save_file(tensors, partial)
         del encoder
@@ -123,30 +126,32 @@ def _encode_clip(codec: Codec, cut: Cut) -> dict[str, Tensor]:
     clip, record = cut.clip, cut.clip.record()
     fit = Fit(record.size, cut.size)
     joints = read_poses(clip.poses).fitted(fit).joints if cut.references else np.zeros((record.frames, 0, 18, 3))
-    if not (length := count_frames(clip.video)) == len(joints) == record.frames:
-        raise CodanceError(f"{clip.folder}: has {length} frames and {len(joints)} poses, not {record.frames}")
-
-    entry, references = {}, []
-    for window, (start, frames) in enumerate(_window_frames(cut, fit)):
-        entry[f"latents.{window}"] = codec.encode(frames)
-        entry[f"joints.{window}"] = torch.tensor(joints[start : start + cut.frames])
-        if not cut.references:
-            references.append((frames[0].copy(), np.zeros(cut.size)))
+    pictures, masks = [], []
     for number in range(cut.references):
         picture, mask = read_picture(clip.reference(number)), read_mask(clip.mask(number))
         if not all(Size.of(pixels).has_shape_of(record.size) for pixels in (picture, mask)):
             raise CodanceError(f"{clip.folder}: reference {number} or its mask is not shaped like the video")
-        references.append((Fit(Size.of(picture), cut.size).picture(picture), Fit(Size.of(mask), cut.size).mask(mask)))
-    for number, (picture, mask) in enumerate(references):
-        entry[f"reference.{number}"], entry[f"tokens.{number}"] = codec.encode_reference(picture, cut.frames)
+        pictures.append(Fit(Size.of(picture), cut.size).picture(picture))
+        masks.append(Fit(Size.of(mask), cut.size).mask(mask))
+
+    def windows() -> Iterator[np.ndarray]:
+        """From one pass over the video. In a text clip, each is its own reference."""
+        recent, length = deque[np.ndarray](maxlen=cut.frames), 0
+        for length, (_, frame) in enumerate(stream_video(clip.video), 1):
+            recent.append(fit.picture(frame))
+            if length - cut.frames in cut.starts:
+                if not cut.references:
+                    pictures.append(recent[0])
+                    masks.append(np.zeros(cut.size, np.uint8))
+                yield np.stack(recent)
+        if not length == len(joints) == record.frames:
+            raise CodanceError(f"{clip.folder}: has {length} frames and {len(joints)} poses, not {record.frames}")
+
+    entry = {}
+    for window, (start, latents) in enumerate(zip(cut.starts, codec.encode_all(windows()), strict=True)):
+        entry[f"latents.{window}"] = latents
+        entry[f"joints.{window}"] = torch.tensor(joints[start : start + cut.frames])
+    for number, (reference, mask) in enumerate(zip(codec.encode_references(pictures, cut.frames), masks, strict=True)):
+        entry[f"reference.{number}"], entry[f"tokens.{number}"] = reference
         entry[f"mask.{number}"] = torch.tensor(mask > 0)
     return entry
-
-
-def _window_frames(cut: Cut, fit: Fit) -> Iterator[tuple[int, np.ndarray]]:
-    """Each window's start and pixels, from one pass over the video."""
-    recent: deque[np.ndarray] = deque(maxlen=cut.frames)
-    for number, frame in stream_video(cut.clip.video):
-        recent.append(fit.picture(frame))
-        if (start := number + 1 - cut.frames) in cut.starts:
-            yield start, np.stack(recent)

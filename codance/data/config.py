@@ -13,6 +13,8 @@ class DataConfig(Schema):
     """A dataset from `codance prepare --task text`; null trains on animation alone."""
     p_animation: float = Field(0.8, gt=0, le=1)
     """The share of samples that come from `data.animation`."""
+    composed: float = Field(0, ge=0, le=100)
+    """Groups to compose for each solo clip in training."""
     frames: int = Field(9, gt=0)
     """The length of a window: 1 more than a multiple of 4."""
     min_frames: int = Field(9, gt=0)

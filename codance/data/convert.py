@@ -12,7 +12,7 @@ from codance.core.errors import CodanceError
 from codance.core.files import atomic, list_folder, read_text, write_text
 from codance.core.fingerprint import fingerprint
 from codance.data import cases
-from codance.data.dataset import Clip, ClipRecord, Task
+from codance.data.dataset import CRF, Clip, ClipRecord, Task
 from codance.data.sources import Source
 from codance.media.canvas import Fit, Size
 from codance.media.pictures import list_pictures, read_mask, read_picture, write_picture
@@ -23,8 +23,6 @@ from codance.pose.keypoints import Poses
 from codance.subjects.boxes import skeleton_boxes
 from codance.subjects.masks import Segmenter
 from codance.subjects.prompt import counting_prompt
-
-CRF = 12
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from codance.media.canvas import Size
 
 Task = Literal["animation", "text"]
 INDEX = "dataset.json"
+CRF = 12  # of prepared video
 
 
 class DatasetRecord(Record):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from codance.core.errors import CodanceError
 from codance.data.config import DataConfig
-from codance.data.dataset import Clip, Dataset
+from codance.data.dataset import Clip, ClipRecord, Dataset
 from codance.media.canvas import Size, choose_canvas
 from codance.model.backbone import Geometry
 
@@ -25,18 +25,19 @@ def cut_clips(dataset: Dataset, config: DataConfig, geometry: Geometry) -> tuple
         raise CodanceError(f"data.frames={config.frames} is not 1 more than a multiple of {geometry.time_stride}")
     needed, cuts, too_short = min(config.min_frames, config.frames), [], []
     for clip in dataset.clips():
-        record = clip.record()
-        if record.frames < needed:
+        if (record := clip.record()).frames < needed:
             too_short.append(f"{clip.folder}: {record.frames} frames at {dataset.record.fps:g} fps, of {needed} needed")
-            continue
-        frames = min(config.frames, record.frames - (record.frames - 1) % geometry.time_stride)
-        size = choose_canvas(record.size, config.height * config.width, geometry.size_multiple)
-        cuts.append(
-            Cut(clip, record.footage_fingerprint, record.references, size, frames, _starts(record.frames, frames))
-        )
+        else:
+            cuts.append(cut_clip(clip, record, config, geometry))
     if not cuts:
         raise CodanceError(f"no clip is as long as data.min_frames; for one, {too_short[0]}")
     return cuts, too_short
+
+
+def cut_clip(clip: Clip, record: ClipRecord, config: DataConfig, geometry: Geometry) -> Cut:
+    frames = min(config.frames, record.frames - (record.frames - 1) % geometry.time_stride)
+    size = choose_canvas(record.size, config.height * config.width, geometry.size_multiple)
+    return Cut(clip, record.footage_fingerprint, record.references, size, frames, _starts(record.frames, frames))
 
 
 def _starts(length: int, window: int) -> tuple[int, ...]:

@@ -51,7 +51,7 @@ class CoDancePipeline:
 
     @classmethod
     def from_pretrained(
-        cls, model: str | Path, *, backbone: str | Path | None = None, torch_dtype: torch.dtype = torch.float32
+        cls, model: str | Path = "nano", *, backbone: str | Path | None = None, torch_dtype: torch.dtype = torch.float32
     ) -> Self:
         """`model` is an adapter's folder or hub name. `backbone` says where the one it was trained on has moved to."""
         adapter = Adapter.read(model)
@@ -80,6 +80,7 @@ class CoDancePipeline:
         prompt: str | None = None,
         *,
         boxes: Sequence[Box] = (),
+        by_prompt: bool = False,
         negative_prompt: str | None = None,
         height: int | None = None,
         width: int | None = None,
@@ -98,9 +99,10 @@ class CoDancePipeline:
         picture = read_picture(image)
         poses = (motion if isinstance(motion, Poses) else read_poses(motion)).resampled(config.fps).first(num_frames)
         canvas = output_size(Size.of(picture), height, width, config.height * config.width, geometry)
-        subjects = choose_subjects(picture, mask, np.reshape(boxes, (-1, 4)).tolist(), self.device)
+        subjects = choose_subjects(picture, mask, np.reshape(boxes, (-1, 4)).tolist(), prompt, by_prompt, self.device)
         fit = Fit(Size.of(picture), canvas)
-        poses, labels = poses.fitted(fit), Fit(Size.of(subjects.mask), canvas).mask(subjects.mask)
+        poses = poses.fitted(fit)
+        labels = None if subjects.mask is None else Fit(Size.of(subjects.mask), canvas).mask(subjects.mask)
 
         length = geometry.latent_frames(len(poses))
         windows = plan_windows(length, geometry.latent_frames(config.frames))
@@ -118,7 +120,7 @@ class CoDancePipeline:
 
         guidance = defaults.guidance_scale if guidance_scale is None else guidance_scale
         negative_prompt = defaults.negative_prompt if negative_prompt is None else negative_prompt
-        wanted = encode(subjects.prompt if prompt is None else prompt)
+        wanted = encode(subjects.prompt)
         unwanted = encode(negative_prompt, defaults.negative_drops) if guidance > 1 else None
 
         def guided(timestep: Tensor, window: Window, noisy: Tensor) -> Tensor:

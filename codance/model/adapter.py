@@ -12,9 +12,9 @@ from torch import Tensor
 
 from codance.core.errors import CodanceError
 from codance.core.files import atomic
-from codance.core.hub import loading, locate
+from codance.core.hub import loading, locate, shipped
 from codance.core.schema import Record
-from codance.model.backbone import Backbone, BackboneId
+from codance.model.backbone import ALIASES, Backbone, BackboneId
 from codance.model.config import ModelConfig, SamplingConfig
 from codance.model.network import CoDanceModel, lora_config
 
@@ -40,8 +40,8 @@ class Adapter:
 
     @classmethod
     def read(cls, name: str | Path) -> Self:
-        """By folder (a checkpoint's and a finished run's too) or hub name."""
-        folder = locate(str(name), [CONFIG, LORA, ENCODERS])
+        """`nano`, a folder (a checkpoint's and a finished run's too) or a hub name."""
+        folder = shipped("adapters", name) or locate(str(name), [CONFIG, LORA, ENCODERS])
         if (folder / "adapter" / CONFIG).is_file():
             folder /= "adapter"
         elif newest := max(folder.glob("checkpoints/step-*"), default=None):
@@ -68,8 +68,11 @@ class Adapter:
 
     def find_backbone(self, moved_to: str | Path | None = None) -> Backbone:
         """Checks, before any large model loads, that it is the right one and that every tensor has its place."""
+        name = self.config.backbone.name
+        if moved_to and name not in ALIASES.get(str(moved_to), ()):
+            name = str(moved_to)
         try:
-            backbone = Backbone(moved_to or self.config.backbone.name)
+            backbone = Backbone(name)
         except CodanceError as error:
             raise CodanceError(f"{error} (the backbone of {self.name}; give `backbone` if it has moved)") from error
         backbone.check_is(self.config.backbone, self.name)

@@ -13,11 +13,12 @@ from safetensors import safe_open
 from codance.core.errors import CodanceError
 from codance.core.files import read_text
 from codance.core.fingerprint import fingerprint
-from codance.core.hub import SHIPPED, is_hub_name, loading, locate
+from codance.core.hub import is_hub_name, loading, locate, shipped
 from codance.core.schema import Schema
 
-# A released backbone never changes, since adapters depend on it. A better one gets a new number.
-ALIASES = {"nano": "nano-1"}
+# A released backbone never changes, since adapters depend on it. A better one gets a new number, and an alias
+# stands for the last of these, or for the one that an adapter was trained on.
+ALIASES = {"nano": ("nano-1",)}
 TEXT_LENGTH = 512  # Wan attends to its padding, and its image-to-video attention assumes this length
 FINGERPRINT_SAMPLE = 1024
 
@@ -52,10 +53,9 @@ class BackboneId(Schema):
 
 class Backbone:
     def __init__(self, name: str | Path) -> None:
-        self.name = ALIASES.get(str(name), str(name))
-        self._source = self.name
-        if self.name in (folder.name for folder in SHIPPED.glob("backbones/*")):
-            self._source = str(SHIPPED / "backbones" / self.name)
+        self.name = self._source = ALIASES.get(str(name), [str(name)])[-1]
+        if folder := shipped("backbones", self.name):
+            self._source = str(folder)
         elif not is_hub_name(self.name):
             self.name = str(locate(self.name, []))
         self._configs = locate(self._source, ["model_index.json", "*config.json"])

@@ -54,12 +54,13 @@ class Conditioner(nn.Module):
         text: Tensor,
         reference: Reference,
         poses: Poses,
-        mask: np.ndarray,
+        mask: np.ndarray | None,
         drop: Collection[Condition] = (),
         rng: np.random.Generator | None = None,
     ) -> Conditioning:
         """One clip's, from poses and a mask that are on its canvas."""
-        has_pose, has_mask = self.config.pose and "pose" not in drop, self.config.mask and "mask" not in drop
+        has_pose = self.config.pose and "pose" not in drop
+        has_mask = self.config.mask and "mask" not in drop and mask is not None
         has_reference = self.config.reference and "reference" not in drop
         if has_pose:
             poses, shifts = self.unbind(poses, rng)
@@ -71,7 +72,7 @@ class Conditioner(nn.Module):
             reference=reference.latents[None] * has_reference,
             image_tokens=reference.tokens[None] * has_reference,
             skeletons=torch.from_numpy(skeletons)[None],
-            mask=torch.from_numpy(mask > 0)[None],
+            mask=torch.from_numpy(np.zeros(poses.size, bool) if mask is None else mask > 0)[None],
             has_pose=torch.tensor([has_pose]),
             has_mask=torch.tensor([has_mask]),
             shifts=[shifts],

@@ -18,6 +18,8 @@ class LoraSettings(Schema):
     """The update is scaled by alpha / rank; null means the rank."""
     feed_forward: bool = True
     """Whether the feed-forward layers get a LoRA too."""
+    output: bool = False
+    """Whether the output projection does."""
 
 
 class ModelConfig(Schema):
@@ -31,9 +33,13 @@ class ModelConfig(Schema):
     reference: bool = True
     """The reference picture's latent."""
     encoder_channels: int = Field(32, gt=0)
-    """The width of the pose and mask encoders."""
+    """The width that the pose and mask encoders start at."""
+    encoder_growth: int = Field(1, ge=1, le=4)
+    """What each stride after the first multiplies that width by."""
     full_size_layers: int = Field(0, ge=0)
     """Layers of each encoder that come before its first stride."""
+    latent_size_layers: int = Field(0, ge=0)
+    """Layers of the pose encoder that come after its last."""
     drawing: DrawingStyle = DrawingStyle()
 
 

@@ -1,5 +1,6 @@
 """The pose shift encoder and the mask encoder. Each ends in zeros, so an untrained model is stock Wan."""
 
+from itertools import pairwise
 from typing import TypeVar
 
 import torch
@@ -18,10 +19,10 @@ class PoseEncoder(nn.Module):
     def __init__(self, config: ModelConfig, geometry: Geometry, width: int) -> None:
         super().__init__()
         in_space, in_time = _halvings(geometry.space_stride), _halvings(geometry.time_stride)
-        strides = [(1, 1, 1)] * config.full_size_layers + [(1, 2, 2)] * (in_space - in_time) + [(2, 2, 2)] * in_time
+        strides = [(1, 2, 2)] * (in_space - in_time) + [(2, 2, 2)] * in_time + [(1, 1, 1)] * config.latent_size_layers
         self.lead_in = geometry.time_stride - 1
-        self.layers = _stack(nn.Conv3d, 3, config.encoder_channels, strides)
-        self.projection = zeroed(nn.Conv3d(config.encoder_channels, width, geometry.patch, geometry.patch))
+        self.layers, channels = _stack(nn.Conv3d, 3, config, strides)
+        self.projection = zeroed(nn.Conv3d(channels, width, geometry.patch, geometry.patch))
 
     def forward(self, skeletons: Tensor) -> Tensor:
         # The VAE gives the first frame a latent of its own, so it is repeated to fill a whole stride.
@@ -34,9 +35,8 @@ class MaskEncoder(nn.Module):
 
     def __init__(self, config: ModelConfig, geometry: Geometry) -> None:
         super().__init__()
-        strides = [(1, 1)] * config.full_size_layers + [(2, 2)] * _halvings(geometry.space_stride)
-        self.layers = _stack(nn.Conv2d, 1, config.encoder_channels, strides)
-        self.projection = zeroed(nn.Conv2d(config.encoder_channels, geometry.latent_channels, 3, padding=1))
+        self.layers, channels = _stack(nn.Conv2d, 1, config, [(2, 2)] * _halvings(geometry.space_stride))
+        self.projection = zeroed(nn.Conv2d(channels, geometry.latent_channels, 3, padding=1))
 
     def forward(self, mask: Tensor) -> Tensor:
         features = self.projection(self.layers(rearrange(mask.float(), "b h w -> b 1 h w")))
@@ -49,14 +49,25 @@ def zeroed(conv: Conv) -> Conv:
     return conv
 
 
-def _stack(kind: type[Conv], inputs: int, channels: int, strides: list) -> nn.Sequential:
+def channels_last(model: nn.Module) -> None:
+    """The layout in which convolutions are fastest. `Module.to` cannot set it where they are both 2D and 3D."""
+    for conv in model.modules():
+        if isinstance(conv, nn.Conv2d | nn.Conv3d):
+            conv.weight.data = conv.weight.data.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def _stack(kind: type[Conv], inputs: int, config: ModelConfig, strides: list) -> tuple[nn.Sequential, int]:
+    """The layers, and the channels that they end with."""
+    widths = [config.encoder_channels] * (config.full_size_layers + 1)
+    for stride in strides[1:]:
+        widths.append(widths[-1] * (config.encoder_growth if max(stride) > 1 else 1))
     layers = nn.Sequential()
-    for stride in strides:
-        conv = kind(channels if layers else inputs, channels, 3, stride, padding=1)
+    for channels, stride in zip(pairwise([inputs, *widths]), [1] * config.full_size_layers + strides, strict=True):
+        conv = kind(*channels, 3, stride, padding=1)
         # With PyTorch's default, a thin skeleton has all but faded after six layers.
         nn.init.kaiming_normal_(conv.weight)
         layers.extend([conv, nn.SiLU()])
-    return layers
+    return layers, widths[-1]
 
 
 def _halvings(stride: int) -> int:

@@ -1,5 +1,7 @@
 """The backbone's frozen encoders: pixels to latents and back, and prompts to embeddings."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,6 +14,10 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer, CLIPImageProcessor, CLIPVisionModel, UMT5EncoderModel
 
 from codance.model.backbone import TEXT_LENGTH, Backbone
+from codance.model.encoders import channels_last
+
+# Small videos are encoded several at a time, which on a CPU is three times as fast. One at Wan's size goes alone.
+VALUES_PER_BATCH = 2**21
 
 
 class Reference(NamedTuple):
@@ -31,6 +37,7 @@ class Codec(nn.Module):
     ) -> None:
         super().__init__()
         self.vae, self.image_to_video, self.clip, self.clip_processor = vae, image_to_video, clip, clip_processor
+        channels_last(vae)
 
     @classmethod
     def load(cls, backbone: Backbone) -> Self:
@@ -42,7 +49,11 @@ class Codec(nn.Module):
 
     def encode(self, frames: np.ndarray) -> Tensor:
         """From uint8 time x height x width x 3 to normalised channel x time x height x width."""
-        return self._encode(self._pixels(frames))
+        return self.encode_all([frames])[0]
+
+    def encode_all(self, videos: Iterable[np.ndarray]) -> list[Tensor]:
+        """Videos of one shape."""
+        return self._encode(map(self._pixels, videos))
 
     @torch.no_grad()
     def decode(self, latents: Tensor) -> Tensor:
@@ -50,29 +61,36 @@ class Codec(nn.Module):
         mean, std = self._statistics()
         return self.vae.decode(latents.to(mean) * std + mean).sample
 
-    @torch.no_grad()
     def encode_reference(self, picture: np.ndarray, frames: int) -> Reference:
-        pixels = self._pixels(picture[None])
+        return self.encode_references([picture], frames)[0]
+
+    def encode_references(self, pictures: Sequence[np.ndarray], frames: int) -> list[Reference]:
+        # Wan's own image-to-video condition: the picture and then mid-grey frames, under flags that mark the first.
+        padding = (0, 0, 0, 0, 0, frames - 1 if self.image_to_video else 0)
+        latents = self._encode(nn.functional.pad(self._pixels(picture[None]), padding) for picture in pictures)
         if self.image_to_video:
-            # Wan's own condition: the picture and then mid-grey frames, under flags that mark the first as given.
-            latents = self._encode(nn.functional.pad(pixels, (0, 0, 0, 0, 0, frames - 1)))
-            flags = latents.new_zeros(2 ** sum(self.vae.config.temperal_downsample), *latents.shape[1:])
+            flags = torch.zeros(2 ** sum(self.vae.config.temperal_downsample), *latents[0].shape[1:])
             flags[:, 0] = 1
-            latents = torch.cat([flags, latents])
-        else:
-            latents = self._encode(pixels)
+            latents = [torch.cat([flags, latent]) for latent in latents]
+        return list(map(Reference, latents, map(self._image_tokens, pictures)))
+
+    @torch.no_grad()
+    def _image_tokens(self, picture: np.ndarray) -> Tensor:
         if self.clip is None or self.clip_processor is None:
-            return Reference(latents, torch.zeros(0, 0))
+            return torch.zeros(0, 0)
         inputs = self.clip_processor(images=Image.fromarray(picture), return_tensors="pt").to(self.clip.device)
-        return Reference(latents, self.clip(**inputs, output_hidden_states=True).hidden_states[-2][0].cpu())
+        return self.clip(**inputs, output_hidden_states=True).hidden_states[-2][0].cpu()
 
     def _pixels(self, frames: np.ndarray) -> Tensor:
         return rearrange(torch.tensor(frames, device=self.vae.device), "t h w c -> c t h w") / 255 * 2 - 1
 
     @torch.no_grad()
-    def _encode(self, pixels: Tensor) -> Tensor:
-        mean, std = self._statistics()
-        return ((self.vae.encode(pixels[None]).latent_dist.mode()[0] - mean) / std).cpu()
+    def _encode(self, videos: Iterator[Tensor]) -> list[Tensor]:
+        (mean, std), latents = self._statistics(), list[Tensor]()
+        for first in videos:
+            batch = torch.stack([first, *islice(videos, VALUES_PER_BATCH // first.numel())])
+            latents.extend(((self.vae.encode(batch).latent_dist.mode() - mean) / std).cpu())
+        return latents
 
     def _statistics(self) -> Tensor:
         config = self.vae.config

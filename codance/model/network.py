@@ -118,7 +118,7 @@ class CoDanceModel(nn.Module):
 
 
 def lora_config(settings: LoraSettings) -> LoraConfig:
-    layers = ATTENTION_LAYERS + FEED_FORWARD_LAYERS * settings.feed_forward
+    layers = ATTENTION_LAYERS + FEED_FORWARD_LAYERS * settings.feed_forward + ["proj_out"] * settings.output
     return LoraConfig(r=settings.rank, lora_alpha=settings.alpha or settings.rank, target_modules=layers)
 
 

@@ -17,8 +17,8 @@ def accept_folded_text(transformer: WanTransformer3DModel) -> None:
 
 
 def fold_padding(text: Tensor) -> Tensor:
-    """Cuts a padded batch after the first token that is padding in all of its prompts."""
-    return text[:, : int(text.any(-1).sum(-1).max()) + 1]
+    """Cuts a padded batch after a token that is padding in all of its prompts, at one of few lengths to compile for."""
+    return text[:, : (int(text.any(-1).sum(-1).max()) // 8 + 1) * 8]
 
 
 def _weigh_last_token(_attention: nn.Module, inputs: tuple) -> tuple | None:

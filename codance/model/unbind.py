@@ -23,26 +23,30 @@ class PoseUnbind(nn.Module):
         if not (self.training and (self.config.pose or self.config.features) and poses.visible.any()):
             return poses, IN_PLACE
         assert rng is not None, "training draws from the sample's own generator"
-        if rng.random() >= self.config.probability:
+        is_group = poses.head_count > 1
+        # Among different dances, only its place says whose a skeleton is.
+        if rng.random() >= self.config.probability or (is_group and not poses.in_unison):
             return poses, IN_PLACE
-        if len(poses.ids) > 1 and poses.in_unison and rng.random() < self.config.one_for_all:
+        if is_group and rng.random() < self.config.one_for_all:
             poses = poses.track(int(rng.integers(len(poses.ids))))
         if self.config.pose:
-            poses = self._move(poses, rng)
+            poses = misplace(poses, rng, self.config.min_scale, self.config.max_scale)
         return poses, self._draw_shifts(poses, rng) if self.config.features else IN_PLACE
-
-    def _move(self, poses: Poses, rng: np.random.Generator) -> Poses:
-        (low, high), canvas = poses.bounds(), np.array(poses.size[::-1])
-        largest = min(self.config.max_scale, *(canvas / np.maximum(high - low, 1)))
-        scale = np.exp(rng.uniform(*np.log([min(self.config.min_scale, largest), largest])))
-        corner = rng.random(2) * (canvas - (high - low) * scale)
-        return poses.moved(scale, corner - low * scale)
 
     def _draw_shifts(self, poses: Poses, rng: np.random.Generator) -> Shifts:
         low, high = poses.bounds()
         room_before, room_after = (np.maximum(room // self.cell, 0) for room in (low, poses.size[::-1] - high))
         count = 1 + rng.integers(self.config.max_copies + 1)
         return [(int(y), int(x)) for x, y in rng.integers(-room_before, room_after + 1, (count, 2))]
+
+
+def misplace(poses: Poses, rng: np.random.Generator, min_scale: float, max_scale: float) -> Poses:
+    """At a random place and scale, in view throughout."""
+    (low, high), canvas = poses.bounds(), np.array(poses.size[::-1])
+    largest = min(max_scale, *(canvas / np.maximum(high - low, 1)))
+    scale = np.exp(rng.uniform(*np.log([min(min_scale, largest), largest])))
+    corner = rng.random(2) * (canvas - (high - low) * scale)
+    return poses.moved(scale, corner - low * scale)
 
 
 def unbind_features(features: Tensor, empty: Tensor, shifts: list[Shifts]) -> Tensor:

@@ -20,21 +20,19 @@ def draw_poses(poses: Poses, style: DrawingStyle) -> np.ndarray:
     radius = max(style.min_radius, style.radius * min(poses.size) / 512)
     colours = COLOURS if style.channels == "rgb" else COLOURS[:, ::-1]
     points = poses.joints[..., 0] + 1j * poses.joints[..., 1]
-    for canvas, people, visible in zip(video, points, poses.visible, strict=True):
-        for limb, track in np.argwhere(visible[:, LIMBS].all(-1).T):
-            start, end = people[track, list(LIMBS[limb])]
-            along, across = (end - start) / 2, 1j * radius * np.exp(1j * np.angle(end - start))
-            ellipse = start + along * (1 + _CIRCLE.real) + across * _CIRCLE.imag
-            _fill(canvas, ellipse, colours[limb] * LIMB_BRIGHTNESS)
-        for joint, track in np.argwhere(visible.T):
-            _fill(canvas, people[track, joint] + radius * _CIRCLE, colours[joint])
+    start, end = (points[..., list(joints), None] for joints in zip(*LIMBS, strict=True))
+    along, across = (end - start) / 2, 1j * radius * np.exp(1j * np.angle(end - start))
+    limbs = start + along * (1 + _CIRCLE.real) + across * _CIRCLE.imag
+    joints = points[..., None] + radius * _CIRCLE
+    # Limbs under joints, and each in OpenPose's order.
+    inks = [*(colours[: len(LIMBS)] * LIMB_BRIGHTNESS).tolist(), *colours.tolist()]
+    outlines = subpixel_points(np.concatenate([limbs, joints], axis=2))
+    shown = np.concatenate([poses.visible[..., LIMBS].all(-1), poses.visible], axis=2)
+    for frame, part, track in np.argwhere(shown.swapaxes(1, 2)).tolist():
+        cv2.fillConvexPoly(video[frame], outlines[frame, track, part], inks[part], cv2.LINE_AA, SUBPIXEL_BITS)
     return video
 
 
 def subpixel_points(points: np.ndarray) -> np.ndarray:
     """From x + iy to OpenCV's fixed point, which puts whole numbers at the centres of pixels."""
-    return ((np.stack([points.real, points.imag], axis=1) - 0.5) * 2**SUBPIXEL_BITS).round().astype(np.int32)
-
-
-def _fill(canvas: np.ndarray, outline: np.ndarray, colour: np.ndarray) -> None:
-    cv2.fillConvexPoly(canvas, subpixel_points(outline), colour.tolist(), cv2.LINE_AA, SUBPIXEL_BITS)
+    return ((np.stack([points.real, points.imag], axis=-1) - 0.5) * 2**SUBPIXEL_BITS).round().astype(np.int32)

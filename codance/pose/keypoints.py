@@ -62,7 +62,8 @@ class Poses:
         limbs = (self.joints[:, :, children, :2] - self.joints[:, :, parents, :2]) @ np.array([1, 1j])
         seen = self.visible[:, :, parents] & self.visible[:, :, children]
         angles = np.where(seen & seen[:, :1], np.abs(np.angle(limbs * limbs[:, :1].conj())), np.pi)
-        return bool((angles.mean((0, 2))[1:] < UNISON_RADIANS).all())
+        either = seen | seen[:, :1]
+        return bool(((angles * either).sum((0, 2)) < UNISON_RADIANS * either.sum((0, 2)))[1:].all())
 
     def track(self, index: int) -> Self:
         return replace(self, joints=self.joints[:, [index]], ids=(self.ids[index],))

@@ -61,6 +61,8 @@ class TrainConfig(Schema):
     """Of the frozen backbone and the arithmetic. Trained weights are always float32."""
     activation_checkpointing: bool = False
     """Recompute the blocks and the pose encoder in the backward pass, to save memory."""
+    compile: bool = False
+    """Compile the blocks, which takes a minute or so and needs a C++ compiler."""
     zero_stage: int = Field(2, ge=1, le=3)
     """DeepSpeed's, under a launcher."""
     checkpoint_every: int = Field(100, ge=0)

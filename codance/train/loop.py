@@ -14,6 +14,7 @@ from codance.core.fingerprint import fingerprint
 from codance.core.ranks import Ranks, local_device
 from codance.data.batches import Batch, BatchMaker
 from codance.data.cache import build_cache
+from codance.data.compose import compose_groups
 from codance.data.sampler import MixedSampler, Pick, deal, fixed_picks, split_held_out
 from codance.model.adapter import Adapter, AdapterConfig, set_weights
 from codance.model.conditioning import Conditioner
@@ -51,6 +52,10 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
     if ranks.is_first:
         run.start(config, done)
     animation, held_out = split_held_out([clip for clip in clips if clip.cut.references], config.data.held_out)
+    if config.data.composed and animation:
+        animation += build_cache(
+            compose_groups(animation, config.data, config.seed, backbone.geometry, ranks), backbone, dtype, ranks
+        )
     text = [clip for clip in clips if not clip.cut.references]
     sampler = MixedSampler(animation, text, config.data.p_animation, config.seed)
     held_out_picks = deal(fixed_picks(held_out, config.held_out_samples), config.micro_batch_size, ranks)
@@ -65,6 +70,8 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
         set_weights(model, start.weights)
     if config.activation_checkpointing:
         model.transformer.enable_gradient_checkpointing()
+    if config.compile:
+        model.transformer.compile_repeated_blocks()
     engine = start_engine(model.to(local_device()).train(), config, ranks)
 
     def micro_batches(step: int) -> Sequence[list[Pick]]:

@@ -13,7 +13,7 @@ from codance.train.config import RUN_CONFIG, RUN_LOG, TrainConfig, read_yaml
 # These change how a run is carried out, not what it learns.
 FREE_KEYS = {
     "output", "micro_batch_size", "activation_checkpointing", "zero_stage", "checkpoint_every", "keep_checkpoints",
-    "held_out_every", "data.cache", "data.workers",
+    "compile", "held_out_every", "data.cache", "data.workers",
 }  # fmt: skip
 # These may move while a run is unfinished, since its checkpoints hold their fingerprints.
 MOVABLE_KEYS = {"backbone", "data.animation", "data.text"}

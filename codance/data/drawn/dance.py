@@ -1,6 +1,8 @@
 """Dances that any body can perform.
 
 Points are complex numbers, x + iy with y pointing down, so one multiplication turns and foreshortens a limb.
+Dancers stay on their spot. A skeleton that stands elsewhere cannot say how far one has strayed from it, so a video in
+which they travelled would have no one right answer.
 """
 
 from dataclasses import dataclass
@@ -17,10 +19,11 @@ STANDING = np.array([
     -0.06 + 0.31j, -0.06 + 0.55j, -0.06 + 0.78j, 0.06 + 0.31j, 0.06 + 0.55j, 0.06 + 0.78j,
     -0.03 - 0.13j, 0.03 - 0.13j, -0.06 - 0.11j, 0.06 - 0.11j,
 ])  # fmt: skip
+HIPS = [8, 11]
 PARENTS, CHILDREN = np.array(LIMBS).T
 REST_LIMBS = STANDING[CHILDREN] - STANDING[PARENTS]
 SHOULDERS, ARMS, TORSO, LEGS, HEAD = [0, 1], [2, 3, 4, 5], [6, 9], [7, 8, 10, 11], [12, 13, 14, 15, 16]
-# How far the neck lifts, and the angles that limbs swing between.
+# How far the hips lift, and the angles that limbs swing between.
 ACTIONS: dict[str, tuple[float, dict[int, tuple[float, float]]]] = {
     "waving": (0, {2: (1.9, 2.1), 3: (2.3, 3.5)}),
     "flapping": (0, {2: (0.6, 2.0), 3: (0.3, 2.4), 4: (-0.6, -2.0), 5: (-0.3, -2.4)}),
@@ -32,19 +35,19 @@ ACTIONS: dict[str, tuple[float, dict[int, tuple[float, float]]]] = {
 
 @dataclass(frozen=True)
 class Dance:
-    neck: np.ndarray  # frame: how far the neck is from where it rests, in body heights
     turns: np.ndarray  # frame x limb: the factor that takes each limb from rest to its pose
+    lift: np.ndarray | float = 0  # frame x 1: of the hips, in body heights
     verb: str = "dancing"
 
     def __len__(self) -> int:
-        return len(self.neck)
+        return len(self.turns)
 
     def performed_by(self, limbs: np.ndarray) -> np.ndarray:
-        """frame x joint, for a body with these limbs at rest."""
-        joints = np.repeat(self.neck[:, None], len(STANDING), axis=1)
+        """frame x joint, from the spot between the hips, for a body with these limbs at rest."""
+        joints = np.zeros((len(self), len(STANDING)), complex)
         for limb, (parent, child) in enumerate(LIMBS):
             joints[:, child] = joints[:, parent] + limbs[limb] * self.turns[:, limb]
-        return joints
+        return joints - joints[:, HIPS].mean(1, keepdims=True) - 1j * self.lift
 
     @classmethod
     def random(cls, rng: np.random.Generator, frames: int, fps: float) -> Self:
@@ -69,7 +72,7 @@ class Dance:
             # A limb that points at the camera looks shorter.
             for limb, shortest in ((upper_arm, 0.5), (upper_arm + 1, 0.3), (thigh, 0.6), (thigh + 1, 0.6)):
                 lengths[:, limb] = swing(1.15, shortest, skew=2)
-        return cls(swing(-0.15, 0.15) + 1j * swing(-0.05, 0.07), lengths * np.exp(1j * angles))
+        return cls(lengths * np.exp(1j * angles))
 
     @classmethod
     def other_action(cls, rng: np.random.Generator, frames: int, fps: float) -> Self:
@@ -80,7 +83,7 @@ class Dance:
         angles = np.zeros((frames, len(LIMBS)))
         for limb, (start, end) in swings.items():
             angles[:, limb] = start + (end - start) * beat
-        return cls(-1j * lift * beat, np.exp(1j * angles), name)
+        return cls(np.exp(1j * angles), lift * beat[:, None], name)
 
     @classmethod
     def from_poses(cls, poses: Poses) -> Self:
@@ -100,5 +103,4 @@ class Dance:
 
         turns = np.stack(list(map(bridged, (limbs / height / REST_LIMBS).T, seen.T)), axis=1)
         turns[:, HEAD] = turns[:, HEAD[:1]]
-        neck = bridged(points[:, 1], visible[:, 1]) / height
-        return cls(neck - neck.mean(), turns / np.maximum(1, np.abs(turns) / 1.2))
+        return cls(turns / np.maximum(1, np.abs(turns) / 1.2))

@@ -6,7 +6,7 @@ from typing import Self
 import cv2
 import numpy as np
 
-from codance.data.drawn.dance import ARMS, LEGS, REST_LIMBS, SHOULDERS, TORSO
+from codance.data.drawn.dance import ARMS, HIPS, LEGS, REST_LIMBS, SHOULDERS, TORSO
 from codance.pose.draw import SUBPIXEL_BITS, subpixel_points
 
 COLOURS = {
@@ -36,12 +36,16 @@ class Figure:
         limbs = REST_LIMBS.copy()
         for part in (SHOULDERS, ARMS, TORSO, LEGS):
             limbs[part] *= rng.uniform(0.85, 1.1)
-        return cls(kind, colour_name, colour, rng.choice(np.array(SKINS)), limbs, rng.uniform(0.085, 0.12))
+        return cls(kind, colour_name, colour, rng.choice(np.array(SKINS)), limbs, rng.uniform(0.095, 0.125))
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        return f"{self.colour_name} character", self.kind, f"{self.colour_name} {self.kind}"
 
     def strokes(self, joints: np.ndarray) -> list[Stroke]:
         """Back to front, for one frame's joints in body heights."""
         colour, shade, grey = self.colour, self.colour * 0.6, np.full(3, 150)
-        nose, neck, hips = joints[[0]], joints[1], joints[[8, 11]].mean()
+        nose, neck, hips = joints[[0]], joints[1], joints[HIPS].mean()
         spine = neck + (hips - neck) * np.array([0.25, 0.8])
         if self.kind == "person":
             limb_colours, trunk = (shade, self.skin), [(spine, 0.22, colour), (nose, 0.19, self.skin)]
@@ -54,7 +58,7 @@ class Figure:
             ears = [(nose + 2.9 * (joints[eye] - nose), 0.09, shade) for eye in (14, 15)]
             limb_colours, trunk = (colour, colour), [(spine, 0.27, colour), *ears, (nose, 0.22, colour)]
         legs = [(joints[leg], self.girth, limb_colours[0]) for leg in ([8, 9, 10], [11, 12, 13])]
-        arms = [(joints[arm], self.girth * 0.85, limb_colours[1]) for arm in ([2, 3, 4], [5, 6, 7])]
+        arms = [(joints[arm], self.girth * 0.9, limb_colours[1]) for arm in ([2, 3, 4], [5, 6, 7])]
         eyes = [(joints[[eye]], 0.025, np.zeros(3)) for eye in (14, 15)]
         return [*legs, *trunk, *eyes, *arms]
 

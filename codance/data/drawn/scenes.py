@@ -12,7 +12,7 @@ from codance.pose.keypoints import Poses
 from codance.subjects.prompt import counting_prompt
 
 FPS = 16
-NECK_HEIGHT = 0.86  # above the ground, in body heights
+HIP_HEIGHT = 0.55  # above the ground, in body heights
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Scene:
     poses: Poses
     prompt: str
     frames: np.ndarray
+    figures: list[Figure]  # the subjects, then the bystanders
 
 
 def draw_scene(rng: np.random.Generator, dance: Dance, size: Size, subjects: int, bystanders: int = 0) -> Scene:
@@ -50,18 +51,19 @@ def draw_scene(rng: np.random.Generator, dance: Dance, size: Size, subjects: int
         mask=np.where(labels <= subjects, labels, 0),
         bystanders=np.where(labels > subjects, labels - subjects, 0),
         poses=_poses(moving[:subjects], size),
-        prompt=_prompt(figures[:subjects], dance.verb),
+        prompt=_prompt(rng, figures[:subjects], figures[subjects:], dance.verb),
         frames=frames,
+        figures=figures,
     )
 
 
 def _place(rng: np.random.Generator, size: Size, slot: int, slots: int) -> tuple[complex, float]:
-    """The neck's resting place and the body's height, in pixels."""
+    """The spot between the hips and the body's height, in pixels."""
     slot_width = size.width / slots
     height = rng.uniform(0.7, 1.0) * min(0.85 * size.height, 1.7 * slot_width)
     x = (slot + 0.5) * slot_width + rng.uniform(-1, 1) * max(0.0, slot_width / 2 - 0.4 * height)
     ground = rng.uniform(1.15 * height, size.height)
-    return complex(x, ground - NECK_HEIGHT * height), height
+    return complex(x, ground - HIP_HEIGHT * height), height
 
 
 def _background(rng: np.random.Generator, size: Size) -> np.ndarray:
@@ -80,9 +82,11 @@ def _poses(tracks: list[np.ndarray], size: Size) -> Poses:
     return Poses(joints.astype(np.float32), size, tuple(range(len(tracks))), FPS)
 
 
-def _prompt(figures: list[Figure], verb: str) -> str:
-    first = figures[0]
-    if len(figures) == 1:
-        return counting_prompt(1, f"{first.colour_name} {first.kind}", verb=verb)
-    alike = all(figure.kind == first.kind for figure in figures)
-    return counting_prompt(len(figures), plural=KINDS[first.kind] if alike else "characters", verb=verb)
+def _prompt(rng: np.random.Generator, subjects: list[Figure], bystanders: list[Figure], verb: str) -> str:
+    """A group is counted. One subject is named by colour, kind or both, so as to tell it from any bystander."""
+    first = subjects[0]
+    if len(subjects) > 1:
+        alike = all(figure.kind == first.kind for figure in subjects)
+        return counting_prompt(len(subjects), plural=KINDS[first.kind] if alike else "characters", verb=verb)
+    telling = [name for name in first.names if not any(name in other.names for other in bystanders)]
+    return f"{rng.choice(['One', 'The'])} {rng.choice(telling or first.names)} is {verb}"

@@ -1,0 +1,109 @@
+"""Which solo clips make up each group, and the prepared clip that they become."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from tqdm import tqdm
+
+from codance.core.files import atomic, write_text
+from codance.core.fingerprint import fingerprint
+from codance.core.ranks import Ranks
+from codance.data.cache import CachedClip
+from codance.data.compose.panels import Panel, Solo, lay_out
+from codance.data.config import DataConfig
+from codance.data.dataset import CRF, Clip, ClipRecord
+from codance.data.windows import Cut, cut_clip
+from codance.media.canvas import Size, choose_canvas
+from codance.media.pictures import write_picture
+from codance.media.video import write_video
+from codance.model.backbone import Geometry
+from codance.pose.files import read_poses, write_poses
+from codance.subjects.prompt import counting_prompt
+
+RECIPE = 1  # raise it when the same clips and seed would make another group
+DANCER_SHARES = {1: 0.25, 2: 0.3, 3: 0.25, 4: 0.12, 5: 0.08}
+BYSTANDER_SHARE = 0.25  # of groups; a lone dancer always has one
+DIFFERENT_DANCES_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Group:
+    dancers: list[CachedClip]  # the same clip over again, or different ones
+    bystanders: list[CachedClip]
+    seed: int
+
+    @classmethod
+    def draw(cls, lead: int, solos: Sequence[CachedClip], rng: np.random.Generator) -> Self:
+        count = int(rng.choice(list(DANCER_SHARES), p=list(DANCER_SHARES.values())))
+        steps = 1 + rng.choice(len(solos) - 1, min(count, len(solos) - 1), replace=False)
+        # With one clip in all, its own dancer stands by.
+        bystander, *partners = [solos[(lead + step) % len(solos)] for step in steps] or solos
+        dancers = [solos[lead]] * count
+        if partners and rng.random() < DIFFERENT_DANCES_SHARE:
+            dancers[1:] = partners
+        has_bystander = count == 1 or rng.random() < BYSTANDER_SHARE
+        return cls(dancers, [bystander] * has_bystander, int(rng.integers(2**63)))
+
+    def place(self, canvas: Size) -> Clip:
+        """Named, like a cache entry, by all that it is made from."""
+        contents = ([clip.content for clip in clips] for clips in (self.dancers, self.bystanders))
+        return Clip(self.dancers[0].file.parent / "composed" / fingerprint(RECIPE, *contents, self.seed, canvas))
+
+
+def compose_groups(
+    clips: Sequence[CachedClip], config: DataConfig, seed: int, geometry: Geometry, ranks: Ranks
+) -> dict[Cut, Path]:
+    """The groups' cuts, each with the folder to cache it in. The ranks share out those that are not yet written."""
+    mine = ranks.share(range(len(clips)))
+    solos = [clips[n] for n in sorted(ranks.gather([n for n in mine if _is_solo(clips[n].cut.clip)]))]
+    landscape = Size(*sorted((config.height, config.width)))
+    canvas = choose_canvas(landscape, landscape.area, geometry.size_multiple)
+    leads = np.resize(np.random.default_rng(seed).permutation(len(solos)), math.ceil(config.composed * len(solos)))
+    groups = [Group.draw(lead, solos, np.random.default_rng([seed, number])) for number, lead in enumerate(leads)]
+
+    missing = [group for group in ranks.share(groups) if not group.place(canvas).record_file.exists()]
+    for group in tqdm(missing, "Composing groups", disable=not (missing and ranks.is_first)):
+        with atomic(group.place(canvas).folder) as partial:
+            _write(group, Clip(partial), canvas)
+    ranks.wait()
+    places = (group.place(canvas) for group in groups)
+    return {cut_clip(clip, clip.record(), config, geometry): clip.folder.parents[1] for clip in places}
+
+
+def _is_solo(clip: Clip) -> bool:
+    return read_poses(clip.poses).head_count == 1
+
+
+def _write(group: Group, clip: Clip, canvas: Size) -> None:
+    rng, members = np.random.default_rng(group.seed), group.dancers + group.bystanders
+    solos = {member: Solo.read(member.cut.clip) for member in set(members)}
+    order = rng.permutation(len(members)).tolist()
+    panels: list[Panel] = []
+    for index, panel in zip(order, lay_out([solos[members[index]] for index in order], canvas, rng), strict=True):
+        is_copy, is_still = members[index] in members[:index], index >= len(group.dancers)
+        panels.append(replace(panel, hue=is_copy * rng.uniform(0, 2 * np.pi), is_still=is_still))
+    dancing = [panel for panel in panels if not panel.is_still]
+    frames = min(len(panel.solo.poses) for panel in dancing)
+    references = min(panel.solo.references for panel in dancing)
+
+    # Copies share the skeleton of the original.
+    tracks = [panel.poses(canvas)[:frames] for panel in dancing if not panel.hue]
+    joints = np.concatenate([track.joints for track in tracks], axis=1)
+    poses = replace(tracks[0], joints=joints, ids=tuple(range(len(tracks))))
+    assert poses.fps
+    write_poses(clip.poses, poses)
+    write_video(clip.video, map(np.hstack, zip(*(panel.frames() for panel in panels), strict=False)), poses.fps, CRF)
+    for number in range(references):
+        write_picture(clip.reference(number), np.hstack([panel.reference(number) for panel in panels]))
+        write_picture(clip.mask(number), np.hstack([panel.mask(number) for panel in panels]).astype(np.uint8) * 255)
+    caption = counting_prompt(len(dancing), plural=rng.choice(["people", "characters"]))
+    write_text(clip.caption_file, (caption if len(dancing) > 1 else dancing[0].solo.clip.caption()) + "\n")
+    ClipRecord(
+        source=", ".join(panel.solo.clip.folder.name for panel in panels),
+        footage_fingerprint="", inputs_fingerprint="", files_fingerprint="",
+        frames=frames, height=canvas.height, width=canvas.width, references=references,
+    ).write(clip.record_file)  # fmt: skip
