@@ -2,6 +2,9 @@ import numpy as np
 
 from codance.cli import main
 from codance.core.fingerprint import fingerprint
+from codance.data.drawn.dance import Dance
+from codance.data.drawn.scenes import draw_scene
+from codance.media.canvas import Size
 from codance.media.pictures import list_pictures, read_mask, read_picture
 from codance.pose.files import read_poses
 
@@ -24,6 +27,23 @@ def test_subjects_are_where_their_poses_say_and_bystanders_stay_still(tmp_path):
         assert (mask[y.clip(0, 95), x.clip(0, 319)] == [[1], [2]]).mean() > 0.9
         changed = (np.stack([read_picture(file) for file in list_pictures(case / "target")]) != reference).any((0, 3))
         assert changed[read_mask(case / "bystanders.png") > 0].mean() < 0.1 < 0.5 < changed[mask > 0].mean()
+
+
+def test_a_figures_feet_stay_around_where_the_reference_shows_them(tmp_path):
+    for case in synth(tmp_path, "--count 4 --subjects 3 --frames 20").iterdir():
+        still, moving = (
+            read_poses(case / name).joints[:, :, [10, 13], :2] for name in ("reference_pose.json", "poses.json")
+        )
+        assert np.abs(moving.mean(2) - still.mean(2)).max() < 0.01 < 3 < np.abs(moving - still).max()
+
+
+def test_a_lone_subjects_name_fits_no_bystander():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        scene = draw_scene(rng, Dance.random(rng, 1, 16), Size(32, 64), subjects=1, bystanders=1)
+        ours, theirs = ({figure.colour_name, figure.kind} for figure in scene.figures)
+        said = set(scene.prompt.split()[1:-2]) - {"character"}
+        assert said and said <= ours and (ours == theirs or said - theirs)
 
 
 def test_other_actions_are_captioned(tmp_path):

@@ -58,7 +58,7 @@ def channels_last(model: nn.Module) -> None:
 
 def _stack(kind: type[Conv], inputs: int, config: ModelConfig, strides: list) -> tuple[nn.Sequential, int]:
     """The layers, and the channels that they end with."""
-    widths = [config.encoder_channels] * (config.full_size_layers + 1)
+    widths: list[int] = [config.encoder_channels] * (config.full_size_layers + 1)
     for stride in strides[1:]:
         widths.append(widths[-1] * (config.encoder_growth if max(stride) > 1 else 1))
     layers = nn.Sequential()

@@ -63,7 +63,9 @@ def compose_groups(
     landscape = Size(*sorted((config.height, config.width)))
     canvas = choose_canvas(landscape, landscape.area, geometry.size_multiple)
     leads = np.resize(np.random.default_rng(seed).permutation(len(solos)), math.ceil(config.composed * len(solos)))
-    groups = [Group.draw(lead, solos, np.random.default_rng([seed, number])) for number, lead in enumerate(leads)]
+    groups = [
+        Group.draw(lead, solos, np.random.default_rng([seed, number])) for number, lead in enumerate(leads.tolist())
+    ]
 
     missing = [group for group in ranks.share(groups) if not group.place(canvas).record_file.exists()]
     for group in tqdm(missing, "Composing groups", disable=not (missing and ranks.is_first)):

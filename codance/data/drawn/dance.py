@@ -1,8 +1,8 @@
 """Dances that any body can perform.
 
 Points are complex numbers, x + iy with y pointing down, so one multiplication turns and foreshortens a limb.
-Dancers stay on their spot. A skeleton that stands elsewhere cannot say how far one has strayed from it, so a video in
-which they travelled would have no one right answer.
+Dancers keep their feet around one spot. A skeleton that stands elsewhere cannot say how far one has strayed from it, so
+a video in which they travelled would have no one right answer.
 """
 
 from dataclasses import dataclass
@@ -19,35 +19,35 @@ STANDING = np.array([
     -0.06 + 0.31j, -0.06 + 0.55j, -0.06 + 0.78j, 0.06 + 0.31j, 0.06 + 0.55j, 0.06 + 0.78j,
     -0.03 - 0.13j, 0.03 - 0.13j, -0.06 - 0.11j, 0.06 - 0.11j,
 ])  # fmt: skip
-HIPS = [8, 11]
+HIPS, ANKLES = [8, 11], [10, 13]
 PARENTS, CHILDREN = np.array(LIMBS).T
 REST_LIMBS = STANDING[CHILDREN] - STANDING[PARENTS]
 SHOULDERS, ARMS, TORSO, LEGS, HEAD = [0, 1], [2, 3, 4, 5], [6, 9], [7, 8, 10, 11], [12, 13, 14, 15, 16]
-# How far the hips lift, and the angles that limbs swing between.
+# How far the feet lift, and the angles that limbs swing between.
 ACTIONS: dict[str, tuple[float, dict[int, tuple[float, float]]]] = {
     "waving": (0, {2: (1.9, 2.1), 3: (2.3, 3.5)}),
     "flapping": (0, {2: (0.6, 2.0), 3: (0.3, 2.4), 4: (-0.6, -2.0), 5: (-0.3, -2.4)}),
     "kicking": (0, {10: (0, -1.1), 11: (0.3, -1.3), 2: (0.3, 1.0), 3: (0.3, 1.2)}),
     "jumping": (0.14, {7: (0, 0.35), 8: (0, 0.35), 10: (0, -0.35), 11: (0, -0.35)}),
-    "squatting": (-0.16, {7: (0, 0.85), 8: (0, -0.85), 10: (0, -0.85), 11: (0, 0.85)}),
+    "squatting": (0, {7: (0, 0.85), 8: (0, -0.85), 10: (0, -0.85), 11: (0, 0.85)}),
 }
 
 
 @dataclass(frozen=True)
 class Dance:
     turns: np.ndarray  # frame x limb: the factor that takes each limb from rest to its pose
-    lift: np.ndarray | float = 0  # frame x 1: of the hips, in body heights
+    lift: np.ndarray | float = 0  # frame x 1: of the feet, in body heights
     verb: str = "dancing"
 
     def __len__(self) -> int:
         return len(self.turns)
 
     def performed_by(self, limbs: np.ndarray) -> np.ndarray:
-        """frame x joint, from the spot between the hips, for a body with these limbs at rest."""
+        """frame x joint, from the spot between the ankles, for a body with these limbs at rest."""
         joints = np.zeros((len(self), len(STANDING)), complex)
         for limb, (parent, child) in enumerate(LIMBS):
             joints[:, child] = joints[:, parent] + limbs[limb] * self.turns[:, limb]
-        return joints - joints[:, HIPS].mean(1, keepdims=True) - 1j * self.lift
+        return joints - joints[:, ANKLES].mean(1, keepdims=True) - 1j * self.lift
 
     @classmethod
     def random(cls, rng: np.random.Generator, frames: int, fps: float) -> Self:
@@ -63,15 +63,16 @@ class Dance:
         angles, lengths = np.zeros((frames, len(LIMBS))), np.ones((frames, len(LIMBS)))
         angles[:, SHOULDERS + TORSO] = swing(-0.3, 0.3)[:, None]
         angles[:, HEAD] = swing(-0.4, 0.4)[:, None]
-        lengths[:, SHOULDERS] = swing(1.1, 0.5, skew=2)[:, None]
+        lengths[:, SHOULDERS] = swing(1.05, 0.5, skew=3)[:, None]
+        weight_shift = swing(-0.35, 0.35)
         for outwards, upper_arm, thigh in ((1, 2, 7), (-1, 4, 10)):
-            angles[:, upper_arm] = outwards * swing(-0.6, 3.3, skew=1.4)
-            angles[:, upper_arm + 1] = angles[:, upper_arm] + swing(-3.0, 3.0)
-            angles[:, thigh] = outwards * swing(-0.35, 1.0, skew=1.4)
+            angles[:, upper_arm] = outwards * swing(-0.5, 3.1, skew=1.4)
+            angles[:, upper_arm + 1] = angles[:, upper_arm] + swing(-2.6, 2.6)
+            angles[:, thigh] = outwards * swing(-0.15, 1.0, skew=1.4) + weight_shift
             angles[:, thigh + 1] = angles[:, thigh] - outwards * swing(-0.4, 1.1, skew=1.4)
             # A limb that points at the camera looks shorter.
             for limb, shortest in ((upper_arm, 0.5), (upper_arm + 1, 0.3), (thigh, 0.6), (thigh + 1, 0.6)):
-                lengths[:, limb] = swing(1.15, shortest, skew=2)
+                lengths[:, limb] = swing(1.05, shortest, skew=3)
         return cls(lengths * np.exp(1j * angles))
 
     @classmethod

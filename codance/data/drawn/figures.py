@@ -35,8 +35,8 @@ class Figure:
         colour = np.clip(COLOURS[colour_name] + rng.uniform(-15, 15, 3), 0, 255)
         limbs = REST_LIMBS.copy()
         for part in (SHOULDERS, ARMS, TORSO, LEGS):
-            limbs[part] *= rng.uniform(0.85, 1.1)
-        return cls(kind, colour_name, colour, rng.choice(np.array(SKINS)), limbs, rng.uniform(0.095, 0.125))
+            limbs[part] *= rng.uniform(0.9, 1.05)
+        return cls(kind, colour_name, colour, rng.choice(np.array(SKINS)), limbs, rng.uniform(0.1, 0.13))
 
     @property
     def names(self) -> tuple[str, str, str]:

@@ -12,7 +12,7 @@ from codance.pose.keypoints import Poses
 from codance.subjects.prompt import counting_prompt
 
 FPS = 16
-HIP_HEIGHT = 0.55  # above the ground, in body heights
+ANKLE_HEIGHT = 0.12  # above the ground, in body heights
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Scene:
     prompt: str
     frames: np.ndarray
     figures: list[Figure]  # the subjects, then the bystanders
+    places: list[tuple[complex, float]]  # each figure's spot and height
 
 
 def draw_scene(rng: np.random.Generator, dance: Dance, size: Size, subjects: int, bystanders: int = 0) -> Scene:
@@ -33,7 +34,7 @@ def draw_scene(rng: np.random.Generator, dance: Dance, size: Size, subjects: int
     reference = _background(rng, size)
     frames = np.repeat(reference[None], len(dance), axis=0)
     labels = np.zeros(size, np.uint8)
-    figures, resting, moving = [], [], []
+    figures, places, resting, moving = [], [], [], []
     for index, slot in enumerate(rng.permutation(count)):
         figure, (origin, height) = Figure.random(rng), _place(rng, size, slot, count)
         still = Dance.random(rng, 1, FPS).performed_by(figure.limbs)
@@ -43,6 +44,7 @@ def draw_scene(rng: np.random.Generator, dance: Dance, size: Size, subjects: int
         for frame, pose in zip(frames, joints, strict=True):
             paint(frame, figure.strokes(pose), origin, height)
         figures.append(figure)
+        places.append((origin, height))
         resting.append(origin + still * height)
         moving.append(origin + joints * height)
     return Scene(
@@ -54,16 +56,17 @@ def draw_scene(rng: np.random.Generator, dance: Dance, size: Size, subjects: int
         prompt=_prompt(rng, figures[:subjects], figures[subjects:], dance.verb),
         frames=frames,
         figures=figures,
+        places=places,
     )
 
 
 def _place(rng: np.random.Generator, size: Size, slot: int, slots: int) -> tuple[complex, float]:
-    """The spot between the hips and the body's height, in pixels."""
+    """The spot between the ankles and the body's height, in pixels."""
     slot_width = size.width / slots
     height = rng.uniform(0.7, 1.0) * min(0.85 * size.height, 1.7 * slot_width)
     x = (slot + 0.5) * slot_width + rng.uniform(-1, 1) * max(0.0, slot_width / 2 - 0.4 * height)
     ground = rng.uniform(1.15 * height, size.height)
-    return complex(x, ground - HIP_HEIGHT * height), height
+    return complex(x, ground - ANKLE_HEIGHT * height), height
 
 
 def _background(rng: np.random.Generator, size: Size) -> np.ndarray:

@@ -1,0 +1,67 @@
+"""What the nano backbone's parts are trained with: random scenes, and a loop that resumes."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+from tqdm import trange
+
+from codance.core.files import atomic
+from codance.data.drawn.dance import Dance
+from codance.data.drawn.scenes import FPS, Scene, draw_scene
+from codance.media.canvas import Size
+from codance.model.encoders import channels_last
+
+FRAMES = 9
+FULL_SIZE = Size(96, 160)
+FIGURE_WIDTH = 32
+
+
+def random_scene(rng: np.random.Generator, size: Size) -> tuple[Scene, Dance]:
+    figures = int(rng.integers(size.width // FIGURE_WIDTH)) + 1
+    bystanders = int(figures > 1 and rng.random() < (0.6 if figures == 2 else 0.1))
+    dance = (Dance.other_action if rng.random() < 0.05 else Dance.random)(rng, FRAMES, FPS)
+    return draw_scene(rng, dance, size, figures - bystanders, bystanders), dance
+
+
+def pixels(clips: list[np.ndarray]) -> Tensor:
+    return rearrange(torch.from_numpy(np.stack(clips)), "b t h w c -> b c t h w") / 127.5 - 1
+
+
+def fit(model: nn.Module, loss: Callable[[np.random.Generator], Tensor], steps: int, rate: float, file: Path) -> None:
+    """Muon for matrices and convolutions and AdamW for the rest, saved to `file` as it goes."""
+    channels_last(model)
+    layers = [module.weight for module in model.modules() if isinstance(module, nn.Linear | nn.Conv2d | nn.Conv3d)]
+    # Muon takes only matrices, so it updates views of the channels-last weights.
+    matrices = {w: w.detach().movedim(1, -1).view(len(w), -1) for w in layers if w.requires_grad}
+    optimisers = [
+        torch.optim.Muon(matrices.values(), weight_decay=0.01, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW([p for p in model.parameters() if p not in matrices], betas=(0.9, 0.99), weight_decay=0),
+    ]
+    parts: list[nn.Module | torch.optim.Optimizer] = [model, *optimisers]
+    done = 0
+    if file.exists():
+        done, *states = torch.load(file, weights_only=True)
+        for part, state in zip(parts, states, strict=True):
+            part.load_state_dict(state)
+
+    progress = trange(done + 1, steps + 1, desc=file.stem, mininterval=10)
+    for step in progress:
+        torch.manual_seed(step)
+        model.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16):
+            value = loss(np.random.default_rng([1, step]))
+        value.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        for weight, matrix in matrices.items():
+            matrix.grad = None if weight.grad is None else weight.grad.movedim(1, -1).reshape_as(matrix)
+        for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = rate * min(step / 100, 1, 2 * (1 - step / steps))
+            optimiser.step()
+        progress.set_postfix(loss=value.item(), refresh=False)
+        if step % 200 == 0 or step == steps:
+            with atomic(file) as unfinished:
+                torch.save([step, *(part.state_dict() for part in parts)], unfinished)
