@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install lint quick test nano
+.PHONY: install demo lint quick test nano ablation
 
 install: .venv/.installed
 
@@ -9,6 +9,9 @@ install: .venv/.installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
+
+demo: install
+	$(BIN)/codance demo
 
 lint: install
 	$(BIN)/ruff check .
@@ -24,5 +27,19 @@ quick: install
 test: lint
 	$(BIN)/pytest
 
+nano ablation: export PATH := $(abspath $(BIN)):$(PATH)
+# On a CPU at this size, the plain attention kernel has the quicker backward pass, and fresh pages from the system
+# cost more than the arithmetic done in them.
+nano ablation: export DIFFUSERS_ATTN_BACKEND = _native_math
+nano ablation: export MALLOC_MMAP_MAX_ = 0
+nano ablation: export MALLOC_TRIM_THRESHOLD_ = 4000000000
+NANO := data.text=runs/nano/text data.cache=runs/nano/cache
+
 nano: install
-	PATH="$(abspath $(BIN)):$$PATH" train/nano.sh runs/nano
+	train/nano/data.sh runs/nano
+	$(BIN)/python train/nano/backbone.py runs/nano
+	$(BIN)/codance train nano-adapter backbone=runs/nano/backbone data.animation=runs/nano/all $(NANO) output=runs/nano/run
+
+ablation: install
+	train/nano/data.sh runs/nano
+	$(BIN)/python benchmarks/ablation.py runs/nano runs/ablation

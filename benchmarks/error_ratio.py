@@ -1,98 +1,65 @@
-"""Scores an adapter on drawn cases that no training saw.
+"""Scores an adapter on drawn cases, each driven by one skeleton at a random place and scale.
 
-    python benchmarks/error_ratio.py runs/nano/run --grid grid.png
-
-The error ratio is the output's mean squared error against the true video, over that of holding the reference still:
-0 is perfect, and 1 is no better than not moving.
+python benchmarks/error_ratio.py nano --motion dance.json --grid grid.png
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
-import torch
 import typer
+from trials import Row, Trial, error_ratio, mean_and_error, run_trials
 
+from codance.core.ranks import local_device
 from codance.data.drawn.dance import Dance
-from codance.data.drawn.scenes import FPS, Scene, draw_scene
+from codance.data.drawn.scenes import FPS
 from codance.infer import CoDancePipeline
 from codance.media.canvas import Size
 from codance.media.pictures import write_picture
-from codance.model.config import UnbindConfig
-from codance.model.unbind import PoseUnbind
-from codance.pose.draw import draw_poses
 from codance.pose.files import read_poses
-from codance.pose.keypoints import Poses
-
-SIZE = Size(96, 160)
-MISPLACE = PoseUnbind(UnbindConfig(probability=1, features=False, min_scale=0.7, max_scale=1.5), cell=1)
-
-
-class Row(NamedTuple):
-    name: str
-    subjects: int
-    bystanders: int = 0
-    skeleton: str = "misplaced"  # or aligned, or another case's
-    dances: tuple[Dance, ...] = ()
-
-
-ROWS = [
-    Row("1 subject, under its own skeleton", 1, skeleton="aligned"),
-    *(Row(f"{count} subject{'s' * (count > 1)}", count) for count in range(1, 6)),
-    Row("1 subject, another case's skeleton", 1, skeleton="another"),
-    Row("2 subjects and a bystander", 2, bystanders=1),
-]
-
-
-def draw_cases(row: Row, count: int, frames: int) -> Iterator[tuple[Scene, Poses]]:
-    for number in range(count):
-        rng = np.random.default_rng([7, 7, row.subjects, row.bystanders, number])
-        dance = Dance.random(rng, frames, FPS)
-        if row.dances:
-            whole = row.dances[number % len(row.dances)]
-            part = rng.integers(len(whole) - frames + 1) + np.arange(frames)
-            dance = replace(whole, neck=whole.neck[part], turns=whole.turns[part])
-        scene = driver = draw_scene(rng, dance, SIZE, row.subjects, row.bystanders)
-        if row.skeleton == "another":
-            driver = draw_scene(rng, Dance.random(rng, frames, FPS), SIZE, row.subjects)
-        skeleton = driver.poses.track(0)
-        yield scene, skeleton if row.skeleton == "aligned" else MISPLACE(skeleton, rng)[0]
-
-
-def error_ratio(video: np.ndarray, scene: Scene) -> float:
-    truth = scene.frames.astype(float)
-    return np.square(video - truth).mean() / np.square(scene.reference - truth).mean()
 
 
 def main(
     model: str,
-    cases: int = 24,
-    frames: int = 9,
-    motion: Annotated[list[Path] | None, typer.Option(help="Keypoints of real dances, for one more row.")] = None,
-    grid: Annotated[Path | None, typer.Option(help="A picture of each row's first case.")] = None,
+    cases: Annotated[int, typer.Option(min=2)] = 24,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    motion: Annotated[list[Path] | None, typer.Option(help="Keypoints of a real dance; repeat for more.")] = None,
+    grid: Annotated[Path | None, typer.Option(help="A picture of the first case of each count.")] = None,
 ) -> None:
-    pipeline = CoDancePipeline.from_pretrained(model)
-    pipeline.set_progress_bar_config(disable=True)
-    real = tuple(Dance.from_poses(read_poses(file).resampled(FPS)) for file in motion or [])
-    strips = []
-    print("| case | error ratio | the VAE alone |\n|---|---|---|")
-    for row in ROWS + [Row("2 subjects, real choreography", 2, dances=real)] * bool(real):
-        ratios, floors = [], []
-        for number, (scene, skeleton) in enumerate(draw_cases(row, cases, frames)):
-            generator = torch.Generator().manual_seed(number)
-            video = pipeline(scene.reference, skeleton, scene.mask, scene.prompt, generator=generator).frames[0] * 255
-            round_trip = pipeline.codec.decode(pipeline.codec.encode(scene.frames)[None])[0].movedim(0, -1)
-            ratios.append(error_ratio(video, scene))
-            floors.append(error_ratio((round_trip.numpy() + 1) * 127.5, scene))
-            if number == 0:
-                drawn, middle = draw_poses(skeleton, pipeline.config.model.drawing), frames // 2
-                strips.append(np.hstack([scene.reference, drawn[middle], video[middle], scene.frames[middle]]))
-        standard_error = np.std(ratios, ddof=1) / len(ratios) ** 0.5
-        print(f"| {row.name} | {np.mean(ratios):.2f} ± {standard_error:.2f} | {np.mean(floors):.2f} |", flush=True)
+    real = [Dance.from_poses(read_poses(file).resampled(FPS)) for file in motion or []]
+    pipeline = CoDancePipeline.from_pretrained(model).to(local_device())
+
+    def run(row: Row) -> list[Trial]:
+        return list(run_trials(pipeline, row, cases, seed))
+
+    def round_trip(trial: Trial) -> float:
+        decoded = pipeline.codec.decode(pipeline.codec.encode(trial.scene.frames)[None])[0].movedim(0, -1)
+        return error_ratio((decoded.cpu().numpy() + 1) * 127.5, trial.scene)
+
+    stills = []
+    print("| subjects | error ratio | with another case's skeleton | the VAE alone |\n|---|---|---|---|")
+    for subjects in range(1, 6):
+        trials = run(Row(subjects))
+        own, other = ([t.error_ratio() for t in each] for each in (trials, run(Row(subjects, skeleton="another"))))
+        worse = f"{mean_and_error(other)} ({np.mean(other) / np.mean(own):.1f} times)"
+        print(f"| {subjects} | {mean_and_error(own)} | {worse} | {np.mean(list(map(round_trip, trials))):.2f} |")
+        stills.append(trials[0].stills(pipeline))
+
+    print("\n| case | measure | result |\n|---|---|---|")
+    rows = {f"Real choreography, {count} dancing": Row(count, dances=real) for count in (1, 3) if real}
+    rows |= {"Portrait, 1 dancing": Row(1, size=Size(160, 96)), "33 frames, 3 dancing": Row(3, frames=33)}
+    for name, row in rows.items():
+        print(f"| {name} | error ratio | {mean_and_error([trial.error_ratio() for trial in run(row)])} |")
+    for subjects in (1, 2):
+        trials = run(Row(subjects, bystanders=1))
+        errors = mean_and_error([trial.bystander_error() for trial in trials])
+        print(f"| A bystander beside {subjects} dancing | bystander error | {errors} |")
+        stills.append(trials[0].stills(pipeline))
+    for row in (Row(1, 1, named_by="colour"), Row(1, 1, named_by="kind")):
+        chosen = sum(trial.only_subjects_move() for trial in run(row))
+        print(f"| No mask; one of two named by {row.named_by} | that one alone moves | {chosen} of {cases} |")
     if grid:
-        write_picture(grid, np.vstack(strips).round().astype(np.uint8))
+        write_picture(grid, np.vstack(list(map(np.hstack, stills))))
 
 
 if __name__ == "__main__":

@@ -92,6 +92,12 @@ def test_those_in_the_mask_dance_and_the_rest_stand_still(compose):
     assert kinds == {"copies", "different", "bystander"}
 
 
+def test_groups_shrink_to_leave_their_dancers_room(compose):
+    configs = (CONFIG.model_copy(update={"width": width}) for width in (96, 320))
+    square, wide = (np.array([len(members(clip)) for clip in compose(config=config)]) for config in configs)
+    assert (square >= 2).all() and (square <= wide).all() and square.max() < wide.max()
+
+
 def test_only_solo_clips_are_used_and_one_is_enough(compose):
     assert {name for clip in compose() for name in members(clip)} == {"wide", "tall", "small"}
     assert [set(members(clip)) for clip in compose(["wide"])] == [{"wide"}] * 8

@@ -57,6 +57,17 @@ def test_the_nano_preset_is_the_defaults():
     assert TrainConfig.from_arguments(["nano"]) == TrainConfig()
 
 
+def test_the_recommended_preset_has_the_nano_adapters_method_and_the_papers_has_no_more_than_the_paper():
+    nano, recommended, paper = (
+        TrainConfig.from_arguments([name]).flat()
+        for name in ("nano-adapter", "wan2.1-i2v-14b-recommended", "wan2.1-t2v-14b")
+    )
+    switches = [key for key, value in nano.items() if isinstance(value, bool) and key.startswith(("model.", "unbind."))]
+    additions = ["data.composed", "model.lora.feed_forward", "model.lora.output", "model.latent_size_layers"]
+    assert all(recommended[key] == nano[key] for key in [*switches, *additions, "model.encoder_growth"])
+    assert {key for key in switches + additions if not paper[key]} == set(additions)
+
+
 def test_a_tilde_is_the_home_folder(tmp_path):
     config = read(tmp_path, "output: ~/run\ndata: {cache: ~/cache}")
     assert (config.output, config.data.cache) == (Path.home() / "run", Path.home() / "cache")

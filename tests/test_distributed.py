@@ -76,12 +76,19 @@ def test_a_nan_on_one_rank_stops_both(small, train, own_dataset):
     assert all(t.isfinite().all() for file in run.glob("checkpoints/*/*.safetensors") for t in load_file(file).values())
 
 
-def test_ranks_share_the_preparing_and_the_caching(small, cases, datasets, trained, tmp_path):
+def test_ranks_share_the_preparing_composing_and_caching(small, cases, datasets, train, tmp_path):
     launch("torchrun", "-m", "codance", "prepare", cases, "--out", tmp_path / "data")
     assert len(Dataset.open(tmp_path / "data").clips()) == 5
     assert fingerprint(tmp_path / "data/clips") == fingerprint(datasets / "animation/clips")
-    launch("torchrun", TRAIN, *small, f"data.animation={tmp_path / 'data'}", f"output={tmp_path / 'run'}")
-    assert_same_run(tmp_path / "run", trained, 1e-4)
+    launch(
+        "torchrun",
+        TRAIN,
+        *small,
+        "data.composed=1",
+        f"data.animation={tmp_path / 'data'}",
+        f"output={tmp_path / 'run'}",
+    )
+    assert_same_run(tmp_path / "run", train("data.composed=1"), 1e-4)
 
 
 def test_fine_tuning_on_real_footage_and_animating_a_photograph(footage, tmp_path):

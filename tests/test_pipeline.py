@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codance import read_video
+from codance import CodanceError, read_video
 from codance.cli import main
 from codance.data.drawn.dance import Dance
 from codance.data.drawn.scenes import draw_scene
@@ -68,6 +68,15 @@ def test_a_dropped_condition_adds_nothing_which_an_empty_one_does_not(pipeline, 
         for each in (features._replace(mask=None), dropped, dropped._replace(pose=dropped.pose + 1))
     )
     assert torch.equal(absent, other) and not torch.equal(absent, empty)
+
+
+def test_choosing_by_prompt_gives_the_model_no_mask(pipeline, inputs):
+    seen = []
+    with pipeline.conditioner.register_forward_hook(lambda _module, _given, made: seen.append(made.has_mask.item())):
+        sample(pipeline, inputs, mask=None, prompt="The robot is dancing", by_prompt=True)
+    assert seen and not any(seen)
+    with pytest.raises(CodanceError, match="give one that says who dances"):
+        sample(pipeline, inputs, mask=None, by_prompt=True)
 
 
 def test_a_callback_sees_and_may_replace_the_latents(pipeline, inputs):

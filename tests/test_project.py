@@ -9,12 +9,13 @@ import pytest
 from codance.core.files import atomic
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["core", "media", "pose", "subjects", "model", "data", "infer", "train", "cli"]
+LAYERS = ["core", "media", "pose", "subjects", "model", "data", "infer", "train", "demo", "cli"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_each_folder_imports_only_from_those_before_it(layer):
-    source = "".join(file.read_text() for file in (ROOT / "codance" / layer).rglob("*.py") if file.stem != "__main__")
+    files = [*ROOT.glob(f"codance/{layer}/**/*.py"), *ROOT.glob(f"codance/{layer}.py")]
+    source = "".join(file.read_text() for file in files if file.stem != "__main__")
     assert source
     assert set(re.findall(r"(?:from|import) codance\.(\w+)", source)) <= set(LAYERS[: LAYERS.index(layer) + 1])
 

@@ -56,7 +56,7 @@ def test_a_run_is_never_overwritten(refusal, small, trained, tmp_path):
 def test_a_full_size_wan_is_not_trained_with_the_cpu_defaults(refusal, shared, datasets, tmp_path):
     wan = shared / "model-configs/wan2.1-t2v-1.3b"
     line = refusal("train", f"backbone={wan}", f"data.animation={datasets}/animation", f"output={tmp_path}")
-    assert "name a config first: nano, wan2.1" in line
+    assert "name a config first: nano, " in line
 
 
 @pytest.fixture
@@ -97,6 +97,10 @@ def test_an_adapter_for_another_backbone(animate, t2v, i2v, tmp_path):
     twin = write_backbone(tmp_path / "same-shapes", image_to_video=False, seed=1)
     assert f"was trained on {t2v}, not on {twin} (the weights differ)" in animate("--backbone", twin)
     assert f"was trained on {t2v}, not on {i2v} (T2V with 2 layers" in animate("--backbone", i2v)
+
+
+def test_an_adapter_without_prompts_cannot_choose_by_one(animate, train):
+    assert "trained without prompts" in animate("--model", train("model.text=false", "steps=0"), "--by-prompt")
 
 
 def test_an_unfinished_run_names_its_checkpoint(animate, trained, tmp_path):

@@ -48,6 +48,13 @@ def test_how_a_run_is_carried_out_does_not_change_it(train, trained, setting):
     assert_same_run(train(setting), trained, 1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="compiling needs a C++ compiler")
+def test_nor_does_compiling(train):
+    one_shape = ["micro_batch_size=1", "data.text=null", "held_out_samples=0"]
+    assert_same_run(train(*one_shape, "compile=true"), train(*one_shape), 1e-4)
+
+
 def test_resuming_equals_not_stopping(train, trained, tmp_path):
     run = interrupt(shutil.copytree(trained, tmp_path / "moved"), after=2)
     assert_same_run(train(f"output={run}"), trained, 0)

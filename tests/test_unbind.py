@@ -74,6 +74,9 @@ def test_a_group_in_unison_loses_skeletons_and_different_dances_stay_aligned():
     legless = group(0)
     legless.joints[:, :, [9, 10, 12, 13]] = 0
     assert kept(group(0)) == kept(legless) == {(0,), (1,), (2,), (0, 1, 2)}
+    hidden = group(0)
+    hidden.joints[:4, 0, 4] = hidden.joints[:, 1] = 0
+    assert kept(hidden) == {(2,), (0, 1, 2)}
     for seed in range(1, 20):
         poses = group(0)
         poses.joints[:, 2] = group(seed).joints[:, 2]

@@ -8,6 +8,7 @@ import typer
 
 from codance.cli.animate import animate
 from codance.cli.data import prepare, synth
+from codance.cli.demo import demo
 from codance.cli.train import describe_keys, train
 from codance.core.errors import CodanceError, first_line
 
@@ -20,6 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(demo)
 app.command()(synth)
 app.command()(prepare)
 app.command(epilog=describe_keys(), context_settings={"ignore_unknown_options": True})(train)

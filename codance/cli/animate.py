@@ -51,12 +51,13 @@ def animate(
     adapter, device = Adapter.read(model), local_device()
     config = adapter.config
     poses = replace(poses, fps=motion_fps or poses.fps).resampled(config.fps).first(frames)
+    config.model.check_can_choose(by_prompt)
     wan = adapter.find_backbone(backbone)
     size = output_size(Size.of(picture), height, width, config.height * config.width, wan.geometry)
     subjects = choose_subjects(picture, mask, boxes, prompt, by_prompt, device)
     where = "with no mask" if subjects.mask is None else f"in {(subjects.mask > 0).mean():.0%} of the picture"
     echo(f'"{subjects.prompt}", {where}')
-    echo(f"{len(poses)} frames of {size} at {config.fps:g} fps, on {device}")
+    echo(f"{len(poses)} frames of {size} at {config.fps:g} fps, by {model} on {device}")
 
     pipeline = CoDancePipeline(adapter, wan, torch.bfloat16 if device.type == "cuda" else torch.float32).to(device)
     video = pipeline(

@@ -96,6 +96,7 @@ class CoDancePipeline:
         config, geometry, defaults = self.config, self.geometry, self.config.sampling
         if not all(isinstance(text, str | None) for text in (prompt, negative_prompt)):
             raise CodanceError("a call makes one video, so a prompt is one string")
+        config.model.check_can_choose(by_prompt)
         picture = read_picture(image)
         poses = (motion if isinstance(motion, Poses) else read_poses(motion)).resampled(config.fps).first(num_frames)
         canvas = output_size(Size.of(picture), height, width, config.height * config.width, geometry)

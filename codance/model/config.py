@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from codance.core.errors import CodanceError
 from codance.core.schema import Schema
 from codance.pose.style import DrawingStyle
 
@@ -41,6 +42,10 @@ class ModelConfig(Schema):
     latent_size_layers: int = Field(0, ge=0)
     """Layers of the pose encoder that come after its last."""
     drawing: DrawingStyle = DrawingStyle()
+
+    def check_can_choose(self, by_prompt: bool) -> None:
+        if by_prompt and not self.text:
+            raise CodanceError("this adapter was trained without prompts, so choose its subjects by a mask or boxes")
 
 
 class UnbindConfig(Schema):

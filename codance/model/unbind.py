@@ -28,7 +28,8 @@ class PoseUnbind(nn.Module):
         if rng.random() >= self.config.probability or (is_group and not poses.in_unison):
             return poses, IN_PLACE
         if is_group and rng.random() < self.config.one_for_all:
-            poses = poses.track(int(rng.integers(len(poses.ids))))
+            shown = poses.visible.sum((0, 2))
+            poses = poses.track(int(rng.choice(np.flatnonzero(shown == shown.max()))))
         if self.config.pose:
             poses = misplace(poses, rng, self.config.min_scale, self.config.max_scale)
         return poses, self._draw_shifts(poses, rng) if self.config.features else IN_PLACE

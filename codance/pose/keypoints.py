@@ -57,13 +57,14 @@ class Poses:
 
     @property
     def in_unison(self) -> bool:
-        """Whether every track's limbs point the way the first's do, so that any one of them tells the whole dance."""
+        """Whether every track's limbs point the way the best-seen track's do, wherever both show."""
         parents, children = np.array(LIMBS[:BODY_LIMBS]).T
         limbs = (self.joints[:, :, children, :2] - self.joints[:, :, parents, :2]) @ np.array([1, 1j])
         seen = self.visible[:, :, parents] & self.visible[:, :, children]
-        angles = np.where(seen & seen[:, :1], np.abs(np.angle(limbs * limbs[:, :1].conj())), np.pi)
-        either = seen | seen[:, :1]
-        return bool(((angles * either).sum((0, 2)) < UNISON_RADIANS * either.sum((0, 2)))[1:].all())
+        lead = [seen.sum((0, 2)).argmax()]
+        shared = seen & seen[:, lead]
+        angles = np.abs(np.angle(limbs * limbs[:, lead].conj())) * shared
+        return bool((angles.sum((0, 2)) <= UNISON_RADIANS * shared.sum((0, 2))).all())
 
     def track(self, index: int) -> Self:
         return replace(self, joints=self.joints[:, [index]], ids=(self.ids[index],))

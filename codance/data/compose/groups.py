@@ -28,6 +28,7 @@ RECIPE = 1  # raise it when the same clips and seed would make another group
 DANCER_SHARES = {1: 0.25, 2: 0.3, 3: 0.25, 4: 0.12, 5: 0.08}
 BYSTANDER_SHARE = 0.25  # of groups; a lone dancer always has one
 DIFFERENT_DANCES_SHARE = 0.2
+MIN_HEIGHT = 0.45  # of the canvas; a group loses members until they can be this tall, or only two are left
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ def compose_groups(
     """The groups' cuts, each with the folder to cache it in. The ranks share out those that are not yet written."""
     mine = ranks.share(range(len(clips)))
     solos = [clips[n] for n in sorted(ranks.gather([n for n in mine if _is_solo(clips[n].cut.clip)]))]
+    if not solos and ranks.is_first:
+        tqdm.write("No groups were composed, as no training clip has a lone dancer")
     landscape = Size(*sorted((config.height, config.width)))
     canvas = choose_canvas(landscape, landscape.area, geometry.size_multiple)
     leads = np.resize(np.random.default_rng(seed).permutation(len(solos)), math.ceil(config.composed * len(solos)))
@@ -81,12 +84,15 @@ def _is_solo(clip: Clip) -> bool:
 
 
 def _write(group: Group, clip: Clip, canvas: Size) -> None:
-    rng, members = np.random.default_rng(group.seed), group.dancers + group.bystanders
+    rng, members = np.random.default_rng(group.seed), group.bystanders + group.dancers
     solos = {member: Solo.read(member.cut.clip) for member in set(members)}
+    widths = np.cumsum([solos[member].aspect for member in members]) * MIN_HEIGHT * canvas.height
+    members = members[: max(2, int((widths <= canvas.width).sum()))]
     order = rng.permutation(len(members)).tolist()
     panels: list[Panel] = []
     for index, panel in zip(order, lay_out([solos[members[index]] for index in order], canvas, rng), strict=True):
-        is_copy, is_still = members[index] in members[:index], index >= len(group.dancers)
+        is_still = index < len(group.bystanders)
+        is_copy = members[index] in members[len(group.bystanders) : index]
         panels.append(replace(panel, hue=is_copy * rng.uniform(0, 2 * np.pi), is_still=is_still))
     dancing = [panel for panel in panels if not panel.is_still]
     frames = min(len(panel.solo.poses) for panel in dancing)

@@ -1,0 +1,78 @@
+"""The paper's ablation on nano: trains each arm in `configs/ablation/`, scores it, and prints the table.
+
+    python benchmarks/ablation.py runs/nano runs/ablation
+
+The first folder holds the datasets from `train/nano/data.sh`. Running it again carries on where it stopped.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from PIL import Image, ImageDraw
+from trials import Row, Trial, mean_and_error, run_trials
+
+from codance.core.ranks import Ranks, local_device
+from codance.infer import CoDancePipeline
+from codance.train.config import PRESETS, TrainConfig, read_yaml
+from codance.train.loop import train
+
+ARMS = Path(__file__).parents[1] / "configs/ablation"
+COLUMNS = {
+    "solo, aligned": Row(1, skeleton="aligned"),
+    "solo, misplaced": Row(1),
+    "three subjects": Row(3),
+    "two and a bystander": Row(2, bystanders=1),
+}
+LABEL_WIDTH = 130
+
+
+def arm_config(arm: Path, data: Path, out: Path, changes: Sequence[str] = ()) -> TrainConfig:
+    """The nano adapter's recipe, cut to the budget that all arms share, with the arm's own changes."""
+    values = read_yaml(PRESETS / "nano-adapter.yaml") | read_yaml(ARMS / "shared.yaml") | read_yaml(arm)
+    values |= {key: str(data / values[key]) for key in ("data.animation", "data.text", "data.cache") if values[key]}
+    return TrainConfig.from_arguments([*changes, f"output={out / arm.stem}"]).with_defaults(values)
+
+
+def main(
+    data: Path,
+    out: Path,
+    changes: Annotated[list[str] | None, typer.Argument(help="key=value for every arm, as in steps=1000.")] = None,
+    cases: Annotated[int, typer.Option(min=2)] = 24,
+    only: Annotated[str, typer.Option(help="The arms' numbers, as in 135, to share them among machines.")] = "",
+) -> None:
+    lines = [f"| arm | {' | '.join(COLUMNS)} | bystander error |", "|---" * (len(COLUMNS) + 2) + "|"]
+    results = {}
+    if not (arms := [arm for arm in sorted(ARMS.glob("[0-9]-*.yaml")) if not only or arm.name[0] in only]):
+        raise typer.BadParameter(f"no arm in {ARMS} has a number in {only}")
+    for arm in arms:
+        pipeline = CoDancePipeline.from_pretrained(train(arm_config(arm, data, out, changes or ()), Ranks())).to(
+            local_device()
+        )
+        columns = [list(run_trials(pipeline, row, cases, seed=0)) for row in COLUMNS.values()]
+        scores = [
+            *(list(map(Trial.error_ratio, trials)) for trials in columns),
+            list(map(Trial.bystander_error, columns[-1])),
+        ]
+        lines.append(f"| {arm.stem} | {' | '.join(map(mean_and_error, scores))} |")
+        pictures, skeletons, results[arm.stem], truths = zip(
+            *(trials[0].stills(pipeline) for trials in columns), strict=True
+        )
+    print("\n".join(lines))
+    labelled({"picture": pictures, "skeleton": skeletons, **results, "truth": truths}).save(out / "ablation.png")
+
+
+def labelled(rows: dict[str, tuple[np.ndarray, ...]]) -> Image.Image:
+    pixels = np.vstack(list(map(np.hstack, rows.values())))
+    grid = Image.fromarray(np.pad(pixels, ((0, 0), (LABEL_WIDTH, 0), (0, 0)), constant_values=255))
+    for number, name in enumerate(rows):
+        ImageDraw.Draw(grid).text(
+            (6, (number + 0.5) * grid.height / len(rows)), name, "black", anchor="lm", font_size=14
+        )
+    return grid
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,107 @@
+"""Drawn cases that no training saw, and what is measured on them."""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+
+from codance.data.drawn.dance import Dance
+from codance.data.drawn.scenes import FPS, Scene, draw_scene
+from codance.infer import CoDancePipeline
+from codance.media.canvas import Size
+from codance.model.unbind import misplace
+from codance.pose.draw import draw_poses
+from codance.pose.keypoints import Poses
+
+SCALES = (0.7, 1.5)  # of a misplaced skeleton
+MOVING = 1 / 3  # of the change that dancing makes
+
+
+class Row(NamedTuple):
+    subjects: int
+    bystanders: int = 0
+    skeleton: Literal["aligned", "misplaced", "another"] = "misplaced"
+    named_by: Literal["colour", "kind"] | None = None  # and then there is no mask
+    dances: Sequence[Dance] = ()  # random ones otherwise
+    frames: int = 9
+    size: Size = Size(96, 160)
+
+
+@dataclass(frozen=True)
+class Trial:
+    scene: Scene
+    all_dancing: np.ndarray  # the video if the bystanders joined in
+    skeleton: Poses
+    video: np.ndarray
+
+    def error_ratio(self) -> float:
+        return error_ratio(self.video, self.scene)
+
+    def bystander_error(self) -> float:
+        """Over what their dancing would give, on the pixels that it would change and no subject touches."""
+        truth = self.scene.frames
+        theirs = _changed(self.all_dancing, truth) & ~_changed(truth, self.scene.reference)
+        return _error(self.video, truth, theirs) / _error(self.all_dancing, truth, theirs)
+
+    def only_subjects_move(self) -> bool:
+        still, truth = self.scene.reference, self.scene.frames
+        ours = _changed(truth, still) & ~_changed(self.all_dancing, truth)
+        return self.bystander_error() < MOVING < _error(self.video, still, ours) / _error(truth, still, ours)
+
+    def stills(self, pipeline: CoDancePipeline) -> list[np.ndarray]:
+        """The picture, and the middle frame of the skeleton, the result and the truth."""
+        videos = (draw_poses(self.skeleton, pipeline.config.model.drawing), self.video, self.scene.frames)
+        return [self.scene.reference, *(video[len(video) // 2].round().astype(np.uint8) for video in videos)]
+
+
+def run_trials(pipeline: CoDancePipeline, row: Row, cases: int, seed: int) -> Iterator[Trial]:
+    pipeline.set_progress_bar_config(disable=True)
+    for number, (scene, all_dancing, skeleton, prompt) in zip(range(cases), draw_cases(row, seed), strict=False):
+        mask, generator = None if row.named_by else scene.mask, torch.Generator().manual_seed(number)
+        # A frame for each pose, at the case's size, whatever the adapter was trained on.
+        motion, size = replace(skeleton, fps=None), row.size._asdict()
+        output = pipeline(scene.reference, motion, mask, prompt, by_prompt=mask is None, generator=generator, **size)
+        yield Trial(scene, all_dancing, skeleton, output.frames[0] * 255)
+
+
+def draw_cases(row: Row, seed: int) -> Iterator[tuple[Scene, np.ndarray, Poses, str]]:
+    for number in count():
+        # Longer than any seed that training draws with.
+        rng = np.random.default_rng([7, seed, row.subjects, row.bystanders, number + 1])
+        dance = Dance.random(rng, row.frames, FPS)
+        if row.dances:
+            whole = row.dances[number % len(row.dances)]
+            dance = Dance(whole.turns[rng.integers(len(whole) - row.frames + 1) :][: row.frames])
+        all_dancing = draw_scene(deepcopy(rng), dance, row.size, row.subjects + row.bystanders).frames
+        scene = driver = draw_scene(rng, dance, row.size, row.subjects, row.bystanders)
+        prompt = scene.prompt
+        if row.named_by:
+            name, *others = (figure.names[row.named_by == "kind"] for figure in scene.figures)
+            if name in others:
+                continue
+            prompt = f"The {name} is dancing"
+        if row.skeleton == "another":
+            driver = draw_scene(rng, Dance.random(rng, row.frames, FPS), row.size, row.subjects)
+        skeleton = driver.poses.track(0)
+        yield scene, all_dancing, skeleton if row.skeleton == "aligned" else misplace(skeleton, rng, *SCALES), prompt
+
+
+def error_ratio(video: np.ndarray, scene: Scene) -> float:
+    """The mean squared error against the true video, over that of holding the reference still."""
+    return _error(video, scene.frames) / _error(scene.reference, scene.frames)
+
+
+def mean_and_error(values: Sequence[float]) -> str:
+    return f"{np.mean(values):.2f} ± {np.std(values, ddof=1) / len(values) ** 0.5:.2f}"
+
+
+def _error(video: np.ndarray, truth: np.ndarray, where: np.ndarray | bool = True) -> float:
+    return float(np.square(video.astype(float) - truth).mean(-1).mean(where=where))
+
+
+def _changed(video: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.asarray((video != other).any((0, 3)))

@@ -1,0 +1,3 @@
+unbind: {pose: false, features: false}
+model: {mask: false, text: false}
+data: {text: null}

@@ -1,0 +1,2 @@
+model: {mask: false, text: false}
+data: {text: null}

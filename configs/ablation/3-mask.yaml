@@ -1,0 +1,2 @@
+model: {text: false}
+data: {text: null}

@@ -1,0 +1,2 @@
+# With text and mixed data: the paper's full model.
+model: {text: true}

@@ -1,0 +1,1 @@
+data: {composed: 1}
