@@ -56,7 +56,7 @@ def test_a_run_is_never_overwritten(refusal, small, trained, tmp_path):
 def test_a_full_size_wan_is_not_trained_with_the_cpu_defaults(refusal, shared, datasets, tmp_path):
     wan = shared / "model-configs/wan2.1-t2v-1.3b"
     line = refusal("train", f"backbone={wan}", f"data.animation={datasets}/animation", f"output={tmp_path}")
-    assert "name a config first: nano, " in line
+    assert "name a config first: nano, nano-adapter, nano-finetune, wan2.1" in line
 
 
 @pytest.fixture

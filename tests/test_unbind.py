@@ -17,20 +17,22 @@ from codance.pose.style import DrawingStyle
 
 seeds = st.integers(0, 2**32)
 always = PoseUnbind(UnbindConfig(probability=1), cell=8)
+keeping_all = PoseUnbind(UnbindConfig(probability=1, one_for_all=0), cell=8)
 
 
-def random_poses(seed):
-    """Of any size and place, some partly out of frame, with joints missing."""
+def random_poses(seed, tracks=1):
+    """Of any size and place, some partly out of frame, with joints missing. A group is in unison."""
     rng = np.random.default_rng(seed)
     size = Size(*rng.integers(4, 40, 2) * 16)
     points = (rng.uniform(-0.2, 0.8, 2) + rng.uniform(0.05, 1.2) * rng.random((9, 1, 18, 2))) * size[::-1]
-    return Poses(np.concatenate([points, rng.random((9, 1, 18, 1))], -1), size, (0,))
+    points = points + rng.uniform(-0.2, 0.2, (tracks, 1, 2)) * size[::-1]
+    return Poses(np.concatenate([points, rng.random((9, tracks, 18, 1))], -1), size, tuple(range(tracks)))
 
 
-@given(seeds)
-def test_one_even_scale_and_shift_moves_the_whole_clip(seed):
-    poses = random_poses(seed)
-    moved, _ = always(poses, np.random.default_rng(seed))
+@given(seeds, st.integers(1, 3))
+def test_one_even_scale_and_shift_moves_the_whole_clip(seed, tracks):
+    poses = random_poses(seed, tracks)
+    moved, _ = keeping_all(poses, np.random.default_rng(seed))
     np.testing.assert_array_equal(moved.visible, poses.visible)
     before, after = (each.joints[poses.visible][:, :2] for each in (poses, moved))
     scale = after.std(0).sum() / before.std(0).sum()
@@ -39,9 +41,9 @@ def test_one_even_scale_and_shift_moves_the_whole_clip(seed):
     assert not np.allclose(after, before)
 
 
-@given(seeds)
-def test_the_skeleton_and_every_copy_stay_in_view(seed):
-    moved, shifts = always(random_poses(seed), np.random.default_rng(seed))
+@given(seeds, st.integers(1, 3))
+def test_the_skeleton_and_every_copy_stay_in_view(seed, tracks):
+    moved, shifts = always(random_poses(seed, tracks), np.random.default_rng(seed))
     for down, right in [(0, 0), *shifts]:
         points = moved.joints[moved.visible][:, :2] + (8 * right, 8 * down)
         assert (points > -1e-6).all()
