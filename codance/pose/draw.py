@@ -27,7 +27,7 @@ def draw_poses(poses: Poses, style: DrawingStyle) -> np.ndarray:
     # Limbs under joints, and each in OpenPose's order.
     inks = [*(colours[: len(LIMBS)] * LIMB_BRIGHTNESS).tolist(), *colours.tolist()]
     outlines = subpixel_points(np.concatenate([limbs, joints], axis=2))
-    shown = np.concatenate([poses.visible[..., LIMBS].all(-1), poses.visible], axis=2)
+    shown = np.concatenate([poses.visible_limbs, poses.visible], axis=2)
     for frame, part, track in np.argwhere(shown.swapaxes(1, 2)).tolist():
         cv2.fillConvexPoly(video[frame], outlines[frame, track, part], inks[part], cv2.LINE_AA, SUBPIXEL_BITS)
     return video

@@ -46,9 +46,21 @@ class Poses:
         return self.joints[..., 2] >= MIN_CONFIDENCE
 
     @property
+    def limbs(self) -> np.ndarray:
+        """frame x track x limb: from its parent joint to its child, as x + iy."""
+        parents, children = np.array(LIMBS).T
+        points = self.joints[..., 0] + 1j * self.joints[..., 1]
+        return points[..., children] - points[..., parents]
+
+    @property
+    def visible_limbs(self) -> np.ndarray:
+        """frame x track x limb"""
+        return np.asarray(self.visible[..., LIMBS].all(-1))
+
+    @property
     def present(self) -> np.ndarray:
         """frame x track: whether enough of the track shows to draw a limb."""
-        return np.asarray(self.visible[..., np.array(LIMBS)].all(-1).any(-1))
+        return np.asarray(self.visible_limbs.any(-1))
 
     @property
     def head_count(self) -> int:
@@ -58,9 +70,7 @@ class Poses:
     @property
     def in_unison(self) -> bool:
         """Whether every track's limbs point the way the best-seen track's do, wherever both show."""
-        parents, children = np.array(LIMBS[:BODY_LIMBS]).T
-        limbs = (self.joints[:, :, children, :2] - self.joints[:, :, parents, :2]) @ np.array([1, 1j])
-        seen = self.visible[:, :, parents] & self.visible[:, :, children]
+        limbs, seen = self.limbs[..., :BODY_LIMBS], self.visible_limbs[..., :BODY_LIMBS]
         lead = [seen.sum((0, 2)).argmax()]
         shared = seen & seen[:, lead]
         angles = np.abs(np.angle(limbs * limbs[:, lead].conj())) * shared

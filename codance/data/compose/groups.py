@@ -13,7 +13,7 @@ from codance.core.files import atomic, write_text
 from codance.core.fingerprint import fingerprint
 from codance.core.ranks import Ranks
 from codance.data.cache import CachedClip
-from codance.data.compose.panels import Panel, Solo, lay_out
+from codance.data.compose.panels import Panel, Solo, lay_out, stream_panels
 from codance.data.config import DataConfig
 from codance.data.dataset import CRF, Clip, ClipRecord
 from codance.data.windows import Cut, cut_clip
@@ -104,7 +104,7 @@ def _write(group: Group, clip: Clip, canvas: Size) -> None:
     poses = replace(tracks[0], joints=joints, ids=tuple(range(len(tracks))))
     assert poses.fps
     write_poses(clip.poses, poses)
-    write_video(clip.video, map(np.hstack, zip(*(panel.frames() for panel in panels), strict=False)), poses.fps, CRF)
+    write_video(clip.video, stream_panels(panels), poses.fps, CRF)
     for number in range(references):
         write_picture(clip.reference(number), np.hstack([panel.reference(number) for panel in panels]))
         write_picture(clip.mask(number), np.hstack([panel.mask(number) for panel in panels]).astype(np.uint8) * 255)

@@ -5,7 +5,7 @@ Only a clip's references have masks, so a dancer cannot be cut out of the video,
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise, repeat
+from itertools import pairwise
 from typing import Self
 
 import cv2
@@ -64,13 +64,12 @@ class Panel:
     hue: float = 0  # radians
     is_still: bool = False
 
-    def frames(self) -> Iterator[np.ndarray]:
-        if self.is_still:
-            return repeat(self.reference(0))
-        return (self._picture(frame) for _, frame in stream_video(self.solo.clip.video))
+    def picture(self, picture: np.ndarray) -> np.ndarray:
+        turn_about_grey, _ = cv2.Rodrigues(np.full(3, self.hue / 3**0.5))
+        return cv2.transform(self._strip(Fit(Size.of(picture), self.scaled).picture(picture)), turn_about_grey)
 
     def reference(self, number: int) -> np.ndarray:
-        return self._picture(read_picture(self.solo.clip.reference(self._own(number))))
+        return self.picture(read_picture(self.solo.clip.reference(self._own(number))))
 
     def mask(self, number: int) -> np.ndarray:
         mask = read_mask(self.solo.clip.mask(self._own(number)))
@@ -83,12 +82,18 @@ class Panel:
     def _own(self, reference: int) -> int:
         return (self.first_reference + (0 if self.is_still else reference)) % self.solo.references
 
-    def _picture(self, picture: np.ndarray) -> np.ndarray:
-        turn_about_grey, _ = cv2.Rodrigues(np.full(3, self.hue / 3**0.5))
-        return cv2.transform(self._strip(Fit(Size.of(picture), self.scaled).picture(picture)), turn_about_grey)
-
     def _strip(self, pixels: np.ndarray) -> np.ndarray:
         return pixels.take(self.rows, 0, mode="clip").take(self.columns, 1, mode="clip")
+
+
+def stream_panels(panels: Sequence[Panel]) -> Iterator[np.ndarray]:
+    """The canvas's frames, until the shortest clip ends. A clip is decoded once, however many copies show it."""
+    stills = [panel.reference(0) if panel.is_still else None for panel in panels]
+    clips = list({panel.solo.clip for panel in panels if not panel.is_still})
+    for decoded in zip(*(stream_video(clip.video) for clip in clips), strict=False):
+        frames = {clip: frame for clip, (_, frame) in zip(clips, decoded, strict=True)}
+        pairs = zip(panels, stills, strict=True)
+        yield np.hstack([panel.picture(frames[panel.solo.clip]) if still is None else still for panel, still in pairs])
 
 
 def lay_out(solos: Sequence[Solo], canvas: Size, rng: np.random.Generator) -> list[Panel]:

@@ -90,9 +90,7 @@ class Dance:
     def from_poses(cls, poses: Poses) -> Self:
         """The dance of the track seen most. Gaps are bridged, and a limb that never shows stays at rest."""
         track = poses.visible.sum((0, 2)).argmax()
-        points = poses.joints[:, track, :, 0] + 1j * poses.joints[:, track, :, 1]
-        visible = poses.visible[:, track]
-        limbs, seen = points[:, CHILDREN] - points[:, PARENTS], visible[:, CHILDREN] & visible[:, PARENTS]
+        limbs, seen = poses.limbs[:, track], poses.visible_limbs[:, track]
         torso_lengths = np.abs(limbs[:, TORSO][seen[:, TORSO]])
         if not torso_lengths.any():
             raise CodanceError("the motion never shows a neck together with a hip, so its size is unknown")
