@@ -14,6 +14,7 @@ import typer
 from PIL import Image, ImageDraw
 from trials import Row, Trial, mean_and_error, run_trials
 
+from codance.core.files import atomic
 from codance.core.ranks import Ranks, local_device
 from codance.infer import CoDancePipeline
 from codance.train.config import PRESETS, TrainConfig, read_yaml
@@ -43,28 +44,32 @@ def main(
     cases: Annotated[int, typer.Option(min=2)] = 24,
     only: Annotated[str, typer.Option(help="The arms' numbers, as in 135, to share them among machines.")] = "",
 ) -> None:
-    lines = [f"| arm | {' | '.join(COLUMNS)} | bystander error |", "|---" * (len(COLUMNS) + 2) + "|"]
-    results = {}
     if not (arms := [arm for arm in sorted(ARMS.glob("[0-9]-*.yaml")) if not only or arm.name[0] in only]):
         raise typer.BadParameter(f"no arm in {ARMS} has a number in {only}")
+    lines = [f"| arm | {' | '.join(COLUMNS)} | bystander error |", "|---" * (len(COLUMNS) + 2) + "|"]
+    results = {}
     for arm in arms:
-        pipeline = CoDancePipeline.from_pretrained(train(arm_config(arm, data, out, changes or ()), Ranks())).to(
-            local_device()
-        )
-        columns = [list(run_trials(pipeline, row, cases, seed=0)) for row in COLUMNS.values()]
-        scores = [
-            *(list(map(Trial.error_ratio, trials)) for trials in columns),
-            list(map(Trial.bystander_error, columns[-1])),
-        ]
-        lines.append(f"| {arm.stem} | {' | '.join(map(mean_and_error, scores))} |")
-        pictures, skeletons, results[arm.stem], truths = zip(
-            *(trials[0].stills(pipeline) for trials in columns), strict=True
-        )
+        adapter = train(arm_config(arm, data, out, changes or ()), Ranks())
+        if not (file := adapter.with_name(f"scores-{cases}.npz")).exists():
+            score(adapter, cases, file)
+        with np.load(file) as scored:
+            lines.append(f"| {arm.stem} | {' | '.join(map(mean_and_error, scored['scores']))} |")
+            pictures, skeletons, results[arm.stem], truths = scored["stills"].swapaxes(0, 1)
     print("\n".join(lines))
     labelled({"picture": pictures, "skeleton": skeletons, **results, "truth": truths}).save(out / "ablation.png")
 
 
-def labelled(rows: dict[str, tuple[np.ndarray, ...]]) -> Image.Image:
+def score(adapter: Path, cases: int, file: Path) -> None:
+    """Keeps each case's score in each column, and the first case's pictures."""
+    pipeline = CoDancePipeline.from_pretrained(adapter).to(local_device())
+    columns = [list(run_trials(pipeline, row, cases, seed=0)) for row in COLUMNS.values()]
+    scores = [list(map(Trial.error_ratio, trials)) for trials in columns]
+    scores.append(list(map(Trial.bystander_error, columns[-1])))
+    with atomic(file) as partial:
+        np.savez(partial, scores=scores, stills=[trials[0].stills(pipeline) for trials in columns])
+
+
+def labelled(rows: dict[str, np.ndarray]) -> Image.Image:
     pixels = np.vstack(list(map(np.hstack, rows.values())))
     grid = Image.fromarray(np.pad(pixels, ((0, 0), (LABEL_WIDTH, 0), (0, 0)), constant_values=255))
     for number, name in enumerate(rows):
