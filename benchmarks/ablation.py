@@ -70,7 +70,7 @@ def score(adapter: Path, cases: int, file: Path) -> None:
 
 
 def labelled(rows: dict[str, np.ndarray]) -> Image.Image:
-    pixels = np.vstack(list(map(np.hstack, rows.values())))
+    pixels = np.vstack([np.hstack(list(row)) for row in rows.values()])
     grid = Image.fromarray(np.pad(pixels, ((0, 0), (LABEL_WIDTH, 0), (0, 0)), constant_values=255))
     for number, name in enumerate(rows):
         ImageDraw.Draw(grid).text(

@@ -6,6 +6,7 @@ steps: 5600
 batch_size: 16
 micro_batch_size: 16
 checkpoint_every: 250
+sample_every: 1000
 data: {p_animation: 0.97, composed: 0.5, held_out: 0}
 model:
   lora: {rank: 64, feed_forward: true, output: true}

@@ -7,6 +7,7 @@ batch_size: 8
 micro_batch_size: 1
 checkpoint_every: 100
 held_out_every: 250
+sample_every: 1000
 data: {frames: 81, min_frames: 17, height: 480, width: 832, workers: 2}
 model:
   lora: {rank: 128, feed_forward: true}

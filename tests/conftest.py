@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -6,9 +7,11 @@ import pytest
 import torch
 from backbones import write_backbone
 from hypothesis import settings
+from safetensors.torch import load_file
 
 from codance.cli import main
 from codance.core.ranks import Ranks
+from codance.data.entries import write_entry
 from codance.model.adapter import Adapter
 from codance.model.backbone import Backbone
 from codance.train import loop
@@ -18,6 +21,10 @@ SHARED = Path(__file__).parents[2] / "shared"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=3, help="How often one run is killed and resumed.")
 
 
 @pytest.fixture(scope="session")
@@ -77,7 +84,7 @@ def small(t2v, datasets):
         f"backbone={t2v}", f"data.animation={datasets / 'animation'}", f"data.text={datasets / 'text'}",
         "data.frames=5", "data.height=32", "data.width=48", "data.p_animation=0.6", "steps=4", "batch_size=4",
         "checkpoint_every=2", "held_out_samples=3", "model.lora.rank=2", "model.encoder_channels=4",
-        "optimizer.warmup_steps=1", "sampling.steps=2",
+        "optimizer.warmup_steps=1", "sampling.steps=2", "sample_every=0",
     ]  # fmt: skip
 
 
@@ -103,7 +110,8 @@ def refusal(monkeypatch):
 
     def run(*arguments):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
-            patch.setattr(Backbone, "load", lambda *_, **__: pytest.fail("a model was loaded"))
+            for loader in ("load", "stored_tensors"):
+                patch.setattr(Backbone, loader, lambda *_, **__: pytest.fail("a model was loaded"))
             main([str(argument) for argument in arguments])
         (line,) = str(stop.value.code).splitlines()
         assert line.startswith("error: ")
@@ -118,7 +126,8 @@ def read_log(run):
 
 def assert_same_run(run, expected, tolerance):
     for row, wanted in zip(read_log(run), read_log(expected), strict=True):
-        assert row == pytest.approx(wanted, rel=tolerance, abs=0)
+        learnt = wanted.keys() - {"peak_memory_gb", "samples_per_second"}
+        assert {key: row[key] for key in learnt} == pytest.approx({key: wanted[key] for key in learnt}, tolerance, 0)
     weights, wanted = Adapter.read(run).weights, Adapter.read(expected).weights
     torch.testing.assert_close(weights, wanted, atol=tolerance, rtol=0)
 
@@ -130,3 +139,14 @@ def interrupt(run, after):
         if int(checkpoint.name.removeprefix("step-")) > after:
             shutil.rmtree(checkpoint)
     return run
+
+
+def poison_cache(dataset):
+    for file in dataset.glob("cache/clip-*"):
+        write_entry(file, {key: t * math.nan if "latents" in key else t for key, t in load_file(file).items()})
+
+
+def flip_bit(file, at=-1):
+    content = bytearray(file.read_bytes())
+    content[at] ^= 1
+    file.write_bytes(content)

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 import torch
 from backbones import write_backbone
+from conftest import flip_bit
 
-from codance import read_video
+from codance import CodanceError, read_video
+from codance.core.files import atomic
 from codance.core.ranks import Ranks
+from codance.data import index
 from codance.data.batches import BatchMaker
 from codance.data.cache import build_cache
 from codance.data.config import DataConfig, DropoutConfig
@@ -41,7 +44,7 @@ def test_a_second_run_loads_no_encoder(datasets, trained, train, monkeypatch):
     loaded, load = [], Backbone.load
     monkeypatch.setattr(Backbone, "load", lambda *given, **options: loaded.append(given[2]) or load(*given, **options))
     train()
-    assert loaded == ["transformer"]
+    assert loaded == []
 
 
 def test_latents_are_those_of_the_windows_frames(datasets, t2v):
@@ -61,7 +64,7 @@ def test_a_clip_shorter_than_the_window_trains_whole(own_dataset, t2v):
 def test_a_change_rebuilds_the_entry(own_dataset, t2v, tmp_path, change):
     def contents(cached):
         latents, _, poses, mask = cached.load(0, 0)
-        parts = {"latents": latents, "poses": poses.joints, "mask": mask, "caption": cached.load_text(True)}
+        parts = {"latents": latents, "poses": poses.joints, "mask": mask, "caption": cached.load_text("caption")}
         return {name: np.asarray(part).tobytes() for name, part in parts.items()}
 
     first, other, *_ = cache(own_dataset, t2v)
@@ -91,6 +94,34 @@ def test_an_entry_that_was_cut_short_is_rebuilt(own_dataset, t2v):
     whole = file.read_bytes()
     file.write_bytes(whole[:-100])
     assert cache(own_dataset, t2v)[0].file.read_bytes() == whole
+
+
+def test_an_entry_with_a_flipped_bit_is_never_used_and_is_rebuilt(own_dataset, t2v):
+    cached = cache(own_dataset, t2v, frames=9)[0]
+    whole = cached.file.read_bytes()
+    flip_bit(cached.file)
+    with pytest.raises(CodanceError, match=f"{cached.file}: this cache entry was damaged"):
+        cached.load(0, 0)
+    assert cache(own_dataset, t2v, frames=9)[0].file.read_bytes() == whole
+
+
+def test_a_second_start_reads_only_the_clips_that_changed(own_dataset, t2v, monkeypatch):
+    first, read, read_poses = cache(own_dataset, t2v), [], index.read_poses
+    monkeypatch.setattr(index, "read_poses", lambda file: read.append(file) or read_poses(file))
+    first[2].cut.clip.video.touch()
+    assert cache(own_dataset, t2v) == first
+    assert read == [first[2].cut.clip.poses]
+    (own_dataset / "cache/index.json").write_text('{"half": ')
+    assert cache(own_dataset, t2v) == first
+
+
+def test_of_two_jobs_that_compose_one_group_the_first_to_finish_is_kept(tmp_path):
+    group = tmp_path / "group"
+    with atomic(group, keep_existing=True) as slow, atomic(group, keep_existing=True) as quick:
+        for folder, name in ((slow, "slow"), (quick, "quick")):
+            folder.mkdir()
+            (folder / name).touch()
+    assert [file.name for file in tmp_path.rglob("*")] == ["group", "quick"]
 
 
 def test_training_and_sampling_give_the_model_the_same_conditioning(backbone, datasets, train):

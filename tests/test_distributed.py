@@ -1,79 +1,59 @@
 """Two real ranks, under the launchers that users start them with."""
 
-import math
-import os
-import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from conftest import assert_same_run, interrupt, read_log
-from safetensors.torch import load_file, save_file
+from conftest import assert_same_run, read_log
+from launching import REAL_RANKS, TRAIN, launch
 
 import codance
 from codance.core.fingerprint import fingerprint
 from codance.data.dataset import Dataset
 from codance.model.adapter import Adapter
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed needs Linux")]
+pytestmark = REAL_RANKS
 
-TRAIN = Path(__file__).parents[1] / "train/train.py"
 WATCHED = Path(__file__).with_name("watched_training.py")
+ON_GPUS = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 
 
-def launch(launcher, *arguments, succeeds=True):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = ["--master_addr", "127.0.0.1", "--master_port", free.getsockname()[1]]
-    two_ranks = {"deepspeed": "--num_gpus", "torchrun": "--nproc_per_node"}[launcher]
-    command = [Path(sys.executable).with_name(launcher), two_ranks, 2, *address, *arguments]
-    # On the CPU wherever this runs, since results are compared with one CPU process.
-    environment = os.environ | {"DS_ACCELERATOR": "cpu", "CUDA_VISIBLE_DEVICES": ""}
-    job = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900, env=environment)
-    assert (job.returncode == 0) == succeeds, job.stdout + job.stderr
-    return job.stderr
-
-
-@pytest.mark.parametrize("stage", [1, 2, 3])
-def test_zero_equals_one_process(small, train, i2v, tmp_path, stage):
+@pytest.mark.parametrize(
+    ("launcher", "stage", "offload"),
+    [("deepspeed", 1, "none"), ("accelerate", 2, "optimizer"), ("torchrun", 3, "all"), ("two nodes", 2, "none")],
+)
+def test_zero_equals_one_process(small, train, i2v, tmp_path, launcher, stage, offload):
     """A sample per pass, 40% of them text, so the ranks often hold different tasks. Clipping is in force."""
-    settings = [f"backbone={i2v}", "micro_batch_size=1", "optimizer.max_grad_norm=0.01"]
-    settings += ["activation_checkpointing=true", f"zero_stage={stage}"]
-    launch("deepspeed", WATCHED, *small, *settings, f"output={tmp_path}")
+    settings = [f"backbone={i2v}", "steps=10", "micro_batch_size=1", "optimizer.max_grad_norm=0.01"]
+    settings += ["activation_checkpointing=true", f"zero_stage={stage}", "optimizer.ema=0.5"]
+    settings += ["sample_every=7", "samples=1"]
+    launch(launcher, WATCHED, *small, *settings, f"offload={offload}", f"output={tmp_path}")
     assert min(row["grad_norm"] for row in read_log(tmp_path)) > 0.01
-    assert_same_run(tmp_path, train(*settings), 1e-4)
+    assert_same_run(tmp_path, alone := train(*settings), 1e-5)
+    ours, theirs = (codance.read_video(run / "samples/step-00000010-0.mp4").frames for run in (tmp_path, alone))
+    assert abs(ours.astype(int) - theirs).mean() < 2
 
 
-@pytest.mark.parametrize("stage", [2, 3])
-def test_a_wan_preset_trains_in_bfloat16(small, train, tmp_path, stage):
+@pytest.mark.parametrize(
+    ("stage", "offload", "options"),
+    [
+        (3, "none", {}),
+        *(
+            pytest.param(stage, offload, {"environment": {}}, marks=ON_GPUS, id=f"cuda-{stage}-{offload}")
+            for stage, offload in [(1, "none"), (2, "none"), (2, "optimizer"), (3, "none"), (3, "all")]
+        ),
+    ],
+)
+def test_a_wan_preset_trains_in_bfloat16(small, train, tmp_path, stage, offload, options):
     settings = ["wan2.1-t2v-14b", f"zero_stage={stage}"]
-    launch("deepspeed", WATCHED, *small, *settings, f"output={tmp_path}")
+    launch("deepspeed", WATCHED, *small, *settings, f"offload={offload}", f"output={tmp_path}", **options)
     runs = (tmp_path, train(*settings), train(*settings, "steps=0"))
     ours, alone, start = (torch.cat([w.flatten() for w in Adapter.read(run).weights.values()]) for run in runs)
     assert (ours - alone).norm() < 0.05 * (alone - start).norm()
-    assert read_log(tmp_path)[-1] == pytest.approx(read_log(runs[1])[-1], rel=0.01)
-
-
-@pytest.mark.parametrize("stage", [2, 3])
-def test_checkpoints_move_between_one_process_and_two(small, train, trained, tmp_path, stage):
-    run = interrupt(shutil.copytree(trained, tmp_path / "run"), after=2)
-    launch("torchrun", "-m", "codance.train", *small, f"zero_stage={stage}", "checkpoint_every=1", f"output={run}")
-    assert_same_run(run, trained, 1e-4)
-    assert_same_run(train(f"output={interrupt(run, after=3)}"), trained, 1e-4)
-
-
-def test_a_nan_on_one_rank_stops_both(small, train, own_dataset):
-    settings = [f"data.animation={own_dataset}", "data.p_animation=0.2", "batch_size=2", "steps=12"]
-    run = interrupt(train(*settings, "keep_checkpoints=9"), after=2)
-    for file in own_dataset.glob("cache/clip-*"):
-        save_file({key: t * math.nan if "latents" in key else t.clone() for key, t in load_file(file).items()}, file)
-    errors = launch("torchrun", TRAIN, *small, *settings, "held_out_every=99", f"output={run}", succeeds=False)
-    line = f"error: step {len(read_log(run)) + 1}: the loss is not finite on {own_dataset}/clips/"
-    assert errors.count(line) == 2
-    assert "," not in errors.partition(line)[2].partition(";")[0], "only one rank had the clip"
-    assert all(t.isfinite().all() for file in run.glob("checkpoints/*/*.safetensors") for t in load_file(file).values())
+    for key in ("loss", "grad_norm", "held_out_loss"):
+        assert read_log(tmp_path)[-1][key] == pytest.approx(read_log(runs[1])[-1][key], rel=0.01)
 
 
 def test_ranks_share_the_preparing_composing_and_caching(small, cases, datasets, train, tmp_path):

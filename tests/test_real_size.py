@@ -13,7 +13,6 @@ from codance.model.conditioning import Conditioner
 from codance.model.frozen import Reference
 from codance.model.network import CoDanceModel
 from codance.pose.keypoints import Poses
-from codance.train import loop
 from codance.train.config import TrainConfig
 
 pytestmark = pytest.mark.slow
@@ -56,16 +55,17 @@ def test_each_preset_builds_and_runs_at_81x480x832(shared, preset, folder, param
 
 def test_a_block_of_the_real_width_trains_in_bfloat16(train, tmp_path, monkeypatch):
     wide = write_backbone(tmp_path, False, num_layers=1, num_attention_heads=12, attention_head_dim=128, ffn_dim=8960)
-    seen, start_engine = {}, loop.start_engine
+    seen, load = {}, CoDanceModel.load
 
-    def watch(model, *rest):
+    def watch(*given):
+        model = load(*given)
         seen["model"], seen["before"] = model, {key: p.detach().clone() for key, p in model.named_parameters()}
         dit = model.transformer
         for name, module in (("block", dit.blocks[0].ffn), ("time", dit.condition_embedder.time_embedder)):
             module.register_forward_hook(lambda _module, _inputs, out, name=name: seen.update({name: out.dtype}))
-        return start_engine(model, *rest)
+        return model
 
-    monkeypatch.setattr(loop, "start_engine", watch)
+    monkeypatch.setattr(CoDanceModel, "load", watch)
     preset = ["wan2.1-t2v-1.3b", "model.lora.rank=64", "model.encoder_channels=16", "data.workers=0"]
     train(*preset, f"backbone={wide}", "steps=2", "batch_size=2", "data.p_animation=1", "optimizer.weight_decay=0")
 

@@ -17,7 +17,7 @@ from codance.media.canvas import Size
 
 def clip(name, references=1, size=(32, 48), windows=1):
     return CachedClip(
-        Cut(Clip(Path(name)), name, references, Size(*size), 5, tuple(range(windows))), name, *[Path()] * 3
+        Cut(Clip(Path(name)), name, references, Size(*size), 5, tuple(range(windows))), name, 1, Path(), {}
     )
 
 

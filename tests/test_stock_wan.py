@@ -54,9 +54,9 @@ def test_folding_the_padding_keeps_the_output_and_its_gradients(trained):
             output.square().sum(), [p for p in transformer.parameters() if p.requires_grad]
         )
 
-    assert fold_padding(text).shape == (2, 16, 16)
+    assert fold_padding(text, 9).shape == (2, 16, 16)
     torch.testing.assert_close(
-        output_and_gradients(fold_padding(text)), output_and_gradients(text), atol=1e-4, rtol=1e-4
+        output_and_gradients(fold_padding(text, 9)), output_and_gradients(text), atol=1e-4, rtol=1e-4
     )
 
 

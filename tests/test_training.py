@@ -1,10 +1,9 @@
-import math
 import shutil
 
 import pytest
 import torch
-from conftest import assert_same_run, interrupt, read_log
-from safetensors.torch import load_file, save_file
+from conftest import assert_same_run, interrupt, poison_cache, read_log
+from safetensors.torch import load_file
 
 from codance import CodanceError
 from codance.cli import main
@@ -13,13 +12,13 @@ from codance.model.adapter import Adapter
 from codance.model.backbone import Backbone
 from codance.model.flow import bell_weights, flow_loss, shifted
 from codance.model.network import CoDanceModel
-from codance.train import loop
+from codance.train import step
 from codance.train.config import OptimizerConfig, read_yaml
 
 
 def test_only_the_adapter_trains(backbone, train, monkeypatch):
-    models, start_engine = [], loop.start_engine
-    monkeypatch.setattr(loop, "start_engine", lambda model, *rest: models.append(model) or start_engine(model, *rest))
+    models, load = [], CoDanceModel.load
+    monkeypatch.setattr(CoDanceModel, "load", lambda *given: models.append(load(*given)) or models[-1])
     before, after = (train(f"backbone={backbone}", f"steps={n}", "optimizer.weight_decay=0") for n in (0, 4))
 
     stored = load_file(backbone / "transformer/diffusion_pytorch_model.safetensors")
@@ -34,7 +33,7 @@ def test_a_run_logs_every_step(trained):
     log = read_log(trained)
     assert [row["step"] for row in log] == [1, 2, 3, 4]
     assert [row["step"] for row in log if "held_out_loss" in row] == [1, 4]
-    assert {entry.name for entry in trained.iterdir()} == {"config.yaml", "log.jsonl", "checkpoints", "adapter"}
+    assert {entry.name for entry in trained.glob("[!.]*")} == {"config.yaml", "log.jsonl", "checkpoints", "adapter"}
 
 
 def test_held_out_loss_is_measured_on_fixed_samples(train):
@@ -100,7 +99,7 @@ def test_init_outranks_a_preset_and_the_command_line_outranks_both(trained, tmp_
 
 def test_every_file_is_as_readable_as_the_users_others(trained, tmp_path):
     (tmp_path / "file").touch()
-    assert {file.stat().st_mode for file in trained.rglob("*.*")} == {(tmp_path / "file").stat().st_mode}
+    assert {file.stat().st_mode for file in trained.rglob("?*.*")} == {(tmp_path / "file").stat().st_mode}
 
 
 def test_old_checkpoints_are_deleted(train):
@@ -122,12 +121,16 @@ def test_init_starts_from_an_adapter(train, trained):
         train(f"init={trained}", "model.lora.rank=3")
 
 
+def test_init_lowers_the_default_rate_alone(train, trained):
+    runs = (trained, train(f"init={trained}", "steps=0"), train(f"init={trained}", "steps=0", "optimizer.lr=2e-3"))
+    assert [read_yaml(run / "config.yaml")["optimizer.lr"] for run in runs] == [2e-3, 1e-4, 2e-3]
+
+
 def test_a_nan_stops_the_run_before_the_update(train, own_dataset):
     arguments = [f"data.animation={own_dataset}", "data.text=null"]
     run = interrupt(train(*arguments), after=2)
     checkpoint = fingerprint(run / "checkpoints")
-    for file in own_dataset.glob("cache/clip-*"):
-        save_file({key: t * math.nan if "latents" in key else t.clone() for key, t in load_file(file).items()}, file)
+    poison_cache(own_dataset)
     with pytest.raises(CodanceError, match=r"step 3: the loss is not finite on .*clips/(wide|tall)-0000"):
         train(*arguments, f"output={run}")
     assert fingerprint(run / "checkpoints") == checkpoint
@@ -171,7 +174,7 @@ def test_neighbouring_timesteps_stay_distinct_in_bfloat16(train, monkeypatch):
         return model
 
     monkeypatch.setattr(CoDanceModel, "load", watched)
-    monkeypatch.setattr(loop, "shifted", lambda quantiles, _: torch.where(quantiles < 0.5, 0.98717, 0.98849))
+    monkeypatch.setattr(step, "shifted", lambda quantiles, _: torch.where(quantiles < 0.5, 0.98717, 0.98849))
     train("precision=bfloat16")
     assert sorted(set(timesteps)) == pytest.approx([987.17, 988.49])
 
@@ -203,4 +206,4 @@ def test_the_rate_warms_up_and_then_follows_torchs_cosine():
         optimiser.step()
         cosine.step()
     config = OptimizerConfig(lr=0.1, warmup_steps=2)
-    assert [loop.learning_rate(step, 10, config) for step in range(1, 11)] == pytest.approx(expected)
+    assert [step.learning_rate(number, 10, config) for number in range(1, 11)] == pytest.approx(expected)

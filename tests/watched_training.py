@@ -6,9 +6,10 @@ import deepspeed
 import torch
 
 from codance.cli import main
+from codance.model.network import CoDanceModel
 from codance.train import loop
 
-start_engine, train, initialize, watched = loop.start_engine, loop.train, deepspeed.initialize, {}
+load, train, initialize, watched = CoDanceModel.load, loop.train, deepspeed.initialize, {}
 
 
 def sharding_everything(config, **rest):
@@ -18,9 +19,17 @@ def sharding_everything(config, **rest):
     return initialize(config=config, **rest)
 
 
-def watching(model, *rest):
-    watched.update({name: (p, p.requires_grad, p.detach().clone()) for name, p in model.named_parameters()})
-    return start_engine(model, *rest)
+def watching(backbone, config, dtype, place, fp8):
+    def placing(weight):
+        frozen[weight] = weight.detach().clone()
+        place(weight)
+
+    frozen = {}
+    model = load(backbone, config, dtype, placing, fp8)
+    watched.update(
+        {name: (p, p.requires_grad, frozen.get(p, p).detach().clone()) for name, p in model.named_parameters()}
+    )
+    return model
 
 
 def checking(config, ranks):
@@ -29,6 +38,7 @@ def checking(config, ranks):
     assert watched
     for name, (parameter, trainable, before) in watched.items():
         with deepspeed.zero.GatheredParameters([parameter]):
+            before = before.to(parameter.device)
             assert parameter.dtype == before.dtype, name
             if trainable:
                 # Weight decay alone would only scale it.
@@ -39,5 +49,5 @@ def checking(config, ranks):
     return adapter
 
 
-loop.start_engine, loop.train, deepspeed.initialize = watching, checking, sharding_everything
+CoDanceModel.load, loop.train, deepspeed.initialize = watching, checking, sharding_everything
 main(["train", *sys.argv[1:]])

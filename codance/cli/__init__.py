@@ -9,8 +9,8 @@ import typer
 from codance.cli.animate import animate
 from codance.cli.data import prepare, synth
 from codance.cli.demo import demo
-from codance.cli.train import describe_keys, train
-from codance.core.errors import CodanceError, first_line
+from codance.cli.train import describe_keys, plan, train
+from codance.core.errors import CodanceError, describe
 
 # The libraries' advice would bury our own lines. A user's own settings win.
 QUIET = {"TRANSFORMERS_VERBOSITY": "error", "DIFFUSERS_VERBOSITY": "error"}
@@ -24,6 +24,7 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(synth)
 app.command()(prepare)
+app.command()(plan)
 app.command(epilog=describe_keys(), context_settings={"ignore_unknown_options": True})(train)
 app.command()(animate)
 
@@ -37,7 +38,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
             sys.exit(status)
     except typer.TyperException as error:
         sys.exit(f"error: {error.format_message()}")
-    except CodanceError as error:
-        sys.exit(f"error: {error}")
-    except OSError as error:
-        sys.exit(f"error: {error.filename}: {first_line(error)}" if error.filename else f"error: {first_line(error)}")
+    except (CodanceError, OSError) as error:
+        sys.exit(f"error: {describe(error)}")

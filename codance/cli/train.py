@@ -1,17 +1,19 @@
-"""`codance train`, which the launchers' entry points call too."""
+"""`codance train`, which the launchers' entry points call too, and `codance plan`."""
 
 import json
 from typing import Annotated
 
-from typer import Argument, Option, echo
+from typer import Argument, Exit, Option, echo
 
 from codance.train.config import TrainConfig
 
+Settings = Annotated[
+    list[str] | None, Argument(metavar="[CONFIG.yaml] [key=value ...]", help="`codance train --help` has the keys.")
+]
+
 
 def train(
-    arguments: Annotated[
-        list[str] | None, Argument(metavar="[CONFIG.yaml] [key=value ...]", help="Keys are below.")
-    ] = None,
+    arguments: Settings = None,
     local_rank: Annotated[int, Option("--local_rank", hidden=True)] = 0,  # passed by the deepspeed launcher
 ) -> None:
     """Train an adapter, or resume the run that is in its output folder."""
@@ -19,11 +21,26 @@ def train(
 
     from codance.core.ranks import join_ranks
     from codance.train import loop
+    from codance.train.stopping import Stopped
 
     with join_ranks() as ranks:
-        adapter = loop.train(config, ranks)
-    if ranks.is_first:
-        echo(f"The finished adapter is in {adapter}")
+        try:
+            ending, status = f"The finished adapter is in {loop.train(config, ranks)}", 0
+        except Stopped as stop:
+            ending, status = str(stop), 128 + stop.signal
+        if ranks.is_first:
+            echo(ending)
+    if status:
+        raise Exit(status)
+
+
+def plan(arguments: Settings = None, gpus: Annotated[int, Option(min=1, help="Over all nodes.")] = 1) -> None:
+    """Check a run's config and data, and say what it will need. It reads no weights and needs no GPU."""
+    config = TrainConfig.from_arguments(arguments or [])
+
+    from codance.train.plan import plan
+
+    echo("\n".join(plan(config, gpus).lines()))
 
 
 def describe_keys() -> str:

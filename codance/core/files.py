@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from natsort import natsorted, ns
+from safetensors import SafetensorError
 
 from codance.core.errors import CodanceError, first_line
 
@@ -34,23 +35,38 @@ def list_folder(folder: Path) -> list[Path]:
 
 
 @contextlib.contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a hidden path to write a file or folder to, which replaces `path` once it is whole and on disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def atomic(path: Path, keep_existing: bool = False) -> Iterator[Path]:
+    """Yield a hidden path to write a file or folder to, which replaces `path` once it is whole and on disk.
+
+    With `keep_existing`, a folder that another job has written meanwhile stays, since that job may be reading it.
+    """
     partial = path.with_name(f"{PARTIAL}{uuid.uuid4().hex}{path.suffix}")
+    is_nested = any(part.startswith(PARTIAL) for part in path.parts)  # then the outer one syncs it, and is named
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
-        is_nested = any(part.startswith(PARTIAL) for part in path.parts)  # then the outer one syncs it
         for file in () if is_nested else filter(Path.is_file, [partial, *partial.rglob("*")]):
             file.chmod(0o666 & ~_UMASK)  # safetensors makes files that a colleague could not read
             with file.open("r+b") as written:
                 os.fsync(written.fileno())
-        if partial.is_dir() and path.is_dir():
+        if partial.is_dir() and path.is_dir() and not keep_existing:
             shutil.rmtree(path)
         partial.replace(path)
+    except (OSError, SafetensorError) as error:
+        if keep_existing and path.is_dir():
+            return
+        about = getattr(error, "filename", None) or partial
+        if is_nested or PARTIAL not in str(about):
+            raise
+        raise OSError(getattr(error, "errno", None), first_line(error), str(path)) from error
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.unlink(missing_ok=True)
+        _remove(partial)
+
+
+def remove_partials(folder: Path) -> None:
+    """What killed writers left. Only for a folder that no other job writes to."""
+    for partial in folder.glob(f"{PARTIAL}*"):
+        _remove(partial)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -63,3 +79,9 @@ def check_writable(file: Path) -> None:
     folder = next(parent for parent in file.absolute().parents if parent.exists())
     if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise CodanceError(f"{file}: cannot be written")
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        path.unlink()

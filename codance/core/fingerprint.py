@@ -4,12 +4,22 @@ import hashlib
 import json
 from pathlib import Path
 
+import xxhash
+
 from codance.core.files import list_folder
 
 
 def fingerprint(*parts: object) -> str:
     """Of JSON values, bytes, and the content of files and folders."""
     return hashlib.sha256(b"".join(map(_digest, parts))).hexdigest()[:24]
+
+
+def checksum(content: Path | bytes) -> str:
+    """Only to tell that bytes were damaged, and quick enough for gigabytes."""
+    if isinstance(content, bytes):
+        return xxhash.xxh3_64_hexdigest(content)
+    with content.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
 
 
 def _digest(part: object) -> bytes:

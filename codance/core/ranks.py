@@ -2,17 +2,22 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
+import psutil
 import torch
 import torch.distributed as dist
 
+from codance.core.errors import CodanceError, describe, first_line
+from codance.core.watch import Heartbeat, follow_launcher
+
 T = TypeVar("T")
 
-# A rank may wait hours for another to finish its clips. One that dies closes its socket, which is noticed at once.
+# A rank may wait hours for another to finish its clips. The heartbeat notices one that has died.
 PATIENCE = timedelta(days=2)
 
 
@@ -41,6 +46,12 @@ class Ranks:
         dist.all_gather_object(lists, items, self.group)
         return [item for each in lists for item in each]
 
+    def highest(self, value: int) -> int:
+        if not self.launched:
+            return value
+        dist.all_reduce(values := torch.tensor([value]), dist.ReduceOp.MAX, self.group)
+        return int(values)
+
     def wait(self) -> None:
         self.gather([])
 
@@ -51,12 +62,24 @@ def local_device() -> torch.device:
     return torch.device("cpu")
 
 
+def peak_memory() -> int:
+    """In bytes since the process began: of its GPU, or without one of the host."""
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_reserved(local_device())
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 @contextlib.contextmanager
 def join_ranks() -> Iterator[Ranks]:
     """Connect to the other ranks if a launcher started this process."""
     if "LOCAL_RANK" not in os.environ:
         yield Ranks()
         return
+    follow_launcher()
     if torch.cuda.is_available():
         torch.cuda.set_device(local_device())
     elif "OMP_NUM_THREADS" not in os.environ:
@@ -64,6 +87,17 @@ def join_ranks() -> Iterator[Ranks]:
         torch.set_num_threads(max(1, torch.get_num_threads() // neighbours))
     dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(minutes=30))
     group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=PATIENCE))
-    yield Ranks(dist.get_rank(), dist.get_world_size(), group)
+    heartbeat = Heartbeat()
+    heartbeat.start()
+    try:
+        yield Ranks(dist.get_rank(), dist.get_world_size(), group)
+    except Exception as error:
+        is_for_users = isinstance(error, CodanceError | OSError)
+        mine = describe(error) if is_for_users else f"rank {dist.get_rank()} failed: {first_line(error)}"
+        if (first := heartbeat.leave(mine)) == mine or is_for_users:
+            raise
+        raise CodanceError(first) from error  # this error is only the loss of the rank that failed first
+    if fault := heartbeat.leave():
+        raise CodanceError(fault)
     # Not after an error: tearing down waits for peers that may be stuck in a collective.
     dist.destroy_process_group()

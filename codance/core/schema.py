@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
 
-from codance.core.errors import CodanceError
+from codance.core.errors import CodanceError, FromLaterRelease
 from codance.core.files import read_text, write_text
 
 
@@ -74,7 +74,7 @@ class Record(Schema):
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise CodanceError(f"{origin}: damaged, or not written by codance") from error
         if version > cls.model_fields["format_version"].default:
-            raise CodanceError(f"{origin}: format version {version} is from a later release; upgrade codance")
+            raise FromLaterRelease(f"{origin}: format version {version} is from a later release; upgrade codance")
         return cls.parse(values, origin)
 
     def write(self, path: Path) -> None:

@@ -6,22 +6,21 @@ An entry is named by a fingerprint of all that it is made from, so one that is o
 import gc
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 from tqdm import tqdm
 
 from codance.core.errors import CodanceError
-from codance.core.files import atomic
 from codance.core.fingerprint import fingerprint
-from codance.core.hub import loading
 from codance.core.ranks import Ranks, local_device
+from codance.data.entries import is_whole, read_entry, write_entry
+from codance.data.index import summarise
 from codance.data.windows import Cut
 from codance.media.canvas import Fit, Size
 from codance.media.pictures import read_mask, read_picture
@@ -33,54 +32,49 @@ from codance.pose.keypoints import Poses
 
 Encoder = TypeVar("Encoder", bound=torch.nn.Module)
 Job = TypeVar("Job")
+Prompt = Literal["caption", "empty", "negative"]
 
-LAYOUT = 1  # raise it when what an entry holds, or how it is computed, changes
+LAYOUT = 2  # raise it when what an entry holds, or how it is computed, changes
 
 
 @dataclass(frozen=True)
 class CachedClip:
     cut: Cut
     content: str  # a fingerprint of the prepared clip's files
+    dancers: int
     file: Path
-    caption_file: Path
-    no_caption_file: Path
+    text_files: dict[Prompt, Path] = field(hash=False)
 
     def load(self, window: int, reference: int) -> tuple[Tensor, Reference, Poses, np.ndarray]:
         """The latents, reference, poses and mask. A text clip has nobody in its poses and mask."""
-        with loading(self.file), safe_open(self.file, "pt") as entry:
-            get = entry.get_tensor
-            joints = get(f"joints.{window}").numpy()
-            return (
-                get(f"latents.{window}"),
-                Reference(get(f"reference.{reference}"), get(f"tokens.{reference}")),
-                Poses(joints, self.cut.size, tuple(range(joints.shape[1]))),
-                get(f"mask.{reference}").numpy(),
-            )
+        keys = [f"latents.{window}", f"joints.{window}", *(f"{k}.{reference}" for k in ("mask", "reference", "tokens"))]
+        latents, joints, mask, *picture = read_entry(self.file, *keys)
+        poses = Poses(joints.numpy(), self.cut.size, tuple(range(joints.shape[1])))
+        return latents, Reference(*picture), poses, mask.numpy()
 
-    def load_text(self, captioned: bool) -> Tensor:
-        file = self.caption_file if captioned else self.no_caption_file
-        with loading(file), safe_open(file, "pt") as entry:
-            return entry.get_tensor("text")
+    def load_text(self, prompt: Prompt) -> Tensor:
+        return read_entry(self.text_files[prompt], "text")[0]
 
 
-def build_cache(cuts: dict[Cut, Path], backbone: Backbone, dtype: torch.dtype, ranks: Ranks) -> list[CachedClip]:
+def build_cache(
+    cuts: dict[Cut, Path], backbone: Backbone, dtype: torch.dtype, ranks: Ranks, negative_prompt: str = ""
+) -> list[CachedClip]:
     """Each cut's entries, in its folder. The ranks share out those that are missing."""
-    text_key = (LAYOUT, backbone.text_fingerprint, str(dtype))
-
-    def describe(cut: Cut) -> tuple[Cut, str, str]:
-        clip = cut.clip
-        files = [file(number) for number in range(cut.references) for file in (clip.reference, clip.mask)]
-        return cut, fingerprint(clip.video, *files, clip.poses if cut.references else None), clip.caption()
-
-    found = {cut: rest for cut, *rest in ranks.gather([describe(cut) for cut in ranks.share(list(cuts))])}
-    clips = []
+    summaries, clips = summarise(cuts, ranks), []
     prompts: dict[Path, str] = {}
+
+    @cache
+    def text_file(folder: Path, prompt: str) -> Path:
+        file = folder / f"text-{fingerprint(LAYOUT, backbone.text_fingerprint, str(dtype), prompt)}.safetensors"
+        prompts[file] = prompt
+        return file
+
     for cut, folder in cuts.items():
-        content, caption = found[cut]
+        content, dancers, caption = summaries[cut]
         key = fingerprint(LAYOUT, backbone.codec_fingerprint, content, cut.size, cut.frames, cut.starts)
-        texts = [folder / f"text-{fingerprint(text_key, prompt)}.safetensors" for prompt in (caption, "")]
-        prompts |= dict(zip(texts, (caption, ""), strict=True))
-        clips.append(CachedClip(cut, fingerprint(content, caption), folder / f"clip-{key}.safetensors", *texts))
+        texts: dict[Prompt, str] = {"caption": caption, "empty": "", "negative": negative_prompt}
+        files = {kind: text_file(folder, text) for kind, text in texts.items()}
+        clips.append(CachedClip(cut, fingerprint(content, caption), dancers, folder / f"clip-{key}.safetensors", files))
 
     _fill("captions", prompts, lambda: TextEncoder(backbone, dtype), lambda umt5, text: {"text": umt5(text)}, ranks)
     _fill("clips", {clip.file: clip.cut for clip in clips}, lambda: Codec.load(backbone), _encode_clip, ranks)
@@ -94,16 +88,12 @@ def _fill(
     encode: Callable[[Encoder, Job], dict[str, Tensor]],
     ranks: Ranks,
 ) -> None:
-    missing = ranks.gather([file for file in ranks.share(list(jobs)) if not _is_whole(file)])
+    missing = ranks.gather([file for file in ranks.share(list(jobs)) if not is_whole(file)])
     if mine := ranks.share(missing):
         encoder = load().to(local_device())
         for file in tqdm(mine, f"Caching {kind}", disable=not ranks.is_first):
-            tensors = {
-                key: tensor.clone(memory_format=torch.contiguous_format)
-                for key, tensor in encode(encoder, jobs[file]).items()
-            }
-            with atomic(file) as partial:
-                save_file(tensors, partial)
+            if not is_whole(file):  # another job may share the cache
+                write_entry(file, encode(encoder, jobs[file]))
         del encoder
         gc.collect()
         torch.cuda.empty_cache()
@@ -112,14 +102,6 @@ def _fill(
         raise CodanceError(
             f"{missing[0].parent}: rank {ranks.index} cannot see what the others cached; share the folder"
         )
-
-
-def _is_whole(file: Path) -> bool:
-    try:
-        with safe_open(file, "pt"):
-            return True
-    except (FileNotFoundError, SafetensorError):
-        return False
 
 
 def _encode_clip(codec: Codec, cut: Cut) -> dict[str, Tensor]:

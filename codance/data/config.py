@@ -28,7 +28,7 @@ class DataConfig(Schema):
     cache: UserPath | None = None
     """Where latents and embeddings are kept; null means `cache/` in each dataset."""
     workers: int = Field(0, ge=0)
-    """Processes per rank that load samples and draw skeletons ahead of the step."""
+    """Threads per rank that load samples and draw skeletons ahead of the step."""
 
 
 class DropoutConfig(Schema):

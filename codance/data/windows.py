@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from codance.core.errors import CodanceError
 from codance.data.config import DataConfig
-from codance.data.dataset import Clip, ClipRecord, Dataset
+from codance.data.dataset import Clip, ClipRecord, Dataset, Task
 from codance.media.canvas import Size, choose_canvas
 from codance.model.backbone import Geometry
 
@@ -17,6 +17,10 @@ class Cut:
     size: Size
     frames: int
     starts: tuple[int, ...]
+
+    @property
+    def task(self) -> Task:
+        return "animation" if self.references else "text"
 
 
 def cut_clips(dataset: Dataset, config: DataConfig, geometry: Geometry) -> tuple[list[Cut], list[str]]:

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import diffusers
 import numpy as np
 import torch
 from diffusers.utils.torch_utils import randn_tensor
@@ -46,7 +45,7 @@ class CoDancePipeline:
         self.conditioner = Conditioner(self.config.model, self.geometry).eval()
         self.model = CoDanceModel.load(backbone, self.config.model, torch_dtype).eval()
         set_weights(self.model, adapter.weights)
-        self.scheduler = _load_scheduler(backbone, self.config.sampling.shift)
+        self.scheduler = backbone.load_scheduler(self.config.sampling.shift)
         self._progress_options: dict[str, Any] = {"desc": "Sampling"}
 
     @classmethod
@@ -160,9 +159,3 @@ def output_size(picture: Size, height: int | None, width: int | None, area: int,
     if height is None or width is None or any(side % multiple or not 0 < side <= MAX_SIDE for side in (height, width)):
         raise CodanceError(f"give both height and width, as multiples of {multiple} up to {MAX_SIDE}")
     return Size(height, width)
-
-
-def _load_scheduler(backbone: Backbone, shift: float | None) -> Any:
-    config = backbone.load_config("scheduler/scheduler_config.json")
-    key = "flow_shift" if "flow_shift" in config else "shift"
-    return getattr(diffusers, config["_class_name"]).from_config(config | ({key: shift} if shift else {}))

@@ -5,8 +5,9 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import diffusers
 import torch
 from safetensors import safe_open
 
@@ -20,7 +21,9 @@ from codance.core.schema import Schema
 # stands for the last of these, or for the one that an adapter was trained on.
 ALIASES = {"nano": ("nano-1", "nano-2")}
 TEXT_LENGTH = 512  # Wan attends to its padding, and its image-to-video attention assumes this length
+CLIP_TOKENS = 257
 FINGERPRINT_SAMPLE = 1024
+DIFFUSERS_WEIGHTS = "diffusion_pytorch_model.safetensors"
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,17 @@ class BackboneId(Schema):
     fingerprint: str
 
 
+class StoredTensor(NamedTuple):
+    file: Path
+    key: str
+    shape: tuple[int, ...]
+
+    def read(self, dtype: torch.dtype) -> torch.Tensor:
+        """A copy, so that the file's pages are let go."""
+        with loading(self.file), safe_open(self.file, "pt") as tensors:
+            return tensors.get_tensor(self.key).to(dtype, copy=True)
+
+
 class Backbone:
     def __init__(self, name: str | Path) -> None:
         self.name = self._source = ALIASES.get(str(name), [str(name)])[-1]
@@ -73,6 +87,14 @@ class Backbone:
         self.width: int = dit["num_attention_heads"] * dit["attention_head_dim"]
         self.is_image_to_video: bool = dit["in_channels"] > vae["z_dim"]
         self.has_image_encoder: bool = dit.get("image_dim") is not None
+
+    def latent_shape(self, frames: int, size: tuple[int, int]) -> tuple[int, ...]:
+        geometry = self.geometry
+        return geometry.latent_channels, geometry.latent_frames(frames), *(s // geometry.space_stride for s in size)
+
+    def reference_shape(self, frames: int, size: tuple[int, int]) -> tuple[int, ...]:
+        channels, *grid = self.latent_shape(frames if self.is_image_to_video else 1, size)
+        return channels + self.geometry.time_stride * self.is_image_to_video, *grid
 
     def check_is(self, wanted: BackboneId, trained: object) -> None:
         # The architecture first, which spares a download.
@@ -118,6 +140,24 @@ class Backbone:
         if missing := sorted(report["missing_keys"]):
             raise CodanceError(f"{part} of {self.name} lacks {len(missing)} tensors, such as {missing[0]}")
         return model.eval().requires_grad_(False)
+
+    def stored_tensors(self, part: str) -> dict[str, StoredTensor]:
+        """Of one of diffusers' models, whose weights are one file or the shards that an index lists."""
+        names = {DIFFUSERS_WEIGHTS}
+        if (index := self.folder / part / f"{DIFFUSERS_WEIGHTS}.index.json").exists():
+            with loading(index):
+                names = set(json.loads(read_text(index))["weight_map"].values())
+        found = {}
+        for file in (self.folder / part / name for name in names):
+            with loading(file), safe_open(file, "pt") as tensors:
+                for key in tensors.keys():  # noqa: SIM118
+                    found[key] = StoredTensor(file, key, tuple(tensors.get_slice(key).get_shape()))
+        return found
+
+    def load_scheduler(self, shift: float | None) -> Any:
+        config = self.load_config("scheduler/scheduler_config.json")
+        key = "flow_shift" if "flow_shift" in config else "shift"
+        return getattr(diffusers, config["_class_name"]).from_config(config | ({key: shift} if shift else {}))
 
     def load_config(self, file: str) -> dict[str, Any]:
         if not (path := self._configs / file).is_file():

@@ -28,11 +28,13 @@ class Conditioning:
     has_pose: Tensor  # bool, batch
     has_mask: Tensor  # bool, batch
     shifts: list[Shifts]
+    text_length: int  # of the longest prompt
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         tensors = {name: torch.cat([getattr(part, name) for part in parts]) for name in _TENSORS}
-        return cls(**tensors, shifts=[shifts for part in parts for shifts in part.shifts])
+        shifts = [shifts for part in parts for shifts in part.shifts]
+        return cls(**tensors, shifts=shifts, text_length=max(part.text_length for part in parts))
 
     def to(self, device: torch.device) -> Self:
         return replace(self, **{name: getattr(self, name).to(device) for name in _TENSORS})
@@ -76,4 +78,5 @@ class Conditioner(nn.Module):
             has_pose=torch.tensor([has_pose]),
             has_mask=torch.tensor([has_mask]),
             shifts=[shifts],
+            text_length=len(text),
         )

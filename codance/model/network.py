@@ -16,6 +16,7 @@ from codance.model.conditioning import Conditioning
 from codance.model.config import LoraSettings, ModelConfig
 from codance.model.encoders import MaskEncoder, PoseEncoder, zeroed
 from codance.model.padding import MAX_VIDEO_TOKENS, accept_folded_text, fold_padding
+from codance.model.transformer import Placement, fill_transformer, hollow_transformer
 from codance.model.unbind import unbind_features
 
 ATTENTION_LAYERS = ["to_q", "to_k", "to_v", "to_out.0", "add_k_proj", "add_v_proj"]
@@ -54,15 +55,24 @@ class CoDanceModel(nn.Module):
         time_embedder.forward = functools.partial(_without_autocast, time_embedder.forward)
 
     @classmethod
-    def load(cls, backbone: Backbone, config: ModelConfig, dtype: torch.dtype) -> Self:
+    def load(
+        cls,
+        backbone: Backbone,
+        config: ModelConfig,
+        dtype: torch.dtype,
+        place: Placement = lambda _: None,
+        fp8: bool = False,
+    ) -> Self:
         """With a new, untrained adapter."""
-        return cls(backbone.load_model(WanTransformer3DModel, "transformer", dtype), backbone, config)
+        model = cls(hollow_transformer(backbone, dtype), backbone, config)
+        fill_transformer(model.transformer, backbone, place, fp8)
+        return model
 
     @classmethod
-    def outline(cls, backbone: Backbone, config: ModelConfig) -> Self:
+    def outline(cls, backbone: Backbone, config: ModelConfig, dtype: torch.dtype = torch.float32) -> Self:
         """Shapes without weights, on the meta device."""
         with torch.device("meta"):
-            return cls(WanTransformer3DModel.from_config(backbone.transformer_config), backbone, config)
+            return cls(hollow_transformer(backbone, dtype), backbone, config)
 
     def trainable(self) -> dict[str, nn.Parameter]:
         """By their names in an adapter's files, which for the LoRA are diffusers'."""
@@ -84,7 +94,7 @@ class CoDanceModel(nn.Module):
                 mask = self.mask_encoder(given.mask) * _per_sample(given.has_mask)
         # With CLIP, diffusers tells image tokens from text by the text's full length.
         folds = not given.image_tokens.numel() and self.geometry.tokens(*given.skeletons.shape[1:4]) <= MAX_VIDEO_TOKENS
-        text = fold_padding(given.text) if folds else given.text
+        text = fold_padding(given.text, given.text_length) if folds else given.text
         return Features(text, given.reference, given.image_tokens, pose, given.has_pose, mask)
 
     def velocity(self, noisy: Tensor, timesteps: Tensor, features: Features) -> Tensor:

@@ -16,9 +16,9 @@ def accept_folded_text(transformer: WanTransformer3DModel) -> None:
         block.attn2.register_forward_pre_hook(_weigh_last_token)
 
 
-def fold_padding(text: Tensor) -> Tensor:
+def fold_padding(text: Tensor, longest: int) -> Tensor:
     """Cuts a padded batch after a token that is padding in all of its prompts, at one of few lengths to compile for."""
-    return text[:, : (int(text.any(-1).sum(-1).max()) // 8 + 1) * 8]
+    return text[:, : (longest // 8 + 1) * 8]
 
 
 def _weigh_last_token(_attention: nn.Module, inputs: tuple) -> tuple | None:

@@ -1,4 +1,4 @@
-"""A checkpoint is an adapter with Adam's moments beside it, whole, so that any ranks at any ZeRO stage can resume."""
+"""A checkpoint is an adapter with the optimiser's state beside it, whole, so any ranks at any ZeRO stage can resume."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,33 +7,58 @@ from typing import Self
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from codance.core.errors import CodanceError, FromLaterRelease, describe
 from codance.core.files import atomic
+from codance.core.fingerprint import checksum
 from codance.core.hub import loading
 from codance.core.schema import Record
 from codance.model.adapter import Adapter
 
-RECORD, MOMENTS = "checkpoint.json", "optimizer.safetensors"
+RECORD, STATE = "checkpoint.json", "optimizer.safetensors"
 
 
 class CheckpointRecord(Record):
+    format_version: int = 2
     step: int
     data_fingerprint: str
+    checksums: dict[str, str] = {}  # noqa: RUF012 (of the other files; version 1 has none)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    record: CheckpointRecord
+    step: int
+    data_fingerprint: str
     adapter: Adapter
-    moments: dict[str, Tensor]
+    state: dict[str, Tensor]
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         record, adapter = CheckpointRecord.read(folder / RECORD), Adapter.read(folder)
-        with loading(folder / MOMENTS):
-            return cls(record, adapter, load_file(folder / MOMENTS))
+        with loading(folder / STATE):
+            return cls(record.step, record.data_fingerprint, adapter, load_file(folder / STATE))
 
     def write(self, folder: Path) -> None:
         with atomic(folder) as partial:
             self.adapter.write(partial)
-            save_file(self.moments, partial / MOMENTS)
-            self.record.write(partial / RECORD)
+            save_file(self.state, partial / STATE)
+            checksums = {file.name: checksum(file) for file in sorted(partial.iterdir())}
+            record = CheckpointRecord(step=self.step, data_fingerprint=self.data_fingerprint, checksums=checksums)
+            record.write(partial / RECORD)
+
+    def trained_weights(self) -> dict[str, Tensor]:
+        """Where the adapter is their moving average, they are in the state."""
+        return {key: self.state.get(f"{key}/weight", weight) for key, weight in self.adapter.weights.items()}
+
+
+def find_damage(folder: Path) -> str | None:
+    try:
+        for name, written in CheckpointRecord.read(folder / RECORD).checksums.items():
+            if checksum(folder / name) != written:
+                return f"{folder / name} is not as it was written"
+        if not folder.name.endswith(f"{Checkpoint.read(folder).step:08}"):
+            return f"{folder / RECORD} is of another step"
+    except FromLaterRelease:
+        raise
+    except (CodanceError, FileNotFoundError) as error:
+        return describe(error)
+    return None

@@ -24,7 +24,7 @@ MAX_YAML_CHARACTERS, MAX_YAML_DEPTH = 100_000, 8
 
 class OptimizerConfig(Schema):
     lr: float = Field(2e-3, gt=0)
-    """AdamW's highest learning rate."""
+    """AdamW's highest learning rate. With `init`, the default is 0.0001."""
     warmup_steps: int = Field(20, ge=0)
     """Steps over which the rate rises to it."""
     schedule: Literal["constant", "cosine"] = "cosine"
@@ -33,6 +33,8 @@ class OptimizerConfig(Schema):
     """AdamW's."""
     max_grad_norm: float = Field(1.0, ge=0)
     """Gradients are clipped to this norm; 0 does not clip."""
+    ema: float = Field(0, ge=0, lt=1)
+    """Above 0, the adapter is a moving average of the weights with this decay, such as 0.999."""
 
 
 class LossConfig(Schema):
@@ -61,10 +63,14 @@ class TrainConfig(Schema):
     """Of the frozen backbone and the arithmetic. Trained weights are always float32."""
     activation_checkpointing: bool = False
     """Recompute the blocks and the pose encoder in the backward pass, to save memory."""
+    fp8: bool = False
+    """Store the frozen blocks' matrices in fp8, which halves their memory. It needs `activation_checkpointing`."""
     compile: bool = False
     """Compile the blocks, which takes a minute or so and needs a C++ compiler."""
     zero_stage: int = Field(2, ge=1, le=3)
     """DeepSpeed's, under a launcher."""
+    offload: Literal["none", "optimizer", "all"] = "none"
+    """What DeepSpeed keeps in host memory; `all` adds the weights, and needs `zero_stage=3`."""
     checkpoint_every: int = Field(100, ge=0)
     """Steps between checkpoints; 0 writes none."""
     keep_checkpoints: int = Field(2, gt=0)
@@ -73,6 +79,12 @@ class TrainConfig(Schema):
     """Steps between measurements of the held-out loss, which the first and last step have too."""
     held_out_samples: int = Field(32, ge=0)
     """Samples in each such measurement."""
+    sample_every: int = Field(100, ge=0)
+    """Steps between sample videos, which the last step has too; 0 makes none."""
+    samples: int = Field(2, ge=0)
+    """Videos made each time, of held-out clips if there are any."""
+    wandb: str | None = Field(None, pattern=r"^([\w.-]+/)?[\w. -]+$")
+    """A `project` or `entity/project` to send the config, log and samples to; null sends nothing."""
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     unbind: UnbindConfig = UnbindConfig()
@@ -85,6 +97,10 @@ class TrainConfig(Schema):
     def _can_train(self) -> Self:
         if not (self.model.lora.rank or self.model.pose or self.model.mask):
             raise ValueError("nothing to train: the LoRA and both encoders are off")
+        if self.offload == "all" and self.zero_stage != 3:
+            raise ValueError("offload=all needs zero_stage=3")
+        if self.fp8 and (self.zero_stage == 3 or not self.activation_checkpointing):
+            raise ValueError("fp8=true needs activation_checkpointing=true, and zero_stage 1 or 2")
         return self
 
     @classmethod

@@ -10,11 +10,12 @@ from codance.core.ranks import Ranks
 from codance.core.schema import dotted
 from codance.data.dataset import Dataset, Task
 from codance.data.windows import Cut, cut_clips
-from codance.model.adapter import Adapter
+from codance.model.adapter import Adapter, AdapterConfig
 from codance.model.backbone import Backbone
-from codance.train.config import TrainConfig, preset_names
+from codance.train.config import OptimizerConfig, TrainConfig, preset_names
 
 WAN_FPS = 16.0
+FINE_TUNING_RATE = 1e-4  # that of a new adapter would undo what `init` has learnt
 WIDTH_THAT_NEEDS_A_PRESET = 1024
 
 
@@ -23,6 +24,13 @@ class Inputs:
     backbone: Backbone
     cuts: dict[Cut, Path]  # with the folder each is cached in
     fps: float
+
+    def adapter_config(self, config: TrainConfig) -> AdapterConfig:
+        data = config.data
+        return AdapterConfig(
+            backbone=self.backbone.id, model=config.model, sampling=config.sampling,
+            fps=self.fps, frames=data.frames, height=data.height, width=data.width,
+        )  # fmt: skip
 
 
 def inherit(config: TrainConfig, init: Adapter) -> TrainConfig:
@@ -33,7 +41,11 @@ def inherit(config: TrainConfig, init: Adapter) -> TrainConfig:
     config = config.with_defaults(model | dict(dotted(rest)))
     if clashes := [f"{key}={value}" for key, value in model.items() if config.flat()[key] != value]:
         raise CodanceError(f"init={config.init} has {', '.join(clashes)}, which the config contradicts")
-    return config
+    if "lr" in (given_keys := config.optimizer.model_fields_set):
+        return config
+    # Still a default, and not a value that was given.
+    values = config.optimizer.model_dump() | {"lr": FINE_TUNING_RATE}
+    return config.model_copy(update={"optimizer": OptimizerConfig.model_construct(given_keys, **values)})
 
 
 def check_inputs(config: TrainConfig, start: Adapter | None, ranks: Ranks) -> Inputs:

@@ -1,22 +1,28 @@
-"""A run's folder: its config, log, checkpoints and, once it has finished, its adapter."""
+"""A run's folder: its config, log, checkpoints, samples and, once it has finished, its adapter."""
 
-import json
+import contextlib
 import shutil
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+from tqdm import tqdm
+
 from codance.core.errors import CodanceError
-from codance.core.files import check_writable, list_folder, write_text
+from codance.core.files import check_writable, list_folder, remove_partials, write_text
 from codance.core.ranks import Ranks
-from codance.train.checkpoints import Checkpoint
+from codance.train.checkpoints import Checkpoint, find_damage
 from codance.train.config import RUN_CONFIG, RUN_LOG, TrainConfig, read_yaml
 
 # These change how a run is carried out, not what it learns.
 FREE_KEYS = {
     "output", "micro_batch_size", "activation_checkpointing", "zero_stage", "checkpoint_every", "keep_checkpoints",
-    "compile", "held_out_every", "data.cache", "data.workers",
+    "compile", "offload", "held_out_every", "samples", "sample_every", "wandb", "data.cache", "data.workers",
 }  # fmt: skip
 # These may move while a run is unfinished, since its checkpoints hold their fingerprints.
 MOVABLE_KEYS = {"backbone", "data.animation", "data.text"}
+LOCK_SECONDS = 30  # what a job that has just been stopped may still need
 JOB_LOG_SUFFIXES = {".log", ".out", ".err"}
 
 
@@ -32,11 +38,51 @@ class Run:
     def checkpoints(self) -> list[Path]:
         return sorted(self.folder.glob("checkpoints/step-*"))
 
+    def sample(self, step: int, number: int) -> Path:
+        return self.folder / f"samples/step-{step:08}-{number}.mp4"
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        """The system lets go of it when the process dies. Folders that were made only to hold it are removed."""
+        new = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
+        file = self.folder / ".lock"
+        try:
+            lock = FileLock(file).acquire(timeout=LOCK_SECONDS)
+        except Timeout as error:
+            raise CodanceError(f"{self.folder}: another job is training there; wait for it to stop") from error
+        try:
+            with lock:
+                yield
+        finally:
+            if new and not self.log_file.exists():
+                file.unlink(missing_ok=True)
+                with contextlib.suppress(OSError):
+                    for folder in new:
+                        folder.rmdir()
+
     def newest_checkpoint(self, ranks: Ranks) -> Checkpoint | None:
-        newest = self.checkpoints()[-1:]
-        if len(set(ranks.gather([tuple(folder.name for folder in newest)]))) > 1:
+        """That is whole. The first rank decides which, once it holds the lock."""
+        chosen = ranks.gather(self._newest_whole() if ranks.is_first else [])
+        if chosen and chosen[0] not in self.checkpoints():
             raise CodanceError(f"{self.folder}: the ranks see different checkpoints; it must be on shared storage")
-        return Checkpoint.read(newest[0]) if newest else None
+        return Checkpoint.read(chosen[0]) if chosen else None
+
+    def _newest_whole(self) -> list[Path]:
+        """Damaged ones after it are renamed, and never deleted."""
+        if self.adapter.exists():
+            return []
+        damaged: dict[Path, str] = {}
+        for folder in reversed(self.checkpoints()):
+            if damage := find_damage(folder):
+                damaged[folder] = damage
+                continue
+            for later, damage in damaged.items():
+                aside = later.rename(later.with_name(f"damaged-{later.name}-{uuid.uuid4().hex[:6]}"))
+                tqdm.write(f"{damage}; resuming from {folder.name}, and keeping the damaged checkpoint as {aside}")
+            return [folder]
+        if damaged:
+            raise CodanceError(f"{damaged[max(damaged)]}, and no earlier checkpoint is whole; choose another output")
+        return []
 
     def check_continues(self, config: TrainConfig, done: int) -> None:
         """Refuses a config that would change what the steps so far mean."""
@@ -54,17 +100,12 @@ class Run:
         weights = self.adapter if self.adapter.exists() else self.checkpoints()[-1]
         return f"choose another output, with init={weights} to go on from its weights"
 
-    def start(self, config: TrainConfig, step: int) -> None:
-        """Rows after `step` are about to be written again."""
-        rows = self.log_file.read_text().splitlines(keepends=True) if self.log_file.exists() else []
-        write_text(self.log_file, "".join(rows[:step]))
+    def start(self, config: TrainConfig) -> None:
+        for folder in (self.folder, self.folder / "checkpoints", self.folder / "samples"):
+            remove_partials(folder)
         write_text(self.config_file, config.to_yaml())
 
-    def log(self, row: dict[str, float]) -> None:
-        with self.log_file.open("a") as file:
-            file.write(json.dumps(row) + "\n")
-
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
-        checkpoint.write(self.folder / f"checkpoints/step-{checkpoint.record.step:08}")
+        checkpoint.write(self.folder / f"checkpoints/step-{checkpoint.step:08}")
         for old in self.checkpoints()[:-keep]:
             shutil.rmtree(old)

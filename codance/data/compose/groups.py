@@ -21,7 +21,7 @@ from codance.media.canvas import Size, choose_canvas
 from codance.media.pictures import write_picture
 from codance.media.video import write_video
 from codance.model.backbone import Geometry
-from codance.pose.files import read_poses, write_poses
+from codance.pose.files import write_poses
 from codance.subjects.prompt import counting_prompt
 
 RECIPE = 1  # raise it when the same clips and seed would make another group
@@ -59,8 +59,7 @@ def compose_groups(
     clips: Sequence[CachedClip], config: DataConfig, seed: int, geometry: Geometry, ranks: Ranks
 ) -> dict[Cut, Path]:
     """The groups' cuts, each with the folder to cache it in. The ranks share out those that are not yet written."""
-    mine = ranks.share(range(len(clips)))
-    solos = [clips[n] for n in sorted(ranks.gather([n for n in mine if _is_solo(clips[n].cut.clip)]))]
+    solos = [clip for clip in clips if clip.dancers == 1]
     if not solos and ranks.is_first:
         tqdm.write("No groups were composed, as no training clip has a lone dancer")
     landscape = Size(*sorted((config.height, config.width)))
@@ -72,15 +71,11 @@ def compose_groups(
 
     missing = [group for group in ranks.share(groups) if not group.place(canvas).record_file.exists()]
     for group in tqdm(missing, "Composing groups", disable=not (missing and ranks.is_first)):
-        with atomic(group.place(canvas).folder) as partial:
+        with atomic(group.place(canvas).folder, keep_existing=True) as partial:
             _write(group, Clip(partial), canvas)
     ranks.wait()
     places = (group.place(canvas) for group in groups)
     return {cut_clip(clip, clip.record(), config, geometry): clip.folder.parents[1] for clip in places}
-
-
-def _is_solo(clip: Clip) -> bool:
-    return read_poses(clip.poses).head_count == 1
 
 
 def _write(group: Group, clip: Clip, canvas: Size) -> None:

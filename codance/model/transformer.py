@@ -1,0 +1,62 @@
+"""The frozen DiT, loaded a tensor at a time, so that it is never whole in memory before it is sharded or shrunk."""
+
+from collections.abc import Callable
+
+import torch
+from accelerate import init_empty_weights
+from diffusers import WanTransformer3DModel
+from torch import Tensor, nn
+from torch.nn.utils.parametrize import register_parametrization
+
+from codance.core.errors import CodanceError
+from codance.model.backbone import Backbone
+
+Placement = Callable[[nn.Parameter], object]
+FP8 = torch.float8_e4m3fn
+
+
+def hollow_transformer(backbone: Backbone, dtype: torch.dtype) -> WanTransformer3DModel:
+    """Each weight has its shape and type, and is one zero in memory."""
+    with init_empty_weights(include_buffers=False):
+        transformer = WanTransformer3DModel.from_config(backbone.transformer_config)
+    in_float32 = set(transformer._keep_in_fp32_modules)
+    zeros = {
+        key: torch.zeros((), dtype=torch.float32 if in_float32 & set(key.split(".")) else dtype).expand(weight.shape)
+        for key, weight in transformer.named_parameters()
+    }
+    transformer.load_state_dict(zeros, assign=True)
+    return transformer.eval()
+
+
+def fill_transformer(transformer: WanTransformer3DModel, backbone: Backbone, place: Placement, fp8: bool) -> None:
+    """`place` moves each frozen weight to where it will live, before the next is read."""
+    frozen = {key.replace(".base_layer", ""): p for key, p in transformer.named_parameters() if not p.requires_grad}
+    stored = backbone.stored_tensors("transformer")
+    if unfit := [key for key, weight in frozen.items() if key not in stored or stored[key].shape != weight.shape]:
+        raise CodanceError(f"transformer of {backbone.name} lacks {len(unfit)} tensors, such as {unfit[0]}")
+    linears = {m.weight: m for m in transformer.blocks.modules() if isinstance(m, nn.Linear)} if fp8 else {}
+    for key, weight in frozen.items():
+        weight.data = stored[key].read(weight.dtype)
+        place(weight)
+        if weight in linears:
+            store_in_fp8(linears[weight])
+
+
+def store_in_fp8(linear: nn.Linear) -> None:
+    """Each row has a scale of its own: unscaled, most of Wan's weights are too small for fp8 to tell apart."""
+    weight = linear.weight
+    largest = weight.abs().amax(1, keepdim=True)
+    scale = (largest / torch.finfo(FP8).max).clamp(min=torch.finfo(weight.dtype).tiny)
+    del linear.weight
+    linear.register_buffer("weight", (weight.float() / scale).to(FP8))
+    register_parametrization(linear, "weight", _Rescale(scale), unsafe=True)
+    weight.data = weight.new_empty(0)  # for whoever still holds it
+
+
+class _Rescale(nn.Module):
+    def __init__(self, scale: Tensor) -> None:
+        super().__init__()
+        self.scale = nn.Buffer(scale)
+
+    def forward(self, stored: Tensor) -> Tensor:
+        return stored.to(self.scale.dtype) * self.scale

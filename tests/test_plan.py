@@ -1,0 +1,42 @@
+import pytest
+
+from codance.cli import main
+from codance.model.adapter import Adapter
+from codance.model.backbone import Backbone
+from codance.train.config import TrainConfig
+from codance.train.plan import plan
+
+
+def size(files):
+    return sum(file.stat().st_size for file in files)
+
+
+def test_the_plan_is_what_a_run_then_does(small, train, backbone, tmp_path, monkeypatch):
+    settings = [f"backbone={backbone}", f"data.cache={tmp_path}", "data.height=96", "data.width=144", "steps=2"]
+    settings += ["model.lora.rank=64"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Backbone, "folder", property(lambda _: pytest.fail("the weights were fetched")))
+        planned = plan(TrainConfig.from_arguments([*small, *settings]), gpus=1)
+    run = train(*settings)
+    assert (planned.clips, planned.windows, planned.tokens) == ({"animation": 5, "text": 5}, 20, 2 * 6 * 9)
+    assert planned.trainable == sum(weight.numel() for weight in Adapter.read(run).weights.values())
+    assert planned.cache_bytes == pytest.approx(size(tmp_path.glob("clip-*")), rel=0.1)
+    assert planned.checkpoint_bytes == pytest.approx(size(run.glob("checkpoints/*/*")), rel=0.05)
+
+
+@pytest.mark.slow
+def test_operations_follow_the_closed_formula(small, shared):
+    settings = ["wan2.1-t2v-1.3b", f"backbone={shared}/model-configs/wan2.1-t2v-1.3b", "model.lora.rank=1"]
+    planned = plan(TrainConfig.from_arguments([*small, *settings, "data.height=1600", "data.width=2400"]), gpus=2)
+    tokens, width = planned.tokens, 1536
+    linear = 2 * tokens * width * (6 * width + 2 * 8960) + 2 * 512 * 2 * width**2
+    attention = 4 * tokens * (tokens + 512) * width
+    # Forwards twice. Backwards, frozen weights need no gradient, and attention takes 5 products for its 2.
+    assert planned.operations == pytest.approx(4 * 30 * (3 * linear + 4.5 * attention), rel=0.02)
+
+
+def test_the_command_prints_a_plan_or_what_training_would_refuse(small, refusal, tmp_path, capsys):
+    main(["plan", *small, f"output={tmp_path}/run", "--gpus", "2"])
+    assert "tokens per sample         12 at most (5 x " in capsys.readouterr().out
+    assert "a multiple of 3 ranks" in refusal("plan", *small, "--gpus", 3)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,57 @@
+"""Loading the DiT a tensor at a time, against diffusers' own loader."""
+
+import shutil
+
+import pytest
+import torch
+from conftest import read_log
+from diffusers import WanTransformer3DModel
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from codance import CodanceError
+from codance.model.backbone import Backbone
+from codance.model.config import ModelConfig
+from codance.model.network import CoDanceModel
+from codance.model.transformer import FP8, fill_transformer, hollow_transformer, store_in_fp8
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_every_tensor_is_as_diffusers_loads_it_from_shards(backbone, tmp_path, dtype):
+    shutil.copytree(backbone, tmp_path / "wan", ignore=shutil.ignore_patterns("transformer"))
+    whole = WanTransformer3DModel.from_pretrained(backbone / "transformer")
+    whole.save_pretrained(folder := tmp_path / "wan/transformer", max_shard_size="20KB")
+    assert len(list(folder.glob("*.safetensors"))) > 2
+
+    ours = hollow_transformer(wan := Backbone(folder.parent), dtype).requires_grad_(False)
+    fill_transformer(ours, wan, lambda _: None, fp8=False)
+    stock = WanTransformer3DModel.from_pretrained(folder, dtype=dtype)
+    tensors = (dict(model.named_parameters()) | dict(model.named_buffers()) for model in (ours, stock))
+    torch.testing.assert_close(*tensors, atol=0, rtol=0)
+
+
+def test_a_missing_tensor_is_named(t2v, tmp_path):
+    (file,) = shutil.copytree(t2v, tmp_path / "wan").glob("transformer/*.safetensors")
+    save_file({key: t.clone() for key, t in load_file(file).items() if key != "proj_out.bias"}, file)
+    with pytest.raises(CodanceError, match=r"lacks 1 tensors, such as proj_out\.bias"):
+        CoDanceModel.load(Backbone(tmp_path / "wan"), ModelConfig(), torch.float32)
+
+
+@pytest.mark.parametrize("size", [1e-4, 0.02, 1000])
+def test_fp8_keeps_weights_of_any_size_to_three_per_cent(size):
+    weight = size * torch.randn(64, 256, generator=torch.Generator().manual_seed(0)).bfloat16()
+    weight[0] = 0
+    linear = nn.Linear(256, 64, dtype=torch.bfloat16).requires_grad_(False)
+    linear.weight.copy_(weight)
+    store_in_fp8(linear)
+    assert (linear.weight - weight).float().norm() < 0.03 * weight.float().norm()
+
+
+def test_fp8_leaves_no_block_matrix_in_bfloat16_and_trains_alike(train, t2v):
+    model = CoDanceModel.load(Backbone(t2v), ModelConfig(), torch.bfloat16, fp8=True)
+    matrices = [t for t in model.transformer.blocks.state_dict().values() if t.ndim == 2 and t.shape[1] > 1]
+    assert {matrix.dtype for matrix in matrices} == {FP8, torch.float32}
+    settings = ["precision=bfloat16", "activation_checkpointing=true"]
+    ours, exact = (read_log(train(*settings, f"fp8={fp8}"))[-1] for fp8 in (True, False))
+    for key in ("held_out_loss", "grad_norm"):
+        assert ours[key] != exact[key] and ours[key] == pytest.approx(exact[key], rel=0.02)

@@ -1,0 +1,24 @@
+"""`train/train.py` with trouble from the third step on: `slow`, or on the first rank `full`."""
+
+import os
+import resource
+import sys
+import time
+
+from codance.cli import main
+from codance.train import loop
+
+trouble, take_step = sys.argv.pop(), loop.take_step
+
+
+def troubled(engine, batches, config, ranks, step, rate):
+    if step == 3 and trouble == "slow":
+        for block in engine.model.transformer.blocks:
+            block.ffn.register_forward_pre_hook(lambda *_: time.sleep(4))
+    if step == 3 and trouble == "full" and os.environ["RANK"] == "0":
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+    return take_step(engine, batches, config, ranks, step, rate)
+
+
+loop.take_step = troubled
+main(["train", *sys.argv[1:]])

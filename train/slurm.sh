@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# sbatch --nodes 2 train/slurm.sh wan2.1-i2v-14b-recommended data.animation=data/dance output=runs/wan
+#
+# Submit it with codance's environment active. Options given to sbatch outrank these; keep a task for each GPU.
+#SBATCH --job-name codance
+#SBATCH --ntasks-per-node 8
+#SBATCH --gpus-per-node 8
+#SBATCH --cpus-per-task 4
+#SBATCH --mem 0
+#SBATCH --time 4:00:00
+#SBATCH --signal USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode append
+set -uo pipefail
+
+MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+export MASTER_ADDR MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000))
+
+# Each task is a rank, with no launcher between, so Slurm's signals reach it.
+# shellcheck disable=SC2016
+srun --kill-on-bad-exit=0 bash -c \
+    'RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID WORLD_SIZE=$SLURM_NTASKS exec python -m codance.train "$@"' rank "$@"
+status=$?
+
+# The time limit is near, and the run has saved. Slurm itself requeues after preemption or the loss of a node.
+if ((status == 128 + $(kill -l USR1))); then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"
