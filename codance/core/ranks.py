@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import psutil
@@ -66,11 +67,13 @@ def peak_memory() -> int:
     """In bytes since the process began: of its GPU, or without one of the host."""
     if torch.cuda.is_available():
         return torch.cuda.max_memory_reserved(local_device())
+    if sys.platform == "linux":  # where getrusage would count the peak of whatever started the process
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 @contextlib.contextmanager

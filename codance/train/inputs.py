@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -44,7 +45,7 @@ def inherit(config: TrainConfig, init: Adapter) -> TrainConfig:
     if "lr" in (given_keys := config.optimizer.model_fields_set):
         return config
     # Still a default, and not a value that was given.
-    values = config.optimizer.model_dump() | {"lr": FINE_TUNING_RATE}
+    values: dict[str, Any] = config.optimizer.model_dump() | {"lr": FINE_TUNING_RATE}
     return config.model_copy(update={"optimizer": OptimizerConfig.model_construct(given_keys, **values)})
 
 

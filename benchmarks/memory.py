@@ -1,0 +1,53 @@
+"""`codance plan`'s memory against a run's measured peak, on a few blocks of the 14B's width with random weights.
+
+python benchmarks/memory.py runs/memory
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+import typer
+from diffusers import WanTransformer3DModel
+
+from codance import cli
+from codance.model.backbone import Backbone
+from codance.train.config import RUN_LOG, TrainConfig
+from codance.train.plan import plan
+
+WIDTH_OF_14B = {"num_attention_heads": 40, "attention_head_dim": 128, "ffn_dim": 13824}
+RUNS = {(1, "fp8=false"): "one process", (1, "fp8=true"): "with fp8", (2, "zero_stage=3"): "ZeRO-3 on two ranks"}
+
+
+def main(folder: Path, layers: int = 2, height: int = 192, width: int = 320) -> None:
+    if not (backbone := folder / f"backbone-{layers}").exists():
+        nano = Backbone("nano")
+        shutil.copytree(nano.folder, backbone, ignore=shutil.ignore_patterns("transformer"))
+        dit = WanTransformer3DModel.from_config(nano.transformer_config | WIDTH_OF_14B | {"num_layers": layers})
+        dit.bfloat16().save_pretrained(backbone / "transformer")
+    if not (data := folder / "data").exists():
+        cli.main(["synth", "--out", str(folder / "cases"), "--count", "2", "--frames", "9"])
+        cli.main(["prepare", str(folder / "cases"), "--out", str(data)])
+
+    print("| run | planned, GB | measured, GB | difference |\n|---|---|---|---|")
+    for (ranks, setting), name in RUNS.items():
+        shutil.rmtree(output := folder / "run", ignore_errors=True)
+        arguments = [
+            "wan2.1-i2v-14b", f"backbone={backbone}", f"data.animation={data}", f"output={output}", setting,
+            "data.frames=9", f"data.height={height}", f"data.width={width}", "data.held_out=0", "sample_every=0",
+            "steps=2", f"batch_size={ranks}",
+        ]  # fmt: skip
+        if 0 < torch.cuda.device_count() < ranks:
+            continue
+        launcher = ["-m", "torch.distributed.run", f"--nproc_per_node={ranks}"] * (ranks > 1)
+        subprocess.run([sys.executable, *launcher, "-m", "codance.train", *arguments], check=True, stdout=sys.stderr)
+        measured = json.loads((output / RUN_LOG).read_text().splitlines()[-1])["peak_memory_gb"]
+        planned = sum(plan(TrainConfig.from_arguments(arguments), ranks).memory.values()) / 1e9
+        print(f"| {name} | {planned:.2f} | {measured:.2f} | {planned / measured - 1:+.0%} |", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,57 @@
+"""The time and memory from a config to the first batch, with the cache built, as a dataset grows.
+
+python benchmarks/start_up.py
+"""
+
+import shutil
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+from unittest import mock
+
+from safetensors.torch import load_file
+
+from codance import cli
+from codance.core.ranks import Ranks
+from codance.data.dataset import Dataset
+from codance.train.config import TrainConfig
+from codance.train.feed import Feed
+from codance.train.inputs import check_inputs
+
+COUNTS = (1_000, 10_000)
+
+
+def start(data: Path) -> None:
+    config = TrainConfig.from_arguments([f"data.animation={data}", "data.height=32", "data.width=32"])
+    _, batches = next(Feed(config, check_inputs(config, None, Ranks()), Ranks()).steps(after=0))
+    next(batches)
+
+
+def main(folder: Path) -> None:
+    cli.main(f"synth --out {folder}/cases --count 1 --frames 9 --height 32 --width 32".split())
+    cli.main(["prepare", str(folder / "cases"), "--out", str(data := folder / "data")])
+    start(data)
+    dataset, (entry,) = Dataset.open(data), map(load_file, data.glob("cache/clip-*"))
+    (original,) = dataset.clips()
+
+    print("| clips | seconds | MB |\n|---|---|---|")
+    for count in COUNTS:
+        for number in range(len(dataset.clips()), count):
+            shutil.copytree(original.folder, (clip := dataset.clip(str(number))).folder)
+            with clip.reference(0).open("a") as picture:
+                picture.write(str(number))  # after its end, so that each clip needs an entry of its own
+        with mock.patch("codance.data.cache._encode_clip", lambda *_: entry):
+            start(data)
+        began = time.process_time()
+        start(data)
+        seconds = time.process_time() - began
+        tracemalloc.start()
+        start(data)
+        print(f"| {count:,} | {seconds:.1f} | {tracemalloc.get_traced_memory()[1] / 1e6:.1f} |", flush=True)
+        tracemalloc.stop()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
