@@ -2,7 +2,7 @@
 backbone: nano
 precision: bfloat16
 compile: true
-steps: 5600
+steps: 11600
 batch_size: 16
 micro_batch_size: 16
 checkpoint_every: 250
