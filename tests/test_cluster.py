@@ -66,6 +66,14 @@ def test_a_signal_to_the_launcher_saves_during_a_step_of_a_minute(small, train, 
     assert_same_run(train(*settings, f"output={tmp_path}"), train(*settings), 1e-5)
 
 
+def test_a_signal_to_one_rank_stops_both_with_the_status_that_requeues(small, tmp_path):
+    with Job("srun", TRAIN, *small, "steps=9999", "checkpoint_every=0", f"output={tmp_path}") as job:
+        job.wait_until(lambda: logged(tmp_path) >= 2)
+        job.nodes[1].send_signal(signal.SIGUSR1)
+        assert job.wait() == [128 + signal.SIGUSR1] * 2
+    assert whole_checkpoints(tmp_path) == [logged(tmp_path)]
+
+
 def test_a_dead_rank_ends_the_other_with_the_cause(small, tmp_path):
     with Job("srun", TROUBLED, *small, f"output={tmp_path}", "slow") as job:
         job.wait_until(lambda: any(tmp_path.glob("checkpoints/step-*")))

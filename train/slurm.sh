@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# sbatch --nodes 2 train/slurm.sh wan2.1-i2v-14b-recommended data.animation=data/dance output=runs/wan
+# sbatch --nodes 2 train/slurm.sh wan2.1-i2v-14b-recommended data.animation=data/dance batch_size=16 output=runs/wan
 #
 # Submit it with codance's environment active. Options given to sbatch outrank these; keep a task for each GPU.
 #SBATCH --job-name codance
@@ -18,7 +18,7 @@ export MASTER_ADDR MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000))
 
 # Each task is a rank, with no launcher between, so Slurm's signals reach it.
 # shellcheck disable=SC2016
-srun --kill-on-bad-exit=0 bash -c \
+srun --kill-on-bad-exit=0 --wait=120 bash -c \
     'RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID WORLD_SIZE=$SLURM_NTASKS exec python -m codance.train "$@"' rank "$@"
 status=$?
 

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated
 
-from typer import Argument, Exit, Option, echo
+from typer import Argument, Option, echo
 
 from codance.train.config import TrainConfig
 
@@ -21,17 +21,11 @@ def train(
 
     from codance.core.ranks import join_ranks
     from codance.train import loop
-    from codance.train.stopping import Stopped
 
     with join_ranks() as ranks:
-        try:
-            ending, status = f"The finished adapter is in {loop.train(config, ranks)}", 0
-        except Stopped as stop:
-            ending, status = str(stop), 128 + stop.signal
-        if ranks.is_first:
-            echo(ending)
-    if status:
-        raise Exit(status)
+        adapter = loop.train(config, ranks)
+    if ranks.is_first:
+        echo(f"The finished adapter is in {adapter}")
 
 
 def plan(arguments: Settings = None, gpus: Annotated[int, Option(min=1, help="Over all nodes.")] = 1) -> None:

@@ -89,11 +89,18 @@ def join_ranks() -> Iterator[Ranks]:
         neighbours = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
         torch.set_num_threads(max(1, torch.get_num_threads() // neighbours))
     dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(minutes=30))
-    group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=PATIENCE))
+    try:
+        group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=PATIENCE))
+    except RuntimeError as error:
+        advice = "set GLOO_SOCKET_IFNAME to the network interface that joins the nodes"
+        raise CodanceError(f"the ranks cannot reach each other ({first_line(error)}); {advice}") from error
     heartbeat = Heartbeat()
     heartbeat.start()
     try:
         yield Ranks(dist.get_rank(), dist.get_world_size(), group)
+    except SystemExit:  # all ranks stop together
+        heartbeat.leave()
+        raise
     except Exception as error:
         is_for_users = isinstance(error, CodanceError | OSError)
         mine = describe(error) if is_for_users else f"rank {dist.get_rank()} failed: {first_line(error)}"

@@ -14,8 +14,10 @@ import torch.distributed as dist
 
 BEAT_SECONDS = 1
 GRACE_SECONDS = 10  # for the rank to come upon the fault itself, and leave in good order
+EXIT_SECONDS = 60
 SILENCE = timedelta(minutes=5)
 LOST = "another rank was killed, perhaps for lack of memory, or its machine has gone; the same command resumes"
+SAVING = threading.Lock()  # held while a rank writes what is worth finishing, even if the others have gone
 
 
 class Heartbeat(threading.Thread):
@@ -31,6 +33,7 @@ class Heartbeat(threading.Thread):
     def run(self) -> None:
         self.fault = self._listen()
         if self.fault and not self.leaving.wait(GRACE_SECONDS):
+            SAVING.acquire(timeout=SILENCE.total_seconds())
             print(f"error: {self.fault}", file=sys.stderr, flush=True)
             os._exit(1)
 
@@ -39,7 +42,9 @@ class Heartbeat(threading.Thread):
         self.report = fault
         self.leaving.set()
         self.join(GRACE_SECONDS if fault else None)
-        return self.fault or fault
+        if (fault := self.fault or fault) and sys.platform != "win32":
+            signal.alarm(EXIT_SECONDS)  # kills it, should exiting wait for work that is queued on a GPU
+        return fault
 
     def _listen(self) -> str:
         reports: list[str | None] = [None] * dist.get_world_size()

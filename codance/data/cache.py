@@ -4,6 +4,7 @@ An entry is named by a fingerprint of all that it is made from, so one that is o
 """
 
 import gc
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -35,6 +36,7 @@ Job = TypeVar("Job")
 Prompt = Literal["caption", "empty", "negative"]
 
 LAYOUT = 2  # raise it when what an entry holds, or how it is computed, changes
+VISIBLE_SECONDS = 90  # NFS may remember for a minute that a file was missing
 
 
 @dataclass(frozen=True)
@@ -98,10 +100,11 @@ def _fill(
         gc.collect()
         torch.cuda.empty_cache()
     ranks.wait()
-    if missing and not all(file.exists() for file in missing):
-        raise CodanceError(
-            f"{missing[0].parent}: rank {ranks.index} cannot see what the others cached; share the folder"
-        )
+    deadline = time.monotonic() + VISIBLE_SECONDS
+    while missing := [file for file in missing if not file.exists()]:
+        if time.monotonic() > deadline:
+            raise CodanceError(f"{missing[0]}: rank {ranks.index} cannot see what the others cached; share the folder")
+        time.sleep(1)
 
 
 def _encode_clip(codec: Codec, cut: Cut) -> dict[str, Tensor]:

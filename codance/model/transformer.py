@@ -33,7 +33,8 @@ def fill_transformer(transformer: WanTransformer3DModel, backbone: Backbone, pla
     frozen = {key.replace(".base_layer", ""): p for key, p in transformer.named_parameters() if not p.requires_grad}
     stored = backbone.stored_tensors("transformer")
     if unfit := [key for key, weight in frozen.items() if key not in stored or stored[key].shape != weight.shape]:
-        raise CodanceError(f"transformer of {backbone.name} lacks {len(unfit)} tensors, such as {unfit[0]}")
+        shape = " x ".join(map(str, frozen[unfit[0]].shape))
+        raise CodanceError(f"transformer of {backbone.name} lacks {len(unfit)} tensors, such as {unfit[0]} ({shape})")
     linears = {m.weight: m for m in transformer.blocks.modules() if isinstance(m, nn.Linear)} if fp8 else {}
     for key, weight in frozen.items():
         weight.data = stored[key].read(weight.dtype)

@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.core.ranks import Ranks
+from codance.core.watch import SAVING
 from codance.model.adapter import Adapter
 from codance.train.checkpoints import Checkpoint
 from codance.train.config import TrainConfig
@@ -64,7 +65,8 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
             _take_steps(engine, feed, inputs, run, log, done)
             finished = engine.weights()
             if ranks.is_first:
-                Adapter(inputs.adapter_config(config), finished).write(run.adapter)
+                with SAVING:
+                    Adapter(inputs.adapter_config(config), finished).write(run.adapter)
             ranks.wait()
     return run.adapter
 
@@ -78,8 +80,9 @@ def _take_steps(engine: TorchEngine, feed: Feed, inputs: Inputs, run: Run, log: 
     def save() -> int:
         adapter, state = Adapter(inputs.adapter_config(config), engine.weights()), engine.state()
         if ranks.is_first:
-            log.sync()
-            run.save(Checkpoint(done, feed.fingerprint, adapter, state), config.keep_checkpoints)
+            with SAVING:
+                log.sync()
+                run.save(Checkpoint(done, feed.fingerprint, adapter, state), config.keep_checkpoints)
         ranks.wait()
         return done
 
@@ -94,13 +97,17 @@ def _take_steps(engine: TorchEngine, feed: Feed, inputs: Inputs, run: Run, log: 
                     row["held_out_loss"] = measure_loss(engine, feed.held_out(), config.loss, ranks, step)
             finally:
                 log.add(row)
-            if config.checkpoint_every and step % config.checkpoint_every == 0:
+            # Samples need memory that a step does not, and must not take the run with them.
+            makes_samples = feed.shown and is_due(config.sample_every)
+            if config.checkpoint_every and (step % config.checkpoint_every == 0 or makes_samples):
                 saved = save()
-            if feed.shown and is_due(config.sample_every):
+            if makes_samples:
                 files = [run.sample(step, number) for number in range(len(feed.shown))]
                 write_samples(engine, feed, inputs, files, ranks)
                 log.add_videos(files, step)
-    except Stopped:
+    except Stopped as stop:
         if done > saved:
             save()
+        if ranks.is_first:
+            tqdm.write(f"Stopped by {stop.signal.name}, with every finished step saved; the same command resumes")
         raise

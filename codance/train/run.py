@@ -49,7 +49,7 @@ class Run:
         try:
             lock = FileLock(file).acquire(timeout=LOCK_SECONDS)
         except Timeout as error:
-            raise CodanceError(f"{self.folder}: another job is training there; wait for it to stop") from error
+            raise CodanceError(f"{file}: another job is training there; if none is, delete this file") from error
         try:
             with lock:
                 yield
@@ -108,4 +108,4 @@ class Run:
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         checkpoint.write(self.folder / f"checkpoints/step-{checkpoint.step:08}")
         for old in self.checkpoints()[:-keep]:
-            shutil.rmtree(old)
+            shutil.rmtree(old, ignore_errors=True)  # a reader may hold it; the next save tries again

@@ -17,10 +17,12 @@ from codance.core.ranks import Ranks
 SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGUSR1")]
 
 
-class Stopped(Exception):
+class Stopped(SystemExit):
+    """With the status that dying of the signal would have given."""
+
     def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
         self.signal = signal.Signals(number)
-        super().__init__(f"Stopped by {self.signal.name}, with every finished step saved; the same command resumes")
 
 
 @contextlib.contextmanager
