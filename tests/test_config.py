@@ -71,3 +71,8 @@ def test_the_recommended_preset_has_the_nano_adapters_method_and_the_papers_has_
 def test_a_tilde_is_the_home_folder(tmp_path):
     config = read(tmp_path, "output: ~/run\ndata: {cache: ~/cache}")
     assert (config.output, config.data.cache) == (Path.home() / "run", Path.home() / "cache")
+
+
+def test_a_choice_is_read_in_any_case_and_other_text_keeps_its_own():
+    config = TrainConfig.from_arguments(["offload=None", "sampling.negative_drops=[Pose, MASK]", "wandb=Dances"])
+    assert (config.offload, config.sampling.negative_drops, config.wandb) == ("none", ("pose", "mask"), "Dances")

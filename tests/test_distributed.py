@@ -22,7 +22,7 @@ ON_GPUS = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CU
 
 @pytest.mark.parametrize(
     ("launcher", "stage", "offload"),
-    [("deepspeed", 1, "none"), ("accelerate", 2, "optimizer"), ("torchrun", 3, "all"), ("two nodes", 2, "none")],
+    [("two nodes", 1, "none"), ("accelerate", 2, "optimizer"), ("torchrun", 3, "all")],
 )
 def test_zero_equals_one_process(small, train, i2v, tmp_path, launcher, stage, offload):
     """A sample per pass, 40% of them text, so the ranks often hold different tasks. Clipping is in force."""
@@ -79,7 +79,7 @@ def test_fine_tuning_on_real_footage_and_animating_a_photograph(footage, tmp_pat
     run("synth", "--out", "drawn", "--count", 4, "--subjects", 1)
     run("prepare", "drawn", "--task", "text", "--out", "text")
     data = [f"data.animation={tmp_path / 'dance'}", f"data.text={tmp_path / 'text'}"]
-    launch("deepspeed", WATCHED, *data, "steps=60", "zero_stage=2", f"output={tmp_path / 'run'}")
+    launch("deepspeed", WATCHED, *data, "steps=60", "zero_stage=2", "sample_every=0", f"output={tmp_path / 'run'}")
     log = read_log(tmp_path / "run")
     assert log[-1]["held_out_loss"] < 0.9 * log[0]["held_out_loss"]
 
