@@ -130,7 +130,7 @@ class CoDancePipeline:
             negative = self.model.velocity(noisy, timestep[None], unwanted[window])
             return negative + guidance * (velocity - negative)
 
-        shape = (1, geometry.latent_channels, length, *(side // geometry.space_stride for side in canvas))
+        shape = (1, *geometry.latent_shape(len(poses), canvas))
         if latents is None:
             latents = randn_tensor(shape, generator, self.device, torch.float32)
         elif latents.shape != shape:

@@ -44,6 +44,9 @@ class Geometry:
     def frames(self, latent_frames: int) -> int:
         return 1 + (latent_frames - 1) * self.time_stride
 
+    def latent_shape(self, frames: int, size: tuple[int, int]) -> tuple[int, ...]:
+        return self.latent_channels, self.latent_frames(frames), *(side // self.space_stride for side in size)
+
     def tokens(self, frames: int, height: int, width: int) -> int:
         return self.latent_frames(frames) * height * width // (self.space_stride**2 * math.prod(self.patch))
 
@@ -88,12 +91,8 @@ class Backbone:
         self.is_image_to_video: bool = dit["in_channels"] > vae["z_dim"]
         self.has_image_encoder: bool = dit.get("image_dim") is not None
 
-    def latent_shape(self, frames: int, size: tuple[int, int]) -> tuple[int, ...]:
-        geometry = self.geometry
-        return geometry.latent_channels, geometry.latent_frames(frames), *(s // geometry.space_stride for s in size)
-
     def reference_shape(self, frames: int, size: tuple[int, int]) -> tuple[int, ...]:
-        channels, *grid = self.latent_shape(frames if self.is_image_to_video else 1, size)
+        channels, *grid = self.geometry.latent_shape(frames if self.is_image_to_video else 1, size)
         return channels + self.geometry.time_stride * self.is_image_to_video, *grid
 
     def check_is(self, wanted: BackboneId, trained: object) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from codance.core.errors import CodanceError, first_line
 from codance.core.files import read_text, write_text
-from codance.train.config import RUN_LOG, TrainConfig
+from codance.train.config import TrainConfig
 
 
 class Log:
@@ -47,8 +47,7 @@ class Log:
 
 
 @contextlib.contextmanager
-def open_log(config: TrainConfig) -> Iterator[Log]:
-    file = config.output / RUN_LOG
+def open_log(file: Path, config: TrainConfig) -> Iterator[Log]:
     file.touch()
     with _wandb_run(config) if config.wandb else contextlib.nullcontext() as tracker:
         yield Log(file, tracker)

@@ -44,7 +44,7 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
             return run.adapter
 
         inputs = check_inputs(config, start, ranks)
-        log = held.enter_context(open_log(config)) if ranks.is_first else Log()
+        log = held.enter_context(open_log(run.log_file, config)) if ranks.is_first else Log()
         feed = Feed(config, inputs, ranks)
         if checkpoint and checkpoint.data_fingerprint != feed.fingerprint:
             raise CodanceError(f"{run.folder}: its datasets have changed since step {done}; {run.way_on()}")
@@ -61,7 +61,7 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
             engine.set_state(checkpoint.state, checkpoint.adapter.weights, done)
         del checkpoint, start, weights
 
-        with stoppable(engine.model.transformer.blocks, ranks):
+        with stoppable(engine.model.transformer, ranks):
             _take_steps(engine, feed, inputs, run, log, done)
             finished = engine.weights()
             if ranks.is_first:

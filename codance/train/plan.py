@@ -70,7 +70,7 @@ def plan(config: TrainConfig, gpus: int) -> Plan:
     # Between passes, a plain update needs as much as the gradients to work in.
     activations = max(cost.peak_bytes, 0 if is_launched else 4 * trainable)
     memory = _weights_memory(model, trainable, config, gpus if is_launched else 0)
-    solos = [cut for cut in cuts if cut.task == "animation"]
+    animation = [cut for cut in cuts if cut.task == "animation"]
     return Plan(
         clips=Counter(cut.task for cut in cuts),
         windows=sum(len(cut.starts) for cut in cuts),
@@ -78,7 +78,7 @@ def plan(config: TrainConfig, gpus: int) -> Plan:
         tokens=tokens(largest),
         trainable=trainable,
         memory=memory | {"activations": activations, "runtime": RUNTIME_BYTES},
-        cache_bytes=_cache_bytes(cuts, backbone) + config.data.composed * _cache_bytes(solos, backbone),
+        cache_bytes=_cache_bytes(cuts, backbone) + config.data.composed * _cache_bytes(animation, backbone),
         checkpoint_bytes=4 * trainable * (3 + bool(config.optimizer.ema)),
         operations=cost.operations * config.batch_size / samples,
     )
@@ -108,7 +108,8 @@ def _cache_bytes(cuts: list[Cut], backbone: Backbone) -> int:
     """Less the poses and captions, which are small."""
     total, image_tokens = 0, CLIP_TOKENS * (backbone.transformer_config.get("image_dim") or 0)
     for cut in cuts:
-        window, reference = backbone.latent_shape(cut.frames, cut.size), backbone.reference_shape(cut.frames, cut.size)
+        window = backbone.geometry.latent_shape(cut.frames, cut.size)
+        reference = backbone.reference_shape(cut.frames, cut.size)
         each_reference = 4 * (math.prod(reference) + image_tokens) + cut.size.area
         total += 4 * math.prod(window) * len(cut.starts) + each_reference * (cut.references or len(cut.starts))
     return total

@@ -37,7 +37,7 @@ def rehearse(outline: CoDanceModel, backbone: Backbone, cut: Cut, samples: int) 
             for name, weight in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
                 setattr(module, name, nn.Parameter(torch.empty(weight.shape, dtype=weight.dtype), weight.requires_grad))
         with _Meter(list(outline.parameters())) as meter:
-            latents = torch.empty(samples, *backbone.latent_shape(cut.frames, cut.size))
+            latents = torch.empty(samples, *backbone.geometry.latent_shape(cut.frames, cut.size))
             velocity = partial(outline.train(), conditioning=_conditioning(backbone, cut, samples))
             flow_loss(velocity, latents, torch.empty_like(latents), torch.empty(samples)).sum().backward()
     return Cost(meter.peak, meter.operations)

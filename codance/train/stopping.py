@@ -10,6 +10,7 @@ import socket
 from collections.abc import Iterator
 
 import torch
+from diffusers import WanTransformer3DModel
 from torch import Tensor, nn
 
 from codance.core.ranks import Ranks
@@ -26,7 +27,7 @@ class Stopped(SystemExit):
 
 
 @contextlib.contextmanager
-def stoppable(blocks: nn.ModuleList, ranks: Ranks) -> Iterator[None]:
+def stoppable(transformer: WanTransformer3DModel, ranks: Ranks) -> Iterator[None]:
     """Once any rank has had a signal, every rank raises `Stopped` at the next block, forwards or backwards."""
     # Python's handlers wait for the main thread, which a backward pass holds on a GPU. The socket is told at once.
     inbox, outbox = socket.socketpair()
@@ -42,7 +43,8 @@ def stoppable(blocks: nn.ModuleList, ranks: Ranks) -> Iterator[None]:
     @torch.compiler.disable
     def before_block(_block: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         check()
-        if inputs[0].requires_grad:
+        # A block that is recomputed comes by here again on the way back.
+        if inputs[0].requires_grad and not transformer.gradient_checkpointing:
             inputs[0].register_hook(check)
 
     with contextlib.ExitStack() as undo:
@@ -51,6 +53,6 @@ def stoppable(blocks: nn.ModuleList, ranks: Ranks) -> Iterator[None]:
         undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(outbox.fileno()))
         for number in SIGNALS:
             undo.callback(signal.signal, number, signal.signal(number, lambda *_: None))
-        for block in blocks:
+        for block in transformer.blocks:
             undo.enter_context(block.register_forward_pre_hook(before_block))
         yield
