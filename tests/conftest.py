@@ -124,10 +124,14 @@ def read_log(run):
     return [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
 
 
-def assert_same_run(run, expected, tolerance):
+def learnt(row, *ignored):
+    """Less what depends on the machine."""
+    return {key: value for key, value in row.items() if key not in ("peak_memory_gb", "samples_per_second", *ignored)}
+
+
+def assert_same_run(run, expected, tolerance, ignored=()):
     for row, wanted in zip(read_log(run), read_log(expected), strict=True):
-        learnt = wanted.keys() - {"peak_memory_gb", "samples_per_second"}
-        assert {key: row[key] for key in learnt} == pytest.approx({key: wanted[key] for key in learnt}, tolerance, 0)
+        assert learnt(row, *ignored) == pytest.approx(learnt(wanted, *ignored), rel=tolerance, abs=0)
     weights, wanted = Adapter.read(run).weights, Adapter.read(expected).weights
     torch.testing.assert_close(weights, wanted, atol=tolerance, rtol=0)
 

@@ -1,12 +1,13 @@
 """Two real ranks, under the launchers that users start them with."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from conftest import assert_same_run, read_log
+from conftest import assert_same_run, interrupt, learnt, read_log
 from launching import REAL_RANKS, TRAIN, launch
 
 import codance
@@ -39,6 +40,7 @@ def test_zero_equals_one_process(small, train, i2v, tmp_path, launcher, stage, o
 @pytest.mark.parametrize(
     ("stage", "offload", "options"),
     [
+        (2, "none", {}),
         (3, "none", {}),
         *(
             pytest.param(stage, offload, {"environment": {}}, marks=ON_GPUS, id=f"cuda-{stage}-{offload}")
@@ -52,8 +54,15 @@ def test_a_wan_preset_trains_in_bfloat16(small, train, tmp_path, stage, offload,
     runs = (tmp_path, train(*settings), train(*settings, "steps=0"))
     ours, alone, start = (torch.cat([w.flatten() for w in Adapter.read(run).weights.values()]) for run in runs)
     assert (ours - alone).norm() < 0.05 * (alone - start).norm()
-    for key in ("loss", "grad_norm", "held_out_loss"):
-        assert read_log(tmp_path)[-1][key] == pytest.approx(read_log(runs[1])[-1][key], rel=0.01)
+    assert learnt(read_log(tmp_path)[-1]) == pytest.approx(learnt(read_log(runs[1])[-1]), rel=0.01)
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+def test_checkpoints_move_between_one_process_and_two(small, train, trained, tmp_path, stage):
+    run = interrupt(shutil.copytree(trained, tmp_path / "run"), after=2)
+    launch("torchrun", "-m", "codance.train", *small, f"zero_stage={stage}", "checkpoint_every=1", f"output={run}")
+    assert_same_run(run, trained, 1e-5)
+    assert_same_run(train(f"output={interrupt(run, after=3)}"), trained, 1e-5)
 
 
 def test_ranks_share_the_preparing_composing_and_caching(small, cases, datasets, train, tmp_path):
