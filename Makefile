@@ -22,10 +22,10 @@ lint: install
 quick test: export OMP_NUM_THREADS = 1
 
 quick: install
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist worksteal
 
 nano ablation: export PATH := $(abspath $(BIN)):$(PATH)
 # On a CPU at this size, the plain attention kernel has the quicker backward pass, and fresh pages from the system

@@ -25,6 +25,12 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=3, help="How often one run is killed and resumed.")
+    parser.addoption("--thorough", action="store_true", help="Also run the tests that CI has no time for.")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("thorough") and not item.config.getoption("thorough"):
+        pytest.skip("needs --thorough")
 
 
 @pytest.fixture(scope="session")

@@ -11,17 +11,18 @@ from pathlib import Path
 
 import psutil
 import pytest
+from devices import GPUS, WITH_GPUS
 
 TRAIN = Path(__file__).parents[1] / "train/train.py"
 REAL_RANKS = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed needs Linux")]
-ON_CPU = {"DS_ACCELERATOR": "cpu", "CUDA_VISIBLE_DEVICES": ""}
 PATIENCE = 900
 
 
 class Job:
-    """Two ranks, or one for the launcher `python`. On the CPU unless asked, as results are compared with it."""
+    """Two ranks, or one for the launcher `python` or on a machine's only GPU."""
 
-    def __init__(self, launcher, *arguments, environment=ON_CPU):
+    def __init__(self, launcher, *arguments, on_gpus=False):
+        environment = WITH_GPUS if on_gpus else {"DS_ACCELERATOR": "cpu"}
         self.folder = tempfile.TemporaryDirectory()
         self.log = Path(self.folder.name, "output")
         self.seen = set()
@@ -31,7 +32,7 @@ class Job:
                     [Path(sys.executable).with_name(program), *options, *map(str, arguments)],
                     stdout=log, stderr=log, env=os.environ | environment | variables,
                 )
-                for (program, *options), variables in self._commands(launcher)
+                for (program, *options), variables in self._commands(launcher, min(2, GPUS) if on_gpus else 2)
             ]  # fmt: skip
 
     def __enter__(self):
@@ -69,7 +70,7 @@ class Job:
                     self.seen |= {top := psutil.Process(node.pid), *top.children(recursive=True)}
         return list(filter(_is_alive, self.seen))
 
-    def _commands(self, launcher):
+    def _commands(self, launcher, ranks):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         address = f"--master_addr 127.0.0.1 --master_port {port}"
@@ -79,8 +80,8 @@ class Job:
         (hostfile := Path(self.folder.name, "hostfile")).write_text("first slots=1\nsecond slots=1\n")
         commands = {
             "python": ["python"],
-            "deepspeed": [f"deepspeed --num_gpus 2 {address}"],
-            "torchrun": [f"torchrun --nproc_per_node 2 {address}"],
+            "deepspeed": [f"deepspeed --num_gpus {ranks} {address}"],
+            "torchrun": [f"torchrun --nproc_per_node {ranks} {address}"],
             "accelerate": [f"accelerate launch --multi_gpu --num_processes 2 --main_process_port {port}"],
             "two nodes": [f"deepspeed --hostfile {hostfile} --no_ssh --node_rank {n} {address}" for n in range(2)],
         }
@@ -92,6 +93,10 @@ def launch(launcher, *arguments, succeeds=True, **options):
         codes = job.wait()
     assert all((code == 0) == succeeds for code in codes), job.output
     return job.output
+
+
+def thorough(*values):
+    return pytest.param(*values, marks=pytest.mark.thorough)
 
 
 def _is_alive(process):

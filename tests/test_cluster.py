@@ -2,13 +2,14 @@
 
 import random
 import signal
+import subprocess
 import time
 from itertools import cycle
 from pathlib import Path
 
 import pytest
 from conftest import assert_same_run, interrupt, poison_cache, read_log
-from launching import REAL_RANKS, TRAIN, Job, launch
+from launching import REAL_RANKS, TRAIN, Job, launch, thorough
 from safetensors.torch import load_file
 
 from codance.train.checkpoints import find_damage
@@ -50,8 +51,13 @@ def test_a_run_that_is_killed_again_and_again_ends_the_same(small, train, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("launcher", "number", "stage"), [("torchrun", signal.SIGTERM, 3), ("deepspeed", signal.SIGUSR1, 2)]
-)
+    ("launcher", "number", "stage"),
+    [
+        ("torchrun", signal.SIGTERM, 3), thorough("torchrun", signal.SIGUSR1, 1),
+        ("deepspeed", signal.SIGUSR1, 2), thorough("deepspeed", signal.SIGTERM, 3),
+        thorough("accelerate", signal.SIGTERM, 2), thorough("accelerate", signal.SIGUSR1, 3),
+    ],
+)  # fmt: skip
 def test_a_signal_to_the_launcher_saves_during_a_step_of_a_minute(small, train, tmp_path, launcher, number, stage):
     settings = ["batch_size=8", "micro_batch_size=1", "activation_checkpointing=true", "checkpoint_every=0"]
     settings += [f"zero_stage={stage}", "data.workers=2"]
@@ -81,6 +87,31 @@ def test_a_dead_rank_ends_the_other_with_the_cause(small, tmp_path):
         assert job.wait() == [1, -signal.SIGKILL]
     assert "error: another rank was killed" in job.output and "Traceback" not in job.output
     assert whole_checkpoints(tmp_path) == [2]
+
+
+@pytest.mark.thorough
+def test_a_frozen_rank_ends_the_other(small, tmp_path):
+    with Job("srun", TROUBLED, *small, "steps=9999", f"output={tmp_path}", "impatient") as job:
+        job.wait_until(lambda: any(tmp_path.glob("checkpoints/step-*")))
+        job.nodes[1].send_signal(signal.SIGSTOP)
+        assert job.nodes[0].wait(120) == 1
+    assert "error: another rank was killed" in job.output and "Traceback" not in job.output
+    assert whole_checkpoints(tmp_path)
+
+
+@pytest.mark.thorough
+def test_a_disk_that_really_fills_up(small, train, trained, tmp_path):
+    size = sum(-(-file.stat().st_size // 4096) * 4096 for file in trained.glob("checkpoints/*2/*"))
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size * 3 // 2}", "tmpfs", tmp_path]).returncode:
+        pytest.skip("needs the right to mount")
+    try:
+        output = launch("srun", TRAIN, *small, f"output={tmp_path}", succeeds=False)
+        assert output.count(f"error: {tmp_path}/checkpoints/step-00000004: ") == 2 and "No space left" in output
+        assert whole_checkpoints(tmp_path) == [2]
+        subprocess.run(["mount", "-o", "remount,size=20m", tmp_path], check=True)
+        assert_same_run(train(f"output={tmp_path}"), trained, 1e-5)
+    finally:
+        subprocess.run(["umount", tmp_path], check=True)
 
 
 def test_no_room_for_a_save_is_named_on_every_rank(small, tmp_path):

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import assert_same_run, interrupt, learnt, read_log
-from launching import REAL_RANKS, TRAIN, launch
+from devices import NEEDS_A_GPU
+from launching import REAL_RANKS, TRAIN, Job, launch, thorough
 
 import codance
 from codance.core.fingerprint import fingerprint
@@ -18,19 +19,22 @@ from codance.model.adapter import Adapter
 pytestmark = REAL_RANKS
 
 WATCHED = Path(__file__).with_name("watched_training.py")
-ON_GPUS = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 
 
 @pytest.mark.parametrize(
     ("launcher", "stage", "offload"),
-    [("two nodes", 1, "none"), ("accelerate", 2, "optimizer"), ("torchrun", 3, "all")],
-)
+    [
+        ("two nodes", 1, "none"), ("accelerate", 2, "optimizer"), ("torchrun", 3, "all"),
+        *(thorough("deepspeed", stage, "none") for stage in (1, 2, 3)), thorough("two nodes", 3, "none"),
+    ],
+)  # fmt: skip
 def test_zero_equals_one_process(small, train, i2v, tmp_path, launcher, stage, offload):
     """A sample per pass, 40% of them text, so the ranks often hold different tasks. Clipping is in force."""
     settings = [f"backbone={i2v}", "steps=10", "micro_batch_size=1", "optimizer.max_grad_norm=0.01"]
     settings += ["activation_checkpointing=true", f"zero_stage={stage}", "optimizer.ema=0.5"]
     settings += ["sample_every=7", "samples=1"]
-    launch(launcher, WATCHED, *small, *settings, f"offload={offload}", f"output={tmp_path}")
+    output = launch(launcher, WATCHED, *small, *settings, f"offload={offload}", f"output={tmp_path}")
+    assert "this rank had only text" in output
     assert min(row["grad_norm"] for row in read_log(tmp_path)) > 0.01
     assert_same_run(tmp_path, alone := train(*settings), 1e-5)
     ours, theirs = (codance.read_video(run / "samples/step-00000010-0.mp4").frames for run in (tmp_path, alone))
@@ -38,23 +42,48 @@ def test_zero_equals_one_process(small, train, i2v, tmp_path, launcher, stage, o
 
 
 @pytest.mark.parametrize(
-    ("stage", "offload", "options"),
+    ("stage", "offload", "on_gpus"),
     [
-        (2, "none", {}),
-        (3, "none", {}),
+        (2, "none", False),
+        (3, "none", False),
         *(
-            pytest.param(stage, offload, {"environment": {}}, marks=ON_GPUS, id=f"cuda-{stage}-{offload}")
+            pytest.param(stage, offload, True, marks=NEEDS_A_GPU, id=f"cuda-{stage}-{offload}")
             for stage, offload in [(1, "none"), (2, "none"), (2, "optimizer"), (3, "none"), (3, "all")]
         ),
     ],
 )
-def test_a_wan_preset_trains_in_bfloat16(small, train, tmp_path, stage, offload, options):
+def test_a_wan_preset_trains_in_bfloat16(small, train, tmp_path, stage, offload, on_gpus):
     settings = ["wan2.1-t2v-14b", f"zero_stage={stage}"]
-    launch("deepspeed", WATCHED, *small, *settings, f"offload={offload}", f"output={tmp_path}", **options)
+    launch("deepspeed", WATCHED, *small, *settings, f"offload={offload}", f"output={tmp_path}", on_gpus=on_gpus)
     runs = (tmp_path, train(*settings), train(*settings, "steps=0"))
     ours, alone, start = (torch.cat([w.flatten() for w in Adapter.read(run).weights.values()]) for run in runs)
     assert (ours - alone).norm() < 0.05 * (alone - start).norm()
     assert learnt(read_log(tmp_path)[-1]) == pytest.approx(learnt(read_log(runs[1])[-1]), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("settings", "tolerance"),
+    [
+        thorough(["fp8=true", "activation_checkpointing=true"], 1e-5),
+        thorough(["compile=true", "activation_checkpointing=true"], 1e-4),
+        thorough(["compile=true", "zero_stage=3"], 1e-4),
+    ],
+)
+def test_fp8_and_compiled_blocks_train_under_deepspeed(small, train, tmp_path, settings, tolerance):
+    launch("srun", TRAIN, *small, *settings, f"output={tmp_path}")
+    assert_same_run(tmp_path, train(*settings, "compile=false"), tolerance)
+
+
+@pytest.mark.thorough
+def test_two_jobs_build_one_cache_at_once(small, train, tmp_path):
+    settings = [*small, "data.composed=2", f"data.cache={tmp_path}/cache"]
+    with Job("python", TRAIN, *settings, f"output={tmp_path}/a") as one:
+        launch("python", TRAIN, *settings, f"output={tmp_path}/b")
+        assert one.wait() == [0]
+    alone = train("data.composed=2")
+    for run in "ab":
+        assert_same_run(tmp_path / run, alone, 1e-5)
+    assert not list(tmp_path.rglob(".partial-*"))
 
 
 @pytest.mark.parametrize("stage", [2, 3])

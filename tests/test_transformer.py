@@ -37,6 +37,14 @@ def test_a_missing_tensor_is_named(t2v, tmp_path):
         CoDanceModel.load(Backbone(tmp_path / "wan"), ModelConfig(), torch.float32)
 
 
+def test_an_unused_tensor_is_named_unless_diffusers_ignores_it_too(t2v, tmp_path):
+    (file,) = shutil.copytree(t2v, tmp_path / "wan").glob("transformer/*.safetensors")
+    extra = {key: torch.ones(1) for key in ("blocks.0.attn2.norm_added_q.weight", "vace_blocks.0.weight")}
+    save_file({key: t.clone() for key, t in load_file(file).items()} | extra, file)
+    with pytest.raises(CodanceError, match=r"has 1 unknown tensors, such as vace_blocks"):
+        CoDanceModel.load(Backbone(tmp_path / "wan"), ModelConfig(), torch.float32)
+
+
 @pytest.mark.parametrize("size", [1e-4, 0.02, 1000])
 def test_fp8_keeps_weights_of_any_size_to_three_per_cent(size):
     weight = size * torch.randn(64, 256, generator=torch.Generator().manual_seed(0)).bfloat16()

@@ -1,11 +1,16 @@
-"""`train/train.py` with trouble from the third step on: `slow`, or on the first rank `full`."""
+"""`train/train.py` with trouble from the third step on: `slow`, or on the first rank `full`.
+
+With `impatient`, a silent rank is given up in seconds, not minutes.
+"""
 
 import os
 import resource
 import sys
 import time
+from datetime import timedelta
 
 from codance.cli import main
+from codance.core import watch
 from codance.train import loop
 
 trouble, take_step = sys.argv.pop(), loop.take_step
@@ -20,5 +25,7 @@ def troubled(engine, batches, config, ranks, step, rate):
     return take_step(engine, batches, config, ranks, step, rate)
 
 
+if trouble == "impatient":
+    watch.SILENCE = timedelta(seconds=10)
 loop.take_step = troubled
 main(["train", *sys.argv[1:]])

@@ -1,5 +1,9 @@
-"""`train/train.py`, which also checks on every rank that each trainable tensor changed and no frozen one did."""
+"""`train/train.py`, which also checks on every rank that each trainable tensor changed and no frozen one did.
 
+Under ZeRO-3, each frozen weight must be down to its shard before the next is read.
+"""
+
+import os
 import sys
 
 import deepspeed
@@ -9,7 +13,7 @@ from codance.cli import main
 from codance.model.network import CoDanceModel
 from codance.train import loop
 
-load, train, initialize, watched = CoDanceModel.load, loop.train, deepspeed.initialize, {}
+load, train, take_step, initialize, watched = CoDanceModel.load, loop.train, loop.take_step, deepspeed.initialize, {}
 
 
 def sharding_everything(config, **rest):
@@ -23,6 +27,9 @@ def watching(backbone, config, dtype, place, fp8):
     def placing(weight):
         frozen[weight] = weight.detach().clone()
         place(weight)
+        if "zero_stage=3" in sys.argv:
+            share = -(-frozen[weight].numel() // int(os.environ["WORLD_SIZE"]))
+            assert (weight.untyped_storage().nbytes(), weight.ds_tensor.numel()) == (0, share)
 
     frozen = {}
     model = load(backbone, config, dtype, placing, fp8)
@@ -30,6 +37,13 @@ def watching(backbone, config, dtype, place, fp8):
         {name: (p, p.requires_grad, frozen.get(p, p).detach().clone()) for name, p in model.named_parameters()}
     )
     return model
+
+
+def telling(engine, batches, *rest):
+    batches = list(batches)
+    if all(pick.clip.cut.task == "text" for batch in batches for pick in batch.picks):
+        print("this rank had only text")
+    return take_step(engine, batches, *rest)
 
 
 def checking(config, ranks):
@@ -49,5 +63,5 @@ def checking(config, ranks):
     return adapter
 
 
-CoDanceModel.load, loop.train, deepspeed.initialize = watching, checking, sharding_everything
+CoDanceModel.load, loop.train, loop.take_step, deepspeed.initialize = watching, checking, telling, sharding_everything
 main(["train", *sys.argv[1:]])

@@ -52,6 +52,8 @@ def atomic(path: Path, keep_existing: bool = False) -> Iterator[Path]:
         if partial.is_dir() and path.is_dir() and not keep_existing:
             shutil.rmtree(path)
         partial.replace(path)
+        if not is_nested:
+            _sync_folders(path.parent, *filter(Path.is_dir, [path, *path.rglob("*")]))
     except (OSError, SafetensorError) as error:
         if keep_existing and path.is_dir():
             return
@@ -79,6 +81,14 @@ def check_writable(file: Path) -> None:
     folder = next(parent for parent in file.absolute().parents if parent.exists())
     if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise CodanceError(f"{file}: cannot be written")
+
+
+def _sync_folders(*folders: Path) -> None:
+    """So that the names outlast a power cut, as the bytes do. Windows and some network file systems cannot."""
+    for folder in folders:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
+            opened.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+            os.fsync(handle)
 
 
 def _remove(path: Path) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -14,12 +15,15 @@ import torch
 import torch.distributed as dist
 
 from codance.core.errors import CodanceError, describe, first_line
+from codance.core.network import choose_interface
 from codance.core.watch import Heartbeat, follow_launcher
 
 T = TypeVar("T")
 
 # A rank may wait hours for another to finish its clips. The heartbeat notices one that has died.
 PATIENCE = timedelta(days=2)
+COLLECTIVE_TIMEOUT = timedelta(minutes=30)
+VISIBLE_SECONDS = 90  # NFS may remember for a minute that a file was missing
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,15 @@ class Ranks:
     def wait(self) -> None:
         self.gather([])
 
+    def wait_for(self, files: Sequence[Path]) -> None:
+        """Until every rank has got here, and this one can see what the others wrote."""
+        self.wait()
+        deadline = time.monotonic() + VISIBLE_SECONDS
+        while files := [file for file in files if not file.exists()]:
+            if time.monotonic() > deadline:
+                raise CodanceError(f"{files[0]}: rank {self.index} cannot see what the others wrote; share the folder")
+            time.sleep(1)
+
 
 def local_device() -> torch.device:
     if torch.cuda.is_available():
@@ -88,22 +101,25 @@ def join_ranks() -> Iterator[Ranks]:
     elif "OMP_NUM_THREADS" not in os.environ:
         neighbours = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
         torch.set_num_threads(max(1, torch.get_num_threads() // neighbours))
-    dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(minutes=30))
     try:
+        store, index, count = next(dist.rendezvous("env://", timeout=COLLECTIVE_TIMEOUT))
+        choose_interface(store, index, count)
+        backend = "nccl" if torch.cuda.is_available() else "gloo"
+        dist.init_process_group(backend, timeout=COLLECTIVE_TIMEOUT, world_size=count, rank=index, store=store)
         group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=PATIENCE))
-    except RuntimeError as error:
-        advice = "set GLOO_SOCKET_IFNAME to the network interface that joins the nodes"
+    except (RuntimeError, OSError) as error:
+        advice = "check the first node's address and port, or set GLOO_SOCKET_IFNAME to the interface that joins them"
         raise CodanceError(f"the ranks cannot reach each other ({first_line(error)}); {advice}") from error
     heartbeat = Heartbeat()
     heartbeat.start()
     try:
-        yield Ranks(dist.get_rank(), dist.get_world_size(), group)
+        yield Ranks(index, count, group)
     except SystemExit:  # all ranks stop together
         heartbeat.leave()
         raise
     except Exception as error:
         is_for_users = isinstance(error, CodanceError | OSError)
-        mine = describe(error) if is_for_users else f"rank {dist.get_rank()} failed: {first_line(error)}"
+        mine = describe(error) if is_for_users else f"rank {index} failed: {first_line(error)}"
         if (first := heartbeat.leave(mine)) == mine or is_for_users:
             raise
         raise CodanceError(first) from error  # this error is only the loss of the rank that failed first

@@ -4,7 +4,6 @@ An entry is named by a fingerprint of all that it is made from, so one that is o
 """
 
 import gc
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -36,7 +35,6 @@ Job = TypeVar("Job")
 Prompt = Literal["caption", "empty", "negative"]
 
 LAYOUT = 2  # raise it when what an entry holds, or how it is computed, changes
-VISIBLE_SECONDS = 90  # NFS may remember for a minute that a file was missing
 
 
 @dataclass(frozen=True)
@@ -99,12 +97,7 @@ def _fill(
         del encoder
         gc.collect()
         torch.cuda.empty_cache()
-    ranks.wait()
-    deadline = time.monotonic() + VISIBLE_SECONDS
-    while missing := [file for file in missing if not file.exists()]:
-        if time.monotonic() > deadline:
-            raise CodanceError(f"{missing[0]}: rank {ranks.index} cannot see what the others cached; share the folder")
-        time.sleep(1)
+    ranks.wait_for(missing)
 
 
 def _encode_clip(codec: Codec, cut: Cut) -> dict[str, Tensor]:

@@ -15,6 +15,8 @@ class DataConfig(Schema):
     """The share of samples that come from `data.animation`."""
     composed: float = Field(0, ge=0, le=100)
     """Groups to compose for each solo clip in training."""
+    different_dances: Share = 0.2
+    """The share of composed groups whose dancers come from different clips, which teaches who follows whom."""
     frames: int = Field(9, gt=0)
     """The length of a window: 1 more than a multiple of 4."""
     min_frames: int = Field(9, gt=0)

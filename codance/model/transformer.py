@@ -35,6 +35,9 @@ def fill_transformer(transformer: WanTransformer3DModel, backbone: Backbone, pla
     if unfit := [key for key, weight in frozen.items() if key not in stored or stored[key].shape != weight.shape]:
         shape = " x ".join(map(str, frozen[unfit[0]].shape))
         raise CodanceError(f"transformer of {backbone.name} lacks {len(unfit)} tensors, such as {unfit[0]} ({shape})")
+    ignored = transformer._keys_to_ignore_on_load_unexpected
+    if unused := sorted(key for key in stored.keys() - frozen.keys() if not any(part in key for part in ignored)):
+        raise CodanceError(f"transformer of {backbone.name} has {len(unused)} unknown tensors, such as {unused[0]}")
     linears = {m.weight: m for m in transformer.blocks.modules() if isinstance(m, nn.Linear)} if fp8 else {}
     for key, weight in frozen.items():
         weight.data = stored[key].read(weight.dtype)

@@ -27,7 +27,6 @@ from codance.subjects.prompt import counting_prompt
 RECIPE = 1  # raise it when the same clips and seed would make another group
 DANCER_SHARES = {1: 0.25, 2: 0.3, 3: 0.25, 4: 0.12, 5: 0.08}
 BYSTANDER_SHARE = 0.25  # of groups; a lone dancer always has one
-DIFFERENT_DANCES_SHARE = 0.2
 MIN_HEIGHT = 0.45  # of the canvas; a group loses members until they can be this tall, or only two are left
 
 
@@ -38,13 +37,13 @@ class Group:
     seed: int
 
     @classmethod
-    def draw(cls, lead: int, solos: Sequence[CachedClip], rng: np.random.Generator) -> Self:
+    def draw(cls, lead: int, solos: Sequence[CachedClip], different_dances: float, rng: np.random.Generator) -> Self:
         count = int(rng.choice(list(DANCER_SHARES), p=list(DANCER_SHARES.values())))
         steps = 1 + rng.choice(len(solos) - 1, min(count, len(solos) - 1), replace=False)
         # With one clip in all, its own dancer stands by.
         bystander, *partners = [solos[(lead + step) % len(solos)] for step in steps] or solos
         dancers = [solos[lead]] * count
-        if partners and rng.random() < DIFFERENT_DANCES_SHARE:
+        if partners and rng.random() < different_dances:
             dancers[1:] = partners
         has_bystander = count == 1 or rng.random() < BYSTANDER_SHARE
         return cls(dancers, [bystander] * has_bystander, int(rng.integers(2**63)))
@@ -66,15 +65,16 @@ def compose_groups(
     canvas = choose_canvas(landscape, landscape.area, geometry.size_multiple)
     leads = np.resize(np.random.default_rng(seed).permutation(len(solos)), math.ceil(config.composed * len(solos)))
     groups = [
-        Group.draw(lead, solos, np.random.default_rng([seed, number])) for number, lead in enumerate(leads.tolist())
+        Group.draw(lead, solos, config.different_dances, np.random.default_rng([seed, number]))
+        for number, lead in enumerate(leads.tolist())
     ]
 
     missing = [group for group in ranks.share(groups) if not group.place(canvas).record_file.exists()]
     for group in tqdm(missing, "Composing groups", disable=not (missing and ranks.is_first)):
         with atomic(group.place(canvas).folder, keep_existing=True) as partial:
             _write(group, Clip(partial), canvas)
-    ranks.wait()
-    places = (group.place(canvas) for group in groups)
+    places = [group.place(canvas) for group in groups]
+    ranks.wait_for([clip.record_file for clip in places])
     return {cut_clip(clip, clip.record(), config, geometry): clip.folder.parents[1] for clip in places}
 
 

@@ -1,5 +1,6 @@
-"""Seeded scenes of figures who share one dance."""
+"""Seeded scenes of figures who dance."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -28,17 +29,19 @@ class Scene:
     places: list[tuple[complex, float]]  # each figure's spot and height
 
 
-def draw_scene(rng: np.random.Generator, dance: Dance, size: Size, subjects: int, bystanders: int = 0) -> Scene:
-    """In the reference each figure holds a pose of its own, which bystanders keep throughout."""
-    count = subjects + bystanders
+def draw_scene(
+    rng: np.random.Generator, dance: Dance | Sequence[Dance], size: Size, subjects: int, bystanders: int = 0
+) -> Scene:
+    """One dance for all, or one each. In the reference each figure holds a pose of its own, which bystanders keep."""
+    count, dances = subjects + bystanders, [dance] * subjects if isinstance(dance, Dance) else dance
     reference = _background(rng, size)
-    frames = np.repeat(reference[None], len(dance), axis=0)
+    frames = np.repeat(reference[None], len(dances[0]), axis=0)
     labels = np.zeros(size, np.uint8)
     figures, places, resting, moving = [], [], [], []
     for index, slot in enumerate(rng.permutation(count)):
         figure, (origin, height) = Figure.random(rng), _place(rng, size, slot, count)
         still = Dance.random(rng, 1, FPS).performed_by(figure.limbs)
-        joints = dance.performed_by(figure.limbs) if index < subjects else still.repeat(len(dance), axis=0)
+        joints = dances[index].performed_by(figure.limbs) if index < subjects else still.repeat(len(frames), axis=0)
         paint(reference, figure.strokes(still[0]), origin, height)
         paint(labels, figure.strokes(still[0]), origin, height, label=index + 1)
         for frame, pose in zip(frames, joints, strict=True):
@@ -53,7 +56,7 @@ def draw_scene(rng: np.random.Generator, dance: Dance, size: Size, subjects: int
         mask=np.where(labels <= subjects, labels, 0),
         bystanders=np.where(labels > subjects, labels - subjects, 0),
         poses=_poses(moving[:subjects], size),
-        prompt=_prompt(rng, figures[:subjects], figures[subjects:], dance.verb),
+        prompt=_prompt(rng, figures[:subjects], figures[subjects:], dances[0].verb),
         frames=frames,
         figures=figures,
         places=places,
