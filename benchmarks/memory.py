@@ -19,7 +19,8 @@ from codance.train.config import RUN_LOG, TrainConfig
 from codance.train.plan import plan
 
 WIDTH_OF_14B = {"num_attention_heads": 40, "attention_head_dim": 128, "ffn_dim": 13824}
-RUNS = {(1, "fp8=false"): "one process", (1, "fp8=true"): "with fp8", (2, "zero_stage=3"): "ZeRO-3 on two ranks"}
+RUNS = {(1, "fp8=false"): "one process", (1, "fp8=true"): "with fp8"}
+RUNS |= {(2, f"zero_stage={stage}"): f"ZeRO-{stage} on two ranks" for stage in (2, 3)}
 
 
 def main(folder: Path, layers: int = 2, height: int = 192, width: int = 320) -> None:

@@ -38,12 +38,17 @@ def fill_transformer(transformer: WanTransformer3DModel, backbone: Backbone, pla
     ignored = transformer._keys_to_ignore_on_load_unexpected
     if unused := sorted(key for key in stored.keys() - frozen.keys() if not any(part in key for part in ignored)):
         raise CodanceError(f"transformer of {backbone.name} has {len(unused)} unknown tensors, such as {unused[0]}")
-    linears = {m.weight: m for m in transformer.blocks.modules() if isinstance(m, nn.Linear)} if fp8 else {}
+    linears = {linear.weight: linear for linear in frozen_linears(transformer)} if fp8 else {}
     for key, weight in frozen.items():
         weight.data = stored[key].read(weight.dtype)
         place(weight)
         if weight in linears:
             store_in_fp8(linears[weight])
+
+
+def frozen_linears(transformer: WanTransformer3DModel) -> list[nn.Linear]:
+    """Those that fp8 is for."""
+    return [m for m in transformer.blocks.modules() if isinstance(m, nn.Linear) and not m.weight.requires_grad]
 
 
 def store_in_fp8(linear: nn.Linear) -> None:
@@ -63,4 +68,4 @@ class _Rescale(nn.Module):
         self.scale = nn.Buffer(scale)
 
     def forward(self, stored: Tensor) -> Tensor:
-        return stored.to(self.scale.dtype) * self.scale
+        return stored.to(self.scale.dtype).mul_(self.scale)

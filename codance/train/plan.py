@@ -5,13 +5,13 @@ from collections import Counter
 from dataclasses import dataclass
 
 import torch
-from torch import nn
 
 from codance.core.ranks import Ranks
 from codance.data.windows import Cut
 from codance.model.adapter import Adapter
 from codance.model.backbone import CLIP_TOKENS, Backbone
 from codance.model.network import CoDanceModel
+from codance.model.transformer import frozen_linears
 from codance.train.config import TrainConfig
 from codance.train.engines import BUCKET, LIVE_WEIGHTS
 from codance.train.inputs import check_inputs, inherit
@@ -65,11 +65,11 @@ def plan(config: TrainConfig, gpus: int) -> Plan:
     model = CoDanceModel.outline(backbone, config.model, getattr(torch, config.precision))
     if config.activation_checkpointing:
         model.transformer.enable_gradient_checkpointing()
-    cost = rehearse(model, backbone, largest, samples)
     trainable = sum(weight.numel() for weight in model.trainable().values())
+    memory = _weights_memory(model, trainable, config, gpus if is_launched else 0)
+    cost = rehearse(model, backbone, largest, samples, config.fp8)
     # Between passes, a plain update needs as much as the gradients to work in.
     activations = max(cost.peak_bytes, 0 if is_launched else 4 * trainable)
-    memory = _weights_memory(model, trainable, config, gpus if is_launched else 0)
     animation = [cut for cut in cuts if cut.task == "animation"]
     return Plan(
         clips=Counter(cut.task for cut in cuts),
@@ -89,8 +89,7 @@ def _weights_memory(model: CoDanceModel, trainable: int, config: TrainConfig, ra
     weights = [weight for weight in model.parameters() if not weight.requires_grad]
     frozen: float = sum(weight.nbytes for weight in weights)
     if config.fp8:
-        matrices = [module.weight for module in model.transformer.blocks.modules() if isinstance(module, nn.Linear)]
-        frozen -= sum(matrix.nbytes - matrix.numel() for matrix in matrices if not matrix.requires_grad)
+        frozen -= sum(linear.weight.nbytes - linear.weight.numel() for linear in frozen_linears(model.transformer))
     copy = 4.0 * trainable
     trained, gradients, optimiser = copy, copy, copy * (2 + bool(config.optimizer.ema))
     if ranks:

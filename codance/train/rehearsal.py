@@ -19,6 +19,7 @@ from codance.model.backbone import CLIP_TOKENS, TEXT_LENGTH, Backbone
 from codance.model.conditioning import Conditioning
 from codance.model.flow import flow_loss
 from codance.model.network import CoDanceModel
+from codance.model.transformer import frozen_linears, store_in_fp8
 from codance.model.unbind import IN_PLACE
 
 PROMPT_TOKENS = 16
@@ -30,13 +31,15 @@ class Cost:
     operations: int
 
 
-def rehearse(outline: CoDanceModel, backbone: Backbone, cut: Cut, samples: int) -> Cost:
+def rehearse(outline: CoDanceModel, backbone: Backbone, cut: Cut, samples: int, fp8: bool) -> Cost:
     """Forwards and backwards, on a pretended CPU. The meta device has no autocast, and attends in quadratic memory."""
     with FakeTensorMode(), sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
         for module in outline.modules():
             for name, weight in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
                 setattr(module, name, nn.Parameter(torch.empty(weight.shape, dtype=weight.dtype), weight.requires_grad))
-        with _Meter(list(outline.parameters())) as meter:
+        for linear in frozen_linears(outline.transformer) if fp8 else ():
+            store_in_fp8(linear)
+        with _Meter([*outline.parameters(), *outline.buffers()]) as meter:
             latents = torch.empty(samples, *backbone.geometry.latent_shape(cut.frames, cut.size))
             velocity = partial(outline.train(), conditioning=_conditioning(backbone, cut, samples))
             flow_loss(velocity, latents, torch.empty_like(latents), torch.empty(samples)).sum().backward()
