@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests compare with these. Their own dependencies would clash with ours.
+REFERENCES := rtmlib==0.0.16 diffsynth
 
-.PHONY: install demo lint quick test nano ablation
+.PHONY: install demo lint quick test bench nano ablation
 
 install: .venv/.installed
 
 .venv/.installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-deps $(REFERENCES)
 	touch $@
 
 demo: install
@@ -27,7 +30,19 @@ quick: install
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal
 
-nano ablation: export PATH := $(abspath $(BIN)):$(PATH)
+bench nano ablation: export PATH := $(abspath $(BIN)):$(PATH)
+
+bench: runs/bench/cases
+	benchmarks/codancebench.sh $< runs/bench
+
+# Five groups of each size from 2 to 5. The smaller ones have a bystander.
+runs/bench/cases: | install
+	rm -rf $@.drawing
+	for n in 2 3 4 5; do \
+	    codance synth --out $@.drawing/$$n --count 5 --subjects $$n --bystanders $$((n < 4)) --frames 17 --seed 50$$n || exit; \
+	done
+	mv $@.drawing $@
+
 # On a CPU at this size, the plain attention kernel has the quicker backward pass, and fresh pages from the system
 # cost more than the arithmetic done in them.
 nano ablation: export DIFFUSERS_ATTN_BACKEND = _native_math

@@ -1,6 +1,6 @@
-"""`codance plan`'s memory against a run's measured peak, on a few blocks of the 14B's width with random weights.
+"""`codance plan`'s memory against a run's measured peak, on a few blocks of real width with random weights.
 
-python benchmarks/memory.py runs/memory
+python benchmarks/memory.py runs/memory --wan 14b --layers 2
 """
 
 import json
@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Literal
 
 import torch
 import typer
@@ -18,16 +19,24 @@ from codance.model.backbone import Backbone
 from codance.train.config import RUN_LOG, TrainConfig
 from codance.train.plan import plan
 
-WIDTH_OF_14B = {"num_attention_heads": 40, "attention_head_dim": 128, "ffn_dim": 13824}
+WIDTHS = {"1.3b": {"num_attention_heads": 12, "ffn_dim": 8960}, "14b": {"num_attention_heads": 40, "ffn_dim": 13824}}
 RUNS = {(1, "fp8=false"): "one process", (1, "fp8=true"): "with fp8"}
 RUNS |= {(2, f"zero_stage={stage}"): f"ZeRO-{stage} on two ranks" for stage in (2, 3)}
 
 
-def main(folder: Path, layers: int = 2, height: int = 192, width: int = 320) -> None:
-    if not (backbone := folder / f"backbone-{layers}").exists():
+def main(
+    folder: Path,
+    wan: Literal["1.3b", "14b"] = "14b",
+    layers: int = 2,
+    precision: Literal["float32", "bfloat16"] = "bfloat16",
+    height: int = 192,
+    width: int = 320,
+) -> None:
+    if not (backbone := folder / f"backbone-{wan}-{layers}").exists():
         nano = Backbone("nano")
         shutil.copytree(nano.folder, backbone, ignore=shutil.ignore_patterns("transformer"))
-        dit = WanTransformer3DModel.from_config(nano.transformer_config | WIDTH_OF_14B | {"num_layers": layers})
+        shape = WIDTHS[wan] | {"attention_head_dim": 128, "num_layers": layers}
+        dit = WanTransformer3DModel.from_config(nano.transformer_config | shape)
         dit.bfloat16().save_pretrained(backbone / "transformer")
     if not (data := folder / "data").exists():
         cli.main(["synth", "--out", str(folder / "cases"), "--count", "2", "--frames", "9"])
@@ -39,7 +48,7 @@ def main(folder: Path, layers: int = 2, height: int = 192, width: int = 320) -> 
         arguments = [
             "wan2.1-i2v-14b", f"backbone={backbone}", f"data.animation={data}", f"output={output}", setting,
             "data.frames=9", f"data.height={height}", f"data.width={width}", "data.held_out=0", "sample_every=0",
-            "steps=2", f"batch_size={ranks}",
+            "steps=2", f"batch_size={ranks}", f"precision={precision}",
         ]  # fmt: skip
         if 0 < torch.cuda.device_count() < ranks:
             continue

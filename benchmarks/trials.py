@@ -11,6 +11,7 @@ import torch
 
 from codance.data.drawn.dance import Dance
 from codance.data.drawn.scenes import FPS, Scene, draw_scene
+from codance.evaluate import pixels
 from codance.infer import CoDancePipeline
 from codance.media.canvas import Size
 from codance.model.unbind import misplace
@@ -91,8 +92,7 @@ def draw_cases(row: Row, seed: int) -> Iterator[tuple[Scene, np.ndarray, Poses, 
 
 
 def error_ratio(video: np.ndarray, scene: Scene) -> float:
-    """The mean squared error against the true video, over that of holding the reference still."""
-    return _error(video, scene.frames) / _error(scene.reference, scene.frames)
+    return pixels.error_ratio(video, scene.frames, scene.reference)
 
 
 def mean_and_error(values: Sequence[float]) -> str:

@@ -9,9 +9,9 @@ from PIL import Image, ImageDraw, ImageOps
 from codance.core.files import atomic
 from codance.core.ranks import Ranks, local_device
 from codance.data.cases import write_case
-from codance.data.convert import Settings
 from codance.data.drawn.dance import Dance
 from codance.data.drawn.scenes import FPS, draw_scene
+from codance.data.footage import Settings
 from codance.data.prepare import prepare
 from codance.data.sources import find_sources
 from codance.data.synth import synthesise
@@ -66,7 +66,7 @@ def _fine_tune(folder: Path) -> Path:
         with atomic(cases) as partial:
             synthesise(partial, CLIPS, SIZE, subjects=2, bystanders=1, frames=CLIP_FRAMES, seed=SEED)
     settings = Settings("animation", FPS, FPS, min_frames=CLIP_FRAMES, max_short_side=SIZE.height, references=1)
-    prepare(find_sources(cases), dataset, settings, Segmenter(local_device()), Ranks())
+    prepare(find_sources(cases), dataset, settings, Segmenter(local_device()), None, Ranks())
     arguments = ["nano-finetune", f"data.animation={dataset}", f"steps={STEPS}", f"output={run.folder}"]
     return train(TrainConfig.from_arguments(arguments), Ranks())
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from backbones import write_backbone
 from hypothesis import settings
+from onnx_graphs import write_dwpose
 from safetensors.torch import load_file
 
 from codance.cli import main
@@ -58,6 +59,11 @@ def i2v(tmp_path_factory):
 @pytest.fixture(scope="session", params=["t2v", "i2v"])
 def backbone(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def dwpose(tmp_path_factory):
+    return write_dwpose(tmp_path_factory.mktemp("dwpose"))
 
 
 @pytest.fixture(scope="session")

@@ -102,7 +102,7 @@ def test_windows_overlap_and_blend_without_a_trace(length, window):
     def frame_numbers(part):
         return (4 * part[0, 0, 0] + torch.arange(4 * part.shape[2] - 3)).view(1, 1, -1, 1, 1)
 
-    video = decode_windows(latents, windows, frame_numbers, stride=4)
+    video = torch.cat(list(decode_windows(latents, windows, frame_numbers, stride=4)), dim=2)
     torch.testing.assert_close(video.flatten(), torch.arange(4.0 * length - 3))
 
 

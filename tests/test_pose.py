@@ -11,7 +11,8 @@ from codance.pose.keypoints import Poses
 from codance.pose.style import DrawingStyle
 
 SIZE = Size(200, 100)
-JOINTS = np.random.default_rng(0).uniform((5, 5, 0.5), (95, 195, 1), (3, 2, 18, 3)).round(2)
+JOINTS = np.random.default_rng(0).uniform((5, 5, 0.5), (92, 192, 0.9), (2, 18, 3)).round(2)
+JOINTS = np.stack([JOINTS + step * np.array([1, 1, 0.02]) for step in range(3)])
 
 
 def entries(joints=JOINTS, ids=(0, 1)):
@@ -70,11 +71,11 @@ def test_a_frame_with_nobody_is_kept(tmp_path):
     ("content", "cause"),
     [
         ([{"people": []}] * 3, "nobody is in any of its 3 frames"),
-        ("", "not OpenPose keypoints"),
-        ("[" * 100_000, "not OpenPose keypoints"),
+        ("", "not keypoints in a known format"),
+        ("[" * 100_000, "not keypoints in a known format"),
         ([], "holds no frames"),
-        ({"annotations": []}, "people"),
-        (entries(JOINTS[:, :, :17]), "51 numbers, not 18 or 25 joints"),
+        ({"frames": []}, "people"),
+        (entries(JOINTS[:, :, :16]), "48 numbers, not 3 for each of 17, 18, 25"),
     ],
     ids=["nobody", "empty", "nested", "no frames", "another schema", "another layout"],
 )

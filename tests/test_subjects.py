@@ -8,12 +8,12 @@ import pytest
 import torch
 
 from codance import CodanceError, read_video
-from codance.infer.subjects import choose_subjects
 from codance.media.canvas import Size
 from codance.media.pictures import read_picture
 from codance.pose.files import read_poses
 from codance.pose.keypoints import Poses
 from codance.subjects.boxes import skeleton_boxes
+from codance.subjects.choose import choose_subjects
 from codance.subjects.masks import Segmenter
 
 pytestmark = pytest.mark.slow
@@ -45,7 +45,7 @@ def test_a_mask_takes_in_the_clothes(footage):
 
 
 def test_the_people_in_a_picture_are_found_and_counted(footage):
-    mask, prompt = choose_subjects(read_picture(footage / "pictures/two_women_jeans.png"), None, (), None, False, CPU)
+    mask, prompt = choose_subjects(read_picture(footage / "pictures/two_women_jeans.png"), Segmenter(CPU))
     assert prompt == "Two people are dancing"
     assert np.nonzero(mask == 1)[1].mean() < 256 < np.nonzero(mask == 2)[1].mean()
     assert min((mask == 1).mean(), (mask == 2).mean()) > 0.1
@@ -53,4 +53,4 @@ def test_the_people_in_a_picture_are_found_and_counted(footage):
 
 def test_a_picture_with_nobody_in_it_says_what_to_do(footage):
     with pytest.raises(CodanceError, match=r"found nobody.*--box"):
-        choose_subjects(read_picture(footage / "pictures/cartoon_juice_cup.png"), None, (), None, False, CPU)
+        choose_subjects(read_picture(footage / "pictures/cartoon_juice_cup.png"), Segmenter(CPU))

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 import typer
 
-from codance.cli.animate import animate
+from codance.cli.animate import animate, import_checkpoint
+from codance.cli.benchmark import batch, cases, evaluate
 from codance.cli.data import prepare, synth
 from codance.cli.demo import demo
+from codance.cli.inputs import mask, poses
 from codance.cli.train import describe_keys, plan, train
 from codance.core.errors import CodanceError, describe
 
@@ -21,12 +23,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command()(demo)
-app.command()(synth)
-app.command()(prepare)
-app.command()(plan)
+for command in (demo, animate, poses, mask, synth, prepare, plan):
+    app.command()(command)
 app.command(epilog=describe_keys(), context_settings={"ignore_unknown_options": True})(train)
-app.command()(animate)
+app.command("import")(import_checkpoint)
+for stage in (cases, batch, evaluate):
+    app.command()(stage)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, echo
 
+from codance.cli import options
 from codance.core.errors import CodanceError
+from codance.core.models import DWPOSE, SAM
 
 
 def synth(
@@ -33,15 +35,16 @@ def synth(
 def prepare(
     source: Annotated[Path, Argument(help="A video, or a folder of videos, folders of frames or cases.")],
     out: Annotated[Path, Option(help="The dataset to make, resume or add to.")],
-    poses: Annotated[Path | None, Option(help="The folder of keypoint files. [default: beside the clips]")] = None,
+    poses: options.PosesFolder = None,
     task: Annotated[Literal["animation", "text"], Option(help="Text clips need captions but no poses.")] = "animation",
-    fps: Annotated[float, Option(min=1, max=120, help="The dataset's frame rate; Wan's is 16.")] = 16,
-    folder_fps: Annotated[float, Option(min=1, max=1000, help="The rate of folders of frames.")] = 30,
+    fps: options.Fps = 16,
+    folder_fps: options.FolderFps = 30,
     min_frames: Annotated[int, Option(min=1, help="Shorter clips are left out.")] = 9,
-    max_short_side: Annotated[int, Option(min=16, help="Larger clips are scaled down.")] = 720,
+    max_short_side: options.MaxShortSide = 720,
     references: Annotated[int, Option(min=1, max=64, help="Reference frames with masks, per clip.")] = 4,
-    sam: Annotated[str, Option(help="SAM 2.1, by hub name or folder.")] = "facebook/sam2.1-hiera-tiny",
-    local_rank: Annotated[int, Option("--local_rank", hidden=True)] = 0,
+    sam: options.Sam = SAM,
+    dwpose: options.Dwpose = DWPOSE,
+    local_rank: options.LocalRank = 0,
 ) -> None:
     """Turn footage into a dataset to train on."""
     from codance.data.sources import find_sources
@@ -50,12 +53,14 @@ def prepare(
 
     from codance.core.ranks import join_ranks, local_device
     from codance.data import prepare as preparation
-    from codance.data.convert import Settings
+    from codance.data.footage import Settings
+    from codance.pose.dwpose import DWPose
     from codance.subjects.masks import Segmenter
 
     settings = Settings(task, fps, folder_fps, min_frames, max_short_side, references)
     with join_ranks() as ranks:
-        dataset = preparation.prepare(sources, out, settings, Segmenter(local_device(), sam), ranks)
+        segmenter, estimator = Segmenter(local_device(), sam), None if poses else DWPose(dwpose, local_device())
+        dataset = preparation.prepare(sources, out, settings, segmenter, estimator, ranks)
     if not ranks.is_first:
         return
     left_out = dataset.record.left_out

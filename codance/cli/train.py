@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
+from codance.cli.options import LocalRank
 from codance.train.config import TrainConfig
 
 Settings = Annotated[
@@ -14,7 +15,7 @@ Settings = Annotated[
 
 def train(
     arguments: Settings = None,
-    local_rank: Annotated[int, Option("--local_rank", hidden=True)] = 0,  # passed by the deepspeed launcher
+    local_rank: LocalRank = 0,
 ) -> None:
     """Train an adapter, or resume the run that is in its output folder."""
     config = TrainConfig.from_arguments(arguments or [])

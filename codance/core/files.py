@@ -83,6 +83,20 @@ def check_writable(file: Path) -> None:
         raise CodanceError(f"{file}: cannot be written")
 
 
+def check_output(file: Path, suffix: str, *inputs: Path) -> None:
+    if file.suffix.lower() != suffix:
+        raise CodanceError(f"{file}: the output's name must end in {suffix}")
+    check_writable(file)
+    check_inputs(file, *inputs)
+
+
+def check_inputs(out: Path, *inputs: Path) -> None:
+    """That they are there, and would outlive the writing of `out`."""
+    for source in inputs:
+        if source.resolve(strict=True).is_relative_to(out.resolve()):
+            raise CodanceError(f"{out}: is one of the inputs; choose another output")
+
+
 def _sync_folders(*folders: Path) -> None:
     """So that the names outlast a power cut, as the bytes do. Windows and some network file systems cannot."""
     for folder in folders:

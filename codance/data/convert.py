@@ -1,46 +1,32 @@
 """One source clip to its prepared form."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
-from itertools import islice, takewhile
+from dataclasses import asdict, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from codance.core.errors import CodanceError
-from codance.core.files import atomic, list_folder, read_text, write_text
+from codance.core.files import atomic, list_folder, write_text
 from codance.core.fingerprint import fingerprint
-from codance.data import cases
-from codance.data.dataset import CRF, Clip, ClipRecord, Task
+from codance.data.cases import Case
+from codance.data.dataset import Clip, ClipRecord
+from codance.data.footage import Settings, check_length, write_footage
 from codance.data.sources import Source
 from codance.media.canvas import Fit, Size
 from codance.media.pictures import list_pictures, read_mask, read_picture, write_picture
-from codance.media.timing import at_rate, evenly_timed
-from codance.media.video import stream_video, write_video
-from codance.pose.files import read_poses, write_poses
+from codance.media.video import stream_video
+from codance.pose.dwpose import DWPose
+from codance.pose.files import write_poses
 from codance.pose.keypoints import Poses
 from codance.subjects.boxes import skeleton_boxes
 from codance.subjects.masks import Segmenter
 from codance.subjects.prompt import counting_prompt
 
 
-@dataclass(frozen=True)
-class Settings:
-    task: Task
-    fps: float
-    folder_fps: float
-    min_frames: int
-    max_short_side: int
-    references: int
-
-
-def convert(source: Source, clip: Clip, settings: Settings, segment: Segmenter) -> None:
+def convert(source: Source, clip: Clip, settings: Settings, segment: Segmenter, estimator: DWPose | None) -> None:
     """Does nothing if the clip was already made from the same files. A `CodanceError` says why it is left out."""
-    if len(source.poses) > 1:
-        raise CodanceError(f"several keypoint files match: {', '.join(file.name for file in source.poses)}")
-    if settings.task == "animation" and not source.poses:
-        raise CodanceError(f"no keypoints: no {source.stem}.json, {source.stem}.*.json or {source.stem}/ in --poses")
     footage = fingerprint(source.footage)
     extras = source.path if source.is_case else source.masks
     inputs = fingerprint(
@@ -49,7 +35,7 @@ def convert(source: Source, clip: Clip, settings: Settings, segment: Segmenter) 
     if clip.record_file.exists():
         earlier = clip.record()
         if earlier.inputs_fingerprint == inputs:
-            _check_length(earlier.frames, settings)
+            check_length(earlier.frames, settings)
             return
         if earlier.source != str(source.path) and earlier.footage_fingerprint != footage:
             raise CodanceError(f"the dataset has a clip of this name from {earlier.source}; rename one")
@@ -58,7 +44,7 @@ def convert(source: Source, clip: Clip, settings: Settings, segment: Segmenter) 
 
     with atomic(clip.folder) as partial:
         new = Clip(partial)
-        poses, fit, numbers = _write_video(source, new, settings)
+        poses, fit, numbers = write_footage(source, new.video, settings, estimator)
         write_text(new.caption_file, _caption(source, poses) + "\n")
         references = 0
         if poses is not None and settings.task == "animation":
@@ -80,72 +66,8 @@ def _files_fingerprint(clip: Clip) -> str:
     return fingerprint(*(file for file in list_folder(clip.folder) if file != clip.record_file))
 
 
-def _check_length(frames: int, settings: Settings) -> None:
-    if frames < settings.min_frames:
-        raise CodanceError(f"too short: {frames} frames at {settings.fps:g} fps, of {settings.min_frames} needed")
-
-
-def _write_video(source: Source, clip: Clip, settings: Settings) -> tuple[Poses | None, Fit, list[int]]:
-    """Returns the poses on the new video, the fit that took them there, and which source frames it is made of."""
-    size = Size.of(next(_frames(source, settings.fps, settings.folder_fps))[1])
-    poses = read_poses(source.poses[0], size) if source.poses else None
-    folder_fps = settings.folder_fps
-    if poses is not None:
-        _check_placed_on(poses, size)
-        if poses.fps and source.footage.is_dir() and (source.is_case or len(poses) == source.frame_count):
-            folder_fps = poses.fps
-    frames = _frames(source, settings.fps, folder_fps)
-    # Keypoints may cover only the start of a clip. Without a rate of their own, they have an entry for each frame.
-    if poses is not None and settings.task == "animation":
-        if poses.fps:
-            frames = islice(frames, len(poses.resampled(settings.fps)))
-        else:
-            frames = takewhile(lambda frame: frame[0] < len(poses), frames)
-
-    scale = min(1, settings.max_short_side / min(size))
-    fit = Fit(size, Size(*(max(2, math.floor(side * scale / 2 + 1e-6) * 2) for side in size)))
-    numbers = []
-
-    def fitted() -> Iterator[np.ndarray]:
-        for number, frame in frames:
-            if Size.of(frame) != size:
-                raise CodanceError(f"frame {number} is {Size.of(frame)}, but the first is {size}")
-            numbers.append(number)
-            yield fit.picture(frame)
-
-    write_video(clip.video, fitted(), settings.fps, CRF)
-    _check_length(len(numbers), settings)
-    if poses is None or settings.task == "text":
-        return poses, fit, numbers
-    given, length = (
-        (len(poses.resampled(settings.fps)), len(numbers)) if poses.fps else (len(poses), source.frame_count)
-    )
-    if given > 1.05 * length + 1:
-        raise CodanceError(f"the keypoints last {given} frames but the clip only {length}; is their `fps` right?")
-    on_video = poses.resampled(settings.fps)[: len(numbers)] if poses.fps else replace(poses[numbers], fps=settings.fps)
-    if not on_video.present.any():
-        raise CodanceError("nobody is in the frames that the video and the keypoints share")
-    return on_video.fitted(fit), fit, numbers
-
-
-def _check_placed_on(poses: Poses, size: Size) -> None:
-    if not poses.size.has_shape_of(size):
-        raise CodanceError(f"the keypoints are for a {poses.size} frame, but the clip is {size}")
-    points = poses.joints[poses.visible][:, :2]
-    if (outside := ((points < 0) | (points > poses.size[::-1])).any(1).mean()) > 0.5:
-        raise CodanceError(f"{outside:.0%} of the joints are outside the {poses.size} frame; give their canvas size")
-
-
-def _frames(source: Source, fps: float, folder_fps: float) -> Iterator[tuple[int, np.ndarray]]:
-    if not source.footage.is_dir():
-        return stream_video(source.footage, fps)
-    if not (files := list_pictures(source.footage)):
-        raise CodanceError(f"{source.footage}: holds no pictures")
-    return ((number, read_picture(file)) for number, file in at_rate(evenly_timed(enumerate(files), folder_fps), fps))
-
-
 def _caption(source: Source, poses: Poses | None) -> str:
-    if source.caption and (caption := " ".join(read_text(source.caption).split())):
+    if caption := source.read_caption():
         return caption
     if poses is None:
         raise CodanceError(f"no caption: nothing in {source.stem}.txt, and no keypoints to count the dancers in")
@@ -166,7 +88,7 @@ def _references(
         return on_video(mask := read_mask(file), file).mask(mask)
 
     if source.is_case:
-        picture, mask = read_picture(file := source.path / cases.REFERENCE), fitted_mask(source.path / cases.MASK)
+        picture, mask = read_picture(file := Case(source.path).reference), fitted_mask(Case(source.path).mask)
         if mask.any():
             yield on_video(picture, file).picture(picture), mask
         return

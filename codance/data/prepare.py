@@ -8,13 +8,17 @@ from codance.core.errors import CodanceError, ModelUnavailable
 from codance.core.files import list_folder
 from codance.core.ranks import Ranks
 from codance.data.contact_sheet import write_contact_sheets
-from codance.data.convert import Settings, convert
+from codance.data.convert import convert
 from codance.data.dataset import INDEX, Dataset, DatasetRecord
-from codance.data.sources import Source
+from codance.data.footage import Settings
+from codance.data.sources import Source, name_clashes
+from codance.pose.dwpose import DWPose
 from codance.subjects.masks import Segmenter
 
 
-def prepare(sources: list[Source], out: Path, settings: Settings, segment: Segmenter, ranks: Ranks) -> Dataset:
+def prepare(
+    sources: list[Source], out: Path, settings: Settings, segment: Segmenter, estimator: DWPose | None, ranks: Ranks
+) -> Dataset:
     """Adds to the dataset at `out`, redoing only the clips whose files or settings have changed."""
     dataset = Dataset(out, DatasetRecord(task=settings.task, fps=settings.fps, finished=False))
     _check_destination(dataset)
@@ -23,14 +27,13 @@ def prepare(sources: list[Source], out: Path, settings: Settings, segment: Segme
         dataset.record.write(out / INDEX)
     ranks.wait()
 
-    owners = {source.name.casefold(): source for source in reversed(sources)}
-    faults = []
+    faults, clashes = [], name_clashes(sources)
     for source in tqdm(ranks.share(sources), "Preparing", unit="clip", disable=not ranks.is_first):
-        clip, owner = dataset.clip(source.name), owners[source.name.casefold()]
+        clip = dataset.clip(source.name)
         try:
-            if source is not owner:
-                raise CodanceError(f"its name is taken by {owner.path}; rename one")
-            convert(source, clip, settings, segment)
+            if source in clashes:
+                raise CodanceError(clashes[source])
+            convert(source, clip, settings, segment, estimator)
         except ModelUnavailable:
             raise
         except (CodanceError, FileNotFoundError) as error:

@@ -7,11 +7,12 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from codance.core.errors import CodanceError
-from codance.core.files import list_folder
-from codance.data import cases
+from codance.core.files import list_folder, read_text
+from codance.data.cases import Case
 from codance.data.dataset import INDEX
 from codance.media.pictures import list_pictures
-from codance.media.video import VIDEO_SUFFIXES, count_frames
+from codance.media.video import count_frames, is_video
+from codance.pose.formats import KEYPOINT_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Source:
     def frame_count(self) -> int:
         return len(list_pictures(self.footage)) if self.footage.is_dir() else count_frames(self.footage)
 
+    def read_caption(self) -> str:
+        return " ".join(read_text(self.caption).split()) if self.caption else ""
+
 
 def find_sources(root: Path, poses: Path | None = None) -> list[Source]:
     if not root.exists():
@@ -49,6 +53,16 @@ def find_sources(root: Path, poses: Path | None = None) -> list[Source]:
     return _named_with_poses(itself, root.parent, poses) + _named_with_poses(inside, root, poses)
 
 
+def name_clashes(sources: list[Source]) -> dict[Source, str]:
+    owners = {source.name.casefold(): source for source in reversed(sources)}
+    pairs = ((source, owners[source.name.casefold()]) for source in sources)
+    return {source: f"its name is taken by {owner.path}; rename one" for source, owner in pairs if source is not owner}
+
+
+def _is_keypoints(file: Path) -> bool:
+    return file.suffix.lower() in KEYPOINT_SUFFIXES
+
+
 def _entries(folder: Path) -> dict[str, Path]:
     return {entry.name.casefold(): entry for entry in list_folder(folder)}
 
@@ -58,7 +72,7 @@ def _in_folder(folder: Path, recurse: bool = True) -> Iterator[Source]:
     if INDEX in entries and "clips" in entries:
         return  # already prepared
     for name, entry in entries.items():
-        if entry.suffix.lower() in VIDEO_SUFFIXES and not entry.is_dir():
+        if is_video(entry):
             stem = entry.stem.casefold()
             yield Source(entry, entry, caption=entries.get(f"{stem}.txt"), masks=entries.get(f"{stem}.masks"))
         elif recurse and entry.is_dir():
@@ -71,9 +85,9 @@ def _from_folder(folder: Path, beside: dict[str, Path]) -> Iterator[Source]:
     """The clip that the folder is, if it is one, and the clips in it."""
     inside, stem = _entries(folder), folder.name.casefold()
     caption, masks = beside.get(f"{stem}.txt"), inside.get("masks") or beside.get(f"{stem}.masks")
-    if target := cases.find_target(folder):
-        poses = (inside[cases.POSES],) if cases.POSES in inside else ()
-        yield Source(folder, target, poses=poses, caption=inside.get(cases.PROMPT), is_case=True)
+    if (case := Case(folder)).reference.is_file() and (target := case.find_target()):
+        poses = (inside[case.poses.name],) if case.poses.name in inside else ()
+        yield Source(folder, target, poses=poses, caption=inside.get(case.prompt_file.name), is_case=True)
     elif "images" in inside and inside["images"].is_dir():
         yield Source(folder, inside["images"], caption=caption, masks=masks)
     else:
@@ -94,9 +108,9 @@ def _named_with_poses(sources: list[Source], top: Path, poses: Path | None) -> l
     def files_by_stem(place: Path) -> dict[str, list[Path]]:
         found = defaultdict(list)
         for name, entry in _entries(folder / place).items() if (folder / place).is_dir() else ():
-            if entry.is_dir() and name in stems and any(file.endswith(".json") for file in _entries(entry)):
+            if entry.is_dir() and name in stems and any(map(_is_keypoints, list_folder(entry))):
                 found[name].append(entry)
-            elif name.endswith(".json"):
+            elif _is_keypoints(entry):
                 # The longest stem wins, so that `x.2.json` is not also taken for `x`.
                 while "." in name and (name := name.rpartition(".")[0]) not in stems:
                     pass
@@ -106,6 +120,7 @@ def _named_with_poses(sources: list[Source], top: Path, poses: Path | None) -> l
     def keypoint_files(source: Source, place: Path) -> tuple[Path, ...]:
         stem = source.stem.casefold()
         files = files_by_stem(place).get(stem) or (files_by_stem(Path()).get(stem) if stems[stem] == 1 else None) or []
+        files = [file for file in files if file.suffix.lower() == ".json" or file.is_dir()] or files
         return tuple([file for file in files if file.name.casefold() == f"{stem}.json"] or files)
 
     places = [source.path.parent.relative_to(top) for source in sources]

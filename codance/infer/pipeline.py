@@ -1,8 +1,9 @@
 """A picture and a dance in, a video out."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -10,25 +11,29 @@ import numpy as np
 import torch
 from diffusers.utils.torch_utils import randn_tensor
 from diffusers.video_processor import VideoProcessor
+from einops import rearrange
 from torch import Tensor
 from tqdm import tqdm
 
 from codance.core.errors import CodanceError
-from codance.infer.subjects import choose_subjects
+from codance.core.models import DWPOSE, SAM
+from codance.infer.memory import Residence, Savings
+from codance.infer.staging import Shot, Stager
 from codance.infer.windows import Window, blend, decode_windows, plan_windows, with_first_latents
-from codance.media.canvas import Fit, Size, choose_canvas
-from codance.media.pictures import Picture, read_picture
+from codance.media.canvas import Size
+from codance.media.pictures import Picture
 from codance.model.adapter import Adapter, set_weights
-from codance.model.backbone import Backbone, Geometry
+from codance.model.backbone import Backbone
 from codance.model.conditioning import Conditioner
 from codance.model.config import Condition
-from codance.model.frozen import Codec, TextEncoder
+from codance.model.frozen import Codec, Reference, TextEncoder
+from codance.model.loras import ExtraLoras
 from codance.model.network import CoDanceModel, Features
-from codance.pose.files import read_poses
-from codance.pose.keypoints import Poses
-from codance.subjects.boxes import Box
+from codance.pose.draw import draw_poses
+from codance.pose.motion import Motion
 
-MAX_SIDE = 4096
+OutputType = Literal["np", "pt", "pil", "latent", "stream"]
+Callback = Callable[[Any, int, Tensor, dict[str, Tensor]], dict[str, Tensor] | None]
 
 
 @dataclass(frozen=True)
@@ -38,124 +43,169 @@ class CoDanceOutput:
 
 
 class CoDancePipeline:
-    def __init__(self, adapter: Adapter, backbone: Backbone, torch_dtype: torch.dtype = torch.float32) -> None:
-        self.config, self.geometry = adapter.config, backbone.geometry
-        self.codec = Codec.load(backbone)
-        self.text_encoder = TextEncoder(backbone, torch_dtype)
-        self.conditioner = Conditioner(self.config.model, self.geometry).eval()
-        self.model = CoDanceModel.load(backbone, self.config.model, torch_dtype).eval()
+    def __init__(
+        self,
+        adapter: Adapter,
+        backbone: Backbone,
+        torch_dtype: torch.dtype = torch.float32,
+        loras: ExtraLoras | None = None,
+        memory: float | None = None,
+        size: Size | None = None,
+    ) -> None:
+        """`memory` is the gigabytes that a video of `size` may take, by default what the GPU has free."""
+        self.config, self.geometry, loras = adapter.config, backbone.geometry, loras or ExtraLoras()
+        self.codec, self.text_encoder = Codec.load(backbone), TextEncoder(backbone, torch_dtype)
+        self.savings = Savings.choose(memory, self.config, backbone, torch_dtype, size, self.codec, self.text_encoder)
+        self.model = CoDanceModel.load(
+            backbone, self.config.model, torch_dtype, fp8=self.savings.fp8, offsets=loras.offsets
+        ).eval()
         set_weights(self.model, adapter.weights)
-        self.scheduler = backbone.load_scheduler(self.config.sampling.shift)
+        loras.attach(self.model.transformer, torch_dtype)
+        self.reference_pose_encoder = adapter.load_reference_pose_encoder(backbone)
+        self.conditioner = Conditioner(self.config.model, self.geometry).eval()
+        self.scheduler = backbone.load_scheduler(self.config.sampling)
+        self.residence = Residence(self.savings, self.model, self.codec, self.text_encoder)
+        self.stage = Stager(self.config, self.geometry, self.device)
         self._progress_options: dict[str, Any] = {"desc": "Sampling"}
 
     @classmethod
     def from_pretrained(
-        cls, model: str | Path = "nano", *, backbone: str | Path | None = None, torch_dtype: torch.dtype = torch.float32
+        cls,
+        model: str | Path = "nano",
+        *,
+        backbone: str | Path | None = None,
+        torch_dtype: torch.dtype = torch.float32,
+        loras: Mapping[str | Path, float] | None = None,
+        memory: float | None = None,
+        sam: str = SAM,
+        dwpose: str = DWPOSE,
     ) -> Self:
         """`model` is an adapter's folder or hub name. `backbone` says where the one it was trained on has moved to."""
         adapter = Adapter.read(model)
-        return cls(adapter, adapter.find_backbone(backbone), torch_dtype)
+        wan = adapter.find_backbone(backbone)
+        pipeline = cls(adapter, wan, torch_dtype, ExtraLoras.read(loras or {}, wan), memory)
+        pipeline.stage = Stager(adapter.config, wan.geometry, pipeline.device, sam, dwpose)
+        return pipeline
 
     @property
     def device(self) -> torch.device:
-        return self.model.transformer.device
+        return self.residence.device
 
     def to(self, device: str | torch.device, dtype: torch.dtype | None = None) -> Self:
         if dtype or isinstance(device, torch.dtype):
             raise CodanceError("give torch_dtype to from_pretrained, which keeps in float32 what must stay so")
-        for part in (self.codec, self.text_encoder, self.model):
-            part.to(torch.device(device))
+        self.residence.move_to(torch.device(device))
+        self.stage = Stager(
+            self.config, self.geometry, self.device, self.stage.segmenter.name, self.stage.estimator.name
+        )
         return self
 
     def set_progress_bar_config(self, **options: Any) -> None:
         self._progress_options = options
 
-    @torch.no_grad()
     def __call__(
         self,
         image: Picture,
-        motion: Poses | str | Path,
+        motion: Motion,
         mask: Picture | None = None,
         prompt: str | None = None,
         *,
-        boxes: Sequence[Box] = (),
-        by_prompt: bool = False,
         negative_prompt: str | None = None,
-        height: int | None = None,
-        width: int | None = None,
-        num_frames: int | None = None,
         num_inference_steps: int | None = None,
         guidance_scale: float | None = None,
         generator: torch.Generator | None = None,
         latents: Tensor | None = None,
-        output_type: Literal["np", "pt", "pil", "latent"] = "np",
-        callback_on_step_end: Callable[[Self, int, Tensor, dict[str, Tensor]], dict[str, Tensor] | None] | None = None,
+        output_type: OutputType = "np",
+        callback_on_step_end: Callback | None = None,
+        **staging: Any,
     ) -> CoDanceOutput:
-        """As many frames as the motion has at the adapter's rate. What is not given comes from the adapter."""
-        config, geometry, defaults = self.config, self.geometry, self.config.sampling
+        """As many frames as the motion has at the adapter's rate. `staging` is the other options of `Stager`."""
         if not all(isinstance(text, str | None) for text in (prompt, negative_prompt)):
             raise CodanceError("a call makes one video, so a prompt is one string")
-        config.model.check_can_choose(by_prompt)
-        picture = read_picture(image)
-        poses = (motion if isinstance(motion, Poses) else read_poses(motion)).resampled(config.fps).first(num_frames)
-        canvas = output_size(Size.of(picture), height, width, config.height * config.width, geometry)
-        subjects = choose_subjects(picture, mask, np.reshape(boxes, (-1, 4)).tolist(), prompt, by_prompt, self.device)
-        fit = Fit(Size.of(picture), canvas)
-        poses = poses.fitted(fit)
-        labels = None if subjects.mask is None else Fit(Size.of(subjects.mask), canvas).mask(subjects.mask)
+        shot = self.stage(image, motion, mask, prompt, **staging)
+        options = negative_prompt, num_inference_steps, guidance_scale, generator, latents
+        return self.render(shot, *options, output_type, callback_on_step_end)
 
-        length = geometry.latent_frames(len(poses))
-        windows = plan_windows(length, geometry.latent_frames(config.frames))
-        window_frames = geometry.frames(len(windows[0].latents))
-        reference = self.codec.encode_reference(fit.picture(picture), window_frames)
-
-        def encode(prompt: str, drop: Collection[Condition] = ()) -> dict[Window, Features]:
-            text, features = self.text_encoder(prompt if config.model.text else ""), {}
-            for window in windows:
-                # The last pose is held until the last latent is full.
-                frames = np.minimum(window.start * geometry.time_stride + np.arange(window_frames), len(poses) - 1)
-                conditioning = self.conditioner(text, reference, poses[frames], labels, drop)
-                features[window] = self.model.encode(conditioning.to(self.device))
-            return features
-
-        guidance = defaults.guidance_scale if guidance_scale is None else guidance_scale
-        negative_prompt = defaults.negative_prompt if negative_prompt is None else negative_prompt
-        wanted = encode(subjects.prompt)
-        unwanted = encode(negative_prompt, defaults.negative_drops) if guidance > 1 else None
-
-        def guided(timestep: Tensor, window: Window, noisy: Tensor) -> Tensor:
-            velocity = self.model.velocity(noisy, timestep[None], wanted[window])
-            if unwanted is None:
-                return velocity
-            negative = self.model.velocity(noisy, timestep[None], unwanted[window])
-            return negative + guidance * (velocity - negative)
-
-        shape = (1, *geometry.latent_shape(len(poses), canvas))
+    @torch.no_grad()
+    def render(
+        self,
+        shot: Shot,
+        negative_prompt: str | None = None,
+        num_inference_steps: int | None = None,
+        guidance_scale: float | None = None,
+        generator: torch.Generator | None = None,
+        latents: Tensor | None = None,
+        output_type: OutputType = "np",
+        callback_on_step_end: Callback | None = None,
+    ) -> CoDanceOutput:
+        """What is not given comes from the adapter."""
+        config, geometry, defaults, frames = self.config, self.geometry, self.config.sampling, len(shot.poses)
+        length, shape = geometry.latent_frames(frames), (1, *geometry.latent_shape(frames, shot.poses.size))
         if latents is None:
             latents = randn_tensor(shape, generator, self.device, torch.float32)
         elif latents.shape != shape:
             raise CodanceError(f"latents have the shape {tuple(latents.shape)}, not {shape}")
+        windows = plan_windows(length, geometry.latent_frames(config.frames))
         latents = with_first_latents(latents.to(self.device, torch.float32), windows)
 
-        self.scheduler.set_timesteps(num_inference_steps or defaults.steps, device=self.device)
-        for step, timestep in enumerate(tqdm(self.scheduler.timesteps, **self._progress_options)):
-            velocity = blend(latents, windows, partial(guided, timestep))
-            latents = self.scheduler.step(velocity, timestep, latents).prev_sample
-            if callback_on_step_end:
-                changed = callback_on_step_end(self, step, timestep, {"latents": latents[:, :, :length]}) or {}
-                latents[:, :, :length] = changed.get("latents", latents[:, :, :length])
+        guidance = defaults.guidance_scale if guidance_scale is None else guidance_scale
+        prompts = [shot.prompt, defaults.negative_prompt if negative_prompt is None else negative_prompt]
+        with self.residence.using(self.text_encoder):
+            texts = [self.text_encoder(each if config.model.text else "") for each in prompts[: 1 + (guidance > 1)]]
+        reference = self._encode_reference(shot, geometry.frames(len(windows[0].latents)))
+
+        with self.residence.using(self.model):
+            wanted = self._encode(shot, texts[0], reference, windows)
+            unwanted = (
+                self._encode(shot, texts[1], reference, windows, defaults.negative_drops) if guidance > 1 else None
+            )
+
+            def guided(timestep: Tensor, window: Window, noisy: Tensor) -> Tensor:
+                velocity = self.model.velocity(noisy, timestep[None], wanted[window])
+                if unwanted is None:
+                    return velocity
+                negative = self.model.velocity(noisy, timestep[None], unwanted[window])
+                return negative + guidance * (velocity - negative)
+
+            self.scheduler.set_timesteps(num_inference_steps or defaults.steps, device=self.device)
+            for step, timestep in enumerate(tqdm(self.scheduler.timesteps, **self._progress_options)):
+                velocity = blend(latents, windows, partial(guided, timestep))
+                latents = self.scheduler.step(velocity, timestep, latents).prev_sample
+                if callback_on_step_end:
+                    changed = callback_on_step_end(self, step, timestep, {"latents": latents[:, :, :length]}) or {}
+                    latents[:, :, :length] = changed.get("latents", latents[:, :, :length])
 
         if output_type == "latent":
             return CoDanceOutput(latents[:, :, :length], config.fps)
-        video = decode_windows(latents, windows, self.codec.decode, geometry.time_stride)[:, :, : len(poses)]
-        return CoDanceOutput(VideoProcessor().postprocess_video(video, output_type), config.fps)
+        pieces = self._decode(latents, windows, frames)
+        if output_type == "stream":
+            videos = (rearrange(piece * 127.5 + 127.5, "1 c t h w -> t h w c").round().byte() for piece in pieces)
+            return CoDanceOutput([(frame for video in videos for frame in video.contiguous().numpy())], config.fps)
+        return CoDanceOutput(VideoProcessor().postprocess_video(torch.cat(list(pieces), 2), output_type), config.fps)
 
+    def _encode_reference(self, shot: Shot, frames: int) -> Reference:
+        with self.residence.using(self.codec):
+            reference = self.codec.encode_reference(shot.picture, frames)
+        if self.reference_pose_encoder is None:
+            return reference
+        skeleton = torch.from_numpy(draw_poses(shot.reference_pose, self.config.model.drawing)[0])
+        return reference._replace(latents=reference.latents + self.reference_pose_encoder(skeleton))
 
-def output_size(picture: Size, height: int | None, width: int | None, area: int, geometry: Geometry) -> Size:
-    """As asked, or else the picture's shape at `area`."""
-    multiple = geometry.size_multiple
-    if height is None and width is None:
-        return choose_canvas(picture, area, multiple)
-    if height is None or width is None or any(side % multiple or not 0 < side <= MAX_SIDE for side in (height, width)):
-        raise CodanceError(f"give both height and width, as multiples of {multiple} up to {MAX_SIDE}")
-    return Size(height, width)
+    def _encode(
+        self, shot: Shot, text: Tensor, reference: Reference, windows: list[Window], drop: Collection[Condition] = ()
+    ) -> dict[Window, Features]:
+        """Windows share all but their pose features."""
+        features: list[Features] = []
+        for window in windows[: 1 if "pose" in drop else None]:
+            frames = window.start * self.geometry.time_stride + np.arange(self.geometry.frames(len(window.latents)))
+            # The last pose is held until the last latent is full.
+            poses = shot.poses[np.minimum(frames, len(shot.poses) - 1)]
+            own = self.model.encode(self.conditioner(text, reference, poses, shot.labels, drop).to(self.device))
+            features.append(features[0]._replace(pose=own.pose) if features else own)
+        return dict(zip(windows, cycle(features), strict=False))
+
+    def _decode(self, latents: Tensor, windows: list[Window], frames: int) -> Iterator[Tensor]:
+        with self.residence.using(self.codec):
+            for piece in decode_windows(latents, windows, self.codec.decode, self.geometry.time_stride):
+                yield piece[:, :, :frames]
+                frames -= piece.shape[2]

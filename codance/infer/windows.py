@@ -4,11 +4,13 @@ A window reads its first latent as one frame and the rest as four each, and the 
 So every window after the first starts on a latent of its own, which is denoised with the rest.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 MAX_OVERLAP = 4
 
@@ -43,16 +45,19 @@ def blend(latents: Tensor, windows: list[Window], velocity: Callable[[Window, Te
     return total / count
 
 
-def decode_windows(latents: Tensor, windows: list[Window], decode: Callable[[Tensor], Tensor], stride: int) -> Tensor:
-    """Each window alone, so that the VAE sees no longer a video than in training, fading from one to the next."""
+def decode_windows(
+    latents: Tensor, windows: list[Window], decode: Callable[[Tensor], Tensor], stride: int
+) -> Iterator[Tensor]:
+    """The video in pieces, each as soon as no later window reaches it.
+
+    Each window is decoded alone, so that the VAE sees no longer a video than in training, and fades into the next.
+    """
     span = 1 + (len(windows[0].latents) - 1) * stride
-    fade = torch.arange(1, span + 1).minimum(torch.arange(span, 0, -1))[:, None, None]
-    weights = torch.zeros(windows[-1].start * stride + span, 1, 1)
-    video = torch.empty(0)
-    for window in windows:
-        part, frames = decode(latents[:, :, list(window.latents)]).cpu(), window.start * stride + torch.arange(span)
-        if not window.start:
-            video = part.new_zeros(*part.shape[:2], len(weights), *part.shape[3:])
-        video[:, :, frames] += part * fade
-        weights[frames] += fade
-    return video.div_(weights)
+    fade = torch.arange(1.0, span + 1).minimum(torch.arange(span, 0, -1))[:, None, None]
+    total, weights = torch.zeros(()), torch.zeros(())
+    for window, following in pairwise([*windows, None]):
+        assert window
+        total, weights = total + decode(latents[:, :, list(window.latents)]).cpu() * fade, weights + fade
+        done = (following.start - window.start) * stride if following else span
+        yield total[:, :, :done] / weights[:done]
+        total, weights = (pad(each, (0, 0, 0, 0, -done, done)) for each in (total, weights))

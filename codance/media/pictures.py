@@ -4,7 +4,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageDraw, ImageOps, UnidentifiedImageError
 
 from codance.core.errors import CodanceError, first_line
 from codance.core.files import atomic, list_folder
@@ -50,6 +50,16 @@ def read_mask(mask: Picture) -> np.ndarray:
 def write_picture(path: Path, pixels: np.ndarray) -> None:
     with atomic(path) as partial:
         Image.fromarray(pixels).save(partial)
+
+
+def with_numbers(picture: np.ndarray, places: dict[int, tuple[float, float]]) -> np.ndarray:
+    """Each at its (x, y), or as near as keeps it in view."""
+    image, size = Image.fromarray(picture), max(12, min(picture.shape[:2]) // 12)
+    for number, place in places.items():
+        x, y = np.clip(place, size / 2, np.array(image.size) - size / 2)
+        style = {"anchor": "mm", "font_size": size, "stroke_width": 1 + size // 12, "stroke_fill": "black"}
+        ImageDraw.Draw(image).text((x, y), str(number), "white", **style)  # type: ignore[arg-type]
+    return np.array(image)
 
 
 def list_pictures(folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """Users' video in, as a player would show it, and plain H.264 out."""
 
 import functools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -14,6 +15,7 @@ from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTr
 from codance.core.errors import CodanceError, first_line
 from codance.core.files import atomic
 from codance.media.pictures import Picture, read_picture
+from codance.media.sound import add_sound_track, encode_sound
 from codance.media.timing import at_rate
 
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg", ".mpeg", ".mts", ".wmv", ".flv"}
@@ -41,13 +43,27 @@ def stream_video(path: Path, fps: float | None = None) -> Iterator[tuple[int, np
     return ((number, pixels()) for number, pixels in chosen)
 
 
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()
+
+
+def mean_rate(path: Path) -> float:
+    ((count, (start, duration, _)),) = deque(enumerate(_decode(path), 1), maxlen=1)
+    return round(count / (start + duration), 3)
+
+
 def count_frames(path: Path) -> int:
     """By decoding: a header's count is wrong for a trimmed file, and absent in WebM."""
     return sum(1 for _ in _decode(path))
 
 
-def write_video(path: str | Path, pictures: Iterable[Picture], fps: float, crf: int = 16) -> None:
-    """Constant-rate 4:2:0 H.264 with its colours tagged. An odd side gains a pixel, which 4:2:0 needs."""
+def write_video(
+    path: str | Path, pictures: Iterable[Picture], fps: float, crf: int = 16, sound: str | Path | None = None
+) -> None:
+    """Constant-rate 4:2:0 H.264 with its colours tagged. An odd side gains a pixel, which 4:2:0 needs.
+
+    It gets the sound of the file `sound`, if that has any, for as long as the pictures last.
+    """
     path, frames = Path(path), map(read_picture, pictures)
     first = next(frames)
     padding = ((0, first.shape[0] % 2), (0, first.shape[1] % 2), (0, 0))
@@ -61,13 +77,16 @@ def write_video(path: str | Path, pictures: Iterable[Picture], fps: float, crf: 
         codec = stream.codec_context
         codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
         codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
-        for pixels in chain([first], frames):
+        track = add_sound_track(file, Path(sound)) if sound else None
+        for count, pixels in enumerate(chain([first], frames), 1):  # noqa: B007
             rgb = av.VideoFrame.from_ndarray(np.pad(pixels, padding, "edge"), "rgb24")
             yuv = reformatter.reformat(
                 rgb, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range="MPEG", interpolation=EXACT
             )
             file.mux(stream.encode(yuv))
         file.mux(stream.encode())
+        for packet in encode_sound(Path(sound), track, count / fps) if sound and track else ():
+            file.mux(packet)
 
 
 def _decode(path: Path) -> Iterator[tuple[float, float, Callable[[], np.ndarray]]]:

@@ -16,13 +16,15 @@ from codance.core.hub import loading, locate, shipped
 from codance.core.schema import Record
 from codance.model.backbone import ALIASES, Backbone, BackboneId
 from codance.model.config import ModelConfig, SamplingConfig
+from codance.model.encoders import ReferencePoseEncoder
 from codance.model.network import CoDanceModel, lora_config
 
 CONFIG, LORA, ENCODERS = "config.json", "pytorch_lora_weights.safetensors", "encoders.safetensors"
-LORA_PREFIX = "transformer."
+LORA_PREFIX, REFERENCE_POSE_PREFIX = "transformer.", "reference_pose_encoder."
 
 
 class AdapterConfig(Record):
+    format_version: int = 2
     backbone: BackboneId
     model: ModelConfig
     sampling: SamplingConfig
@@ -30,6 +32,7 @@ class AdapterConfig(Record):
     frames: PositiveInt
     height: PositiveInt
     width: PositiveInt
+    reference_pose: bool = False  # whether it has UniAnimate-DiT's encoder of that, which training leaves out
 
 
 @dataclass(frozen=True)
@@ -76,19 +79,28 @@ class Adapter:
         except CodanceError as error:
             raise CodanceError(f"{error} (the backbone of {self.name}; give `backbone` if it has moved)") from error
         backbone.check_is(self.config.backbone, self.name)
-        _check_weights(CoDanceModel.outline(backbone, self.config.model), self.weights, self.name, backbone)
+        self.check_fits(backbone)
         return backbone
 
+    def check_fits(self, backbone: Backbone) -> None:
+        places: dict[str, Tensor] = dict(CoDanceModel.outline(backbone, self.config.model).trainable())
+        if self.config.reference_pose:
+            places |= ReferencePoseEncoder(backbone.geometry).state_dict(prefix=REFERENCE_POSE_PREFIX)
+        shared = places.keys() & self.weights.keys()
+        faults = {
+            "missing": places.keys() - shared,
+            "unknown": self.weights.keys() - shared,
+            "of another shape": {key for key in shared if places[key].shape != self.weights[key].shape},
+        }
+        if found := [f"{len(keys)} {fault}, such as {min(keys)}" for fault, keys in faults.items() if keys]:
+            raise CodanceError(f"the tensors of {self.name} do not fit {backbone.name}: {'; '.join(found)}")
 
-def _check_weights(model: CoDanceModel, weights: dict[str, Tensor], origin: object, backbone: Backbone) -> None:
-    places = model.trainable()
-    faults = {
-        "missing": places.keys() - weights.keys(),
-        "unknown": weights.keys() - places.keys(),
-        "of another shape": {key for key in places.keys() & weights.keys() if places[key].shape != weights[key].shape},
-    }
-    if found := [f"{len(keys)} {fault}, such as {min(keys)}" for fault, keys in faults.items() if keys]:
-        raise CodanceError(f"the tensors of {origin} do not fit {backbone.name}: {'; '.join(found)}")
+    def load_reference_pose_encoder(self, backbone: Backbone) -> ReferencePoseEncoder | None:
+        if not self.config.reference_pose:
+            return None
+        encoder = ReferencePoseEncoder(backbone.geometry)
+        encoder.load_state_dict({key: self.weights[REFERENCE_POSE_PREFIX + key] for key in encoder.state_dict()})
+        return encoder
 
 
 @torch.no_grad()

@@ -16,6 +16,8 @@ from codance.core.files import read_text
 from codance.core.fingerprint import fingerprint
 from codance.core.hub import is_hub_name, loading, locate, shipped
 from codance.core.schema import Schema
+from codance.model.config import SamplingConfig
+from codance.model.flow import EvenEulerScheduler
 
 # A released backbone never changes, since adapters depend on it. A better one gets a new number, and an alias
 # stands for the last of these, or for the one that an adapter was trained on.
@@ -153,10 +155,13 @@ class Backbone:
                     found[key] = StoredTensor(file, key, tuple(tensors.get_slice(key).get_shape()))
         return found
 
-    def load_scheduler(self, shift: float | None) -> Any:
+    def load_scheduler(self, sampling: SamplingConfig) -> Any:
         config = self.load_config("scheduler/scheduler_config.json")
         key = "flow_shift" if "flow_shift" in config else "shift"
-        return getattr(diffusers, config["_class_name"]).from_config(config | ({key: shift} if shift else {}))
+        config |= {key: sampling.shift} if sampling.shift else {}
+        if sampling.scheduler == "euler":
+            return EvenEulerScheduler(shift=config[key])
+        return getattr(diffusers, config["_class_name"]).from_config(config)
 
     def load_config(self, file: str) -> dict[str, Any]:
         if not (path := self._configs / file).is_file():

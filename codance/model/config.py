@@ -19,6 +19,8 @@ class LoraSettings(Schema):
     """The update is scaled by alpha / rank; null means the rank."""
     feed_forward: bool = True
     """Whether the feed-forward layers get a LoRA too."""
+    image_attention: bool = True
+    """Whether the keys and values of an image-to-video backbone's CLIP tokens do."""
     output: bool = False
     """Whether the output projection does."""
 
@@ -68,6 +70,8 @@ class UnbindConfig(Schema):
 class SamplingConfig(Schema):
     steps: int = Field(8, gt=0)
     """Denoising steps."""
+    scheduler: Literal["backbone", "euler"] = "backbone"
+    """The backbone's own, which for Wan is UniPC, or Euler's on evenly spaced timesteps."""
     shift: float | None = Field(None, gt=0)
     """Of the sampler's timesteps; null keeps the backbone's."""
     guidance_scale: float = Field(1.5, ge=1)
@@ -76,3 +80,5 @@ class SamplingConfig(Schema):
     """The negative pass's prompt."""
     negative_drops: tuple[Condition, ...] = ("pose",)
     """What the negative pass goes without, of pose, mask and reference."""
+    retarget: bool = False
+    """Whether each subject gets a skeleton of its own by default, as a model that was never unbound needs."""

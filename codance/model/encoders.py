@@ -43,6 +43,19 @@ class MaskEncoder(nn.Module):
         return rearrange(features, "b c h w -> b c 1 h w")
 
 
+class ReferencePoseEncoder(nn.Sequential):
+    """UniAnimate-DiT's, from the reference's skeleton to something that is added to Wan's image condition."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        strides = [1] * 3 + [2] * _halvings(geometry.space_stride)
+        widths = [3, *[16] * (len(strides) - 1), geometry.latent_channels + geometry.time_stride]
+        convs = [nn.Conv2d(*channels, 3, stride, 1) for channels, stride in zip(pairwise(widths), strides, strict=True)]
+        super().__init__(*[layer for conv in convs for layer in (conv, nn.SiLU())][:-1])
+
+    def forward(self, skeleton: Tensor) -> Tensor:
+        return rearrange(super().forward(rearrange(skeleton, "h w c -> c h w") / 255), "c h w -> c 1 h w")
+
+
 def zeroed(conv: Conv) -> Conv:
     for parameter in conv.parameters():
         nn.init.zeros_(parameter)

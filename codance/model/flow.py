@@ -4,10 +4,18 @@ from collections.abc import Callable
 from functools import cache
 
 import torch
+from diffusers import FlowMatchEulerDiscreteScheduler
 from einops import rearrange, reduce
 from torch import Tensor
 
 TIMESTEPS = 1000
+
+
+class EvenEulerScheduler(FlowMatchEulerDiscreteScheduler):
+    """Spaced as Wan's own code and DiffSynth space it. diffusers' spends its last step next to zero."""
+
+    def set_timesteps(self, num_inference_steps: int, device: torch.device | None = None) -> None:
+        super().set_timesteps(sigmas=torch.linspace(1, 0, num_inference_steps + 1)[:-1].tolist(), device=device)
 
 
 def shifted(sigmas: Tensor, shift: float) -> Tensor:

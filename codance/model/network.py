@@ -19,7 +19,8 @@ from codance.model.padding import MAX_VIDEO_TOKENS, accept_folded_text, fold_pad
 from codance.model.transformer import Placement, fill_transformer, hollow_transformer
 from codance.model.unbind import unbind_features
 
-ATTENTION_LAYERS = ["to_q", "to_k", "to_v", "to_out.0", "add_k_proj", "add_v_proj"]
+ATTENTION_LAYERS = ["to_q", "to_k", "to_v", "to_out.0"]
+IMAGE_ATTENTION_LAYERS = ["add_k_proj", "add_v_proj"]
 FEED_FORWARD_LAYERS = ["ffn.net.0.proj", "ffn.net.2"]
 
 
@@ -62,10 +63,11 @@ class CoDanceModel(nn.Module):
         dtype: torch.dtype,
         place: Placement = lambda _: None,
         fp8: bool = False,
+        offsets: dict[str, Tensor] | None = None,
     ) -> Self:
         """With a new, untrained adapter."""
         model = cls(hollow_transformer(backbone, dtype), backbone, config)
-        fill_transformer(model.transformer, backbone, place, fp8)
+        fill_transformer(model.transformer, backbone, place, fp8, offsets)
         return model
 
     @classmethod
@@ -128,7 +130,8 @@ class CoDanceModel(nn.Module):
 
 
 def lora_config(settings: LoraSettings) -> LoraConfig:
-    layers = ATTENTION_LAYERS + FEED_FORWARD_LAYERS * settings.feed_forward + ["proj_out"] * settings.output
+    layers = ATTENTION_LAYERS + IMAGE_ATTENTION_LAYERS * settings.image_attention
+    layers += FEED_FORWARD_LAYERS * settings.feed_forward + ["proj_out"] * settings.output
     return LoraConfig(r=settings.rank, lora_alpha=settings.alpha or settings.rank, target_modules=layers)
 
 

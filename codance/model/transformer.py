@@ -28,8 +28,14 @@ def hollow_transformer(backbone: Backbone, dtype: torch.dtype) -> WanTransformer
     return transformer.eval()
 
 
-def fill_transformer(transformer: WanTransformer3DModel, backbone: Backbone, place: Placement, fp8: bool) -> None:
-    """`place` moves each frozen weight to where it will live, before the next is read."""
+def fill_transformer(
+    transformer: WanTransformer3DModel,
+    backbone: Backbone,
+    place: Placement,
+    fp8: bool,
+    offsets: dict[str, Tensor] | None = None,
+) -> None:
+    """`place` moves each frozen weight to where it will live, before the next is read. `offsets` add to some."""
     frozen = {key.replace(".base_layer", ""): p for key, p in transformer.named_parameters() if not p.requires_grad}
     stored = backbone.stored_tensors("transformer")
     if unfit := [key for key, weight in frozen.items() if key not in stored or stored[key].shape != weight.shape]:
@@ -41,6 +47,8 @@ def fill_transformer(transformer: WanTransformer3DModel, backbone: Backbone, pla
     linears = {linear.weight: linear for linear in frozen_linears(transformer)} if fp8 else {}
     for key, weight in frozen.items():
         weight.data = stored[key].read(weight.dtype)
+        if offsets and key in offsets:
+            weight.data = (stored[key].read(torch.float32) + offsets[key]).to(weight.dtype)
         place(weight)
         if weight in linears:
             store_in_fp8(linears[weight])

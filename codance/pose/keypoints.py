@@ -20,19 +20,40 @@ LIMBS = (
     (1, 2), (1, 5), (2, 3), (3, 4), (5, 6), (6, 7), (1, 8), (8, 9), (9, 10), (1, 11), (11, 12), (12, 13),
     (1, 0), (0, 14), (14, 16), (0, 15), (15, 17),
 )  # fmt: skip
+BODY, NECK = len(JOINTS), 1
+WRISTS, HIPS, ANKLES = [4, 7], [8, 11], [10, 13]  # right, left
+# After the body may come the toes and then the hands, each left before right, as in COCO-WholeBody.
+FEET, HANDS = [18, 19], np.arange(20, 62).reshape(2, 21)
+WHOLE_BODY = 62
+MIRRORED = [0, 1, 5, 6, 7, 2, 3, 4, 11, 12, 13, 8, 9, 10, 15, 14, 17, 16, *FEET[::-1], *HANDS[::-1].ravel().tolist()]
+# A person of height 1 who faces us, with the neck at the origin, as x + iy.
+STANDING = np.array([
+    -0.10j, 0, -0.10, -0.10 + 0.17j, -0.10 + 0.33j, 0.10, 0.10 + 0.17j, 0.10 + 0.33j,
+    -0.06 + 0.31j, -0.06 + 0.55j, -0.06 + 0.78j, 0.06 + 0.31j, 0.06 + 0.55j, 0.06 + 0.78j,
+    -0.03 - 0.13j, 0.03 - 0.13j, -0.06 - 0.11j, 0.06 - 0.11j,
+])  # fmt: skip
 BODY_LIMBS = 12  # the rest are the head's
 MIN_CONFIDENCE = 0.3
+MAX_SIDE = 65_536
 UNISON_RADIANS = 0.1
 
 
 @dataclass(frozen=True)
 class Poses:
-    """OpenPose's 18 joints for each track in each frame. A joint that is absent has confidence 0."""
+    """OpenPose's 18 joints, or the whole body's 62, for each track in each frame. An absent one has confidence 0."""
 
     joints: np.ndarray  # frame x track x joint x (x, y, confidence), in pixels of `size`
     size: Size
     ids: tuple[int, ...]
     fps: float | None = None
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Their tracks, numbered afresh. They have one length and canvas."""
+        count = max(part.joints.shape[2] for part in parts)
+        padded = [np.pad(part.joints, ((0, 0), (0, 0), (0, count - part.joints.shape[2]), (0, 0))) for part in parts]
+        joints = np.concatenate(padded, axis=1)
+        return replace(parts[0], joints=joints, ids=tuple(range(joints.shape[1])))
 
     def __len__(self) -> int:
         return len(self.joints)
@@ -46,11 +67,15 @@ class Poses:
         return self.joints[..., 2] >= MIN_CONFIDENCE
 
     @property
+    def points(self) -> np.ndarray:
+        """frame x track x joint, as x + iy."""
+        return self.joints[..., 0] + 1j * self.joints[..., 1]
+
+    @property
     def limbs(self) -> np.ndarray:
         """frame x track x limb: from its parent joint to its child, as x + iy."""
         parents, children = np.array(LIMBS).T
-        points = self.joints[..., 0] + 1j * self.joints[..., 1]
-        return points[..., children] - points[..., parents]
+        return self.points[..., children] - self.points[..., parents]
 
     @property
     def visible_limbs(self) -> np.ndarray:
@@ -76,8 +101,18 @@ class Poses:
         angles = np.abs(np.angle(limbs * limbs[:, lead].conj())) * shared
         return bool((angles.sum((0, 2)) <= UNISON_RADIANS * shared.sum((0, 2))).all())
 
-    def track(self, index: int) -> Self:
+    def track(self, index: int | np.integer) -> Self:
         return replace(self, joints=self.joints[:, [index]], ids=(self.ids[index],))
+
+    def lead(self) -> Self:
+        """The largest track, of those that show at least half as much as any."""
+        shown, sizes = self.visible_limbs.sum((0, 2)), (np.abs(self.limbs) * self.visible_limbs).sum((0, 2))
+        return self.track(int((sizes * (shown >= 0.5 * shown.max())).argmax()))
+
+    def mirrored(self) -> Self:
+        joints = self.joints[:, :, MIRRORED[: self.joints.shape[2]]]
+        joints[..., 0] = self.size.width - joints[..., 0]
+        return replace(self, joints=joints)
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and the highest (x, y) of any visible joint."""

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from codance.core.schema import Schema
 
@@ -14,3 +14,7 @@ class DrawingStyle(Schema):
     """In pixels, so that limbs show on a small canvas."""
     channels: Literal["rgb", "bgr"] = "rgb"
     """The order of the channels of OpenPose's colours."""
+    extremities: bool = False
+    """Whether feet and hands are drawn, where the keypoints have them."""
+    canvas: tuple[PositiveInt, PositiveInt] | None = None
+    """The sides of a canvas to draw on and then resize, turned the way the video is; null draws at the video's size."""

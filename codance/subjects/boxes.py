@@ -1,16 +1,42 @@
 """Boxes around subjects, as (left, top, right, bottom) in pixels."""
 
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import torch
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
+from codance.core.errors import CodanceError
 from codance.core.hub import loading
-from codance.pose.keypoints import Poses
+from codance.core.models import DETR
+from codance.pose.keypoints import BODY, Poses
 
-DETECTOR = "facebook/detr-resnet-50"
 MIN_SCORE = 0.9
 
 Box = tuple[float, float, float, float]
+Point = tuple[float, float]
+
+
+class PlaceError(CodanceError, ValueError):
+    """As a `ValueError`, it gains its row and column when a manifest is parsed."""
+
+
+def parse_places(given: Sequence[Any], count: int) -> list[Any]:
+    """Boxes of four numbers or points of two, each as text or a list."""
+    places = []
+    for each in [given] if given and isinstance(given[0], int | float) else given:
+        try:
+            numbers = tuple(map(float, re.findall(r"[^\s,;()[\]]+", str(each))))
+        except ValueError:
+            numbers = ()
+        if len(numbers) != count or not all(map(math.isfinite, numbers)):
+            wanted = "four numbers, X0,Y0,X1,Y1" if count == 4 else "two numbers, X,Y"
+            raise PlaceError(f"{each}: expected {wanted}")
+        places.append(numbers)
+    return places
 
 
 def skeleton_boxes(poses: Poses, frame: int) -> list[Box]:
@@ -18,7 +44,7 @@ def skeleton_boxes(poses: Poses, frame: int) -> list[Box]:
     boxes = []
     one = poses[[frame]]
     for track in np.flatnonzero(one.present[0]):
-        points = one.joints[0, track, one.visible[0, track], :2]
+        points = one.joints[0, track, :BODY][one.visible[0, track, :BODY], :2]
         margin = np.ptp(points, axis=0).max() * np.array([-0.08, -0.14, 0.08, 0.08])
         corners = np.concatenate([points.min(0), points.max(0)]) + margin
         boxes.append(tuple(corners.clip(0, poses.size[::-1] * 2).tolist()))
@@ -26,7 +52,7 @@ def skeleton_boxes(poses: Poses, frame: int) -> list[Box]:
 
 
 @torch.no_grad()
-def find_people(picture: np.ndarray, device: torch.device, detector: str = DETECTOR) -> list[Box]:
+def find_people(picture: np.ndarray, device: torch.device, detector: str = DETR) -> list[Box]:
     """From left to right."""
     with loading(detector):
         processor = AutoImageProcessor.from_pretrained(detector)

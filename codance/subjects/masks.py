@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-import cv2
 import numpy as np
 import torch
 from PIL import Image
@@ -11,11 +10,10 @@ from transformers import Sam2Model, Sam2Processor
 
 from codance.core.errors import CodanceError
 from codance.core.hub import loading
+from codance.core.models import SAM
 from codance.media.canvas import Size
 from codance.media.pictures import MAX_LABEL
-from codance.subjects.boxes import Box
-
-SAM = "facebook/sam2.1-hiera-tiny"
+from codance.subjects.boxes import Box, Point
 
 
 class Segmenter:
@@ -31,21 +29,32 @@ class Segmenter:
             return Sam2Processor.from_pretrained(self.name), model.to(self.device)
 
     @torch.no_grad()
-    def __call__(self, picture: np.ndarray, boxes: Sequence[Box]) -> np.ndarray:
-        """Label k is the subject of box k - 1. A pixel that two claim goes to the surer."""
-        check_boxes(boxes, Size.of(picture))
+    def __call__(self, picture: np.ndarray, boxes: Sequence[Box], points: Sequence[Point] = ()) -> np.ndarray:
+        """A label for each box and then each point, from 1. A pixel that two claim goes to the surer."""
+        check_places(boxes, points, Size.of(picture))
         processor, model = self._sam
-        inputs = processor(Image.fromarray(picture), input_boxes=[[list(box) for box in boxes]], return_tensors="pt")
-        inputs = inputs.to(self.device)
-        prompt = {
-            "image_embeddings": model.get_image_embeddings(inputs.pixel_values),
-            "input_boxes": inputs.input_boxes,
-        }
-        guesses = torch.cat([model(**prompt, multimask_output=many).pred_masks[0] for many in (False, True)], dim=1)
-        coarse = torch.stack([_whole_subject(each) for each in guesses])
-        (logits,) = processor.post_process_masks([coarse[:, None]], inputs["original_sizes"], binarize=False)
-        surest, subject = logits[:, 0].max(0)
-        return torch.where(surest > 0, subject + 1, 0).byte().cpu().numpy()
+        image = Image.fromarray(picture)
+        embeddings = model.get_image_embeddings(processor(image, return_tensors="pt").pixel_values.to(self.device))
+
+        def guess(**places: list) -> torch.Tensor:
+            """subject x guess x height x width"""
+            given = processor(original_sizes=[list(picture.shape[:2])], **places, return_tensors="pt").to(self.device)
+            prompt = {"image_embeddings": embeddings} | {name: given[name] for name in places}
+            return torch.cat([model(**prompt, multimask_output=many).pred_masks[0] for many in (False, True)], dim=1)
+
+        coarse = list(map(_whole_subject, guess(input_boxes=[list(map(list, boxes))]))) if boxes else []
+        coarse += map(_largest, guess(input_points=[[[list(point)] for point in points]])) if points else ()
+        surest, labels = torch.zeros(picture.shape[:2]), torch.zeros(picture.shape[:2], dtype=torch.uint8)
+        for label, each in enumerate(coarse, 1):
+            logits = processor.post_process_masks([each[None, None]], [labels.shape], binarize=False)[0][0, 0].cpu()
+            labels[logits > surest] = label
+            surest = surest.maximum(logits)
+        return labels.numpy()
+
+
+def _largest(guesses: torch.Tensor) -> torch.Tensor:
+    """A click says nothing of size, and SAM's best-scored guess is often only a hand or a shirt."""
+    return guesses[(guesses > 0).sum((1, 2)).argmax()]
 
 
 def _whole_subject(guesses: torch.Tensor) -> torch.Tensor:
@@ -56,20 +65,15 @@ def _whole_subject(guesses: torch.Tensor) -> torch.Tensor:
     return guesses[(areas * holds_first).argmax()]
 
 
-def check_boxes(boxes: Sequence[Box], size: Size) -> None:
-    if len(boxes) > MAX_LABEL:
-        raise CodanceError(f"{len(boxes)} subjects is over the limit of {MAX_LABEL}")
+def check_places(boxes: Sequence[Box], points: Sequence[Point], size: Size) -> None:
+    if len(boxes) + len(points) > MAX_LABEL:
+        raise CodanceError(f"{len(boxes) + len(points)} subjects is over the limit of {MAX_LABEL}")
+    for x, y in points:
+        if not (0 <= x <= size.width and 0 <= y <= size.height):
+            raise CodanceError(f"the point {x:g},{y:g} is outside the {size} picture")
     for left, top, right, bottom in boxes:
         if not (min(right, size.width) - max(left, 0) > 1 and min(bottom, size.height) - max(top, 0) > 1):
             raise CodanceError(
                 f"the box {left:g},{top:g},{right:g},{bottom:g} holds nothing of the {size} picture; "
                 "give left,top,right,bottom in pixels"
             )
-
-
-def count_subjects(labels: np.ndarray) -> int:
-    """Its labels; or in a mask of one label, its separate regions, less specks."""
-    if (count := np.count_nonzero(np.unique(labels))) != 1:
-        return int(count)
-    areas = cv2.connectedComponentsWithStats(labels)[2][1:, cv2.CC_STAT_AREA]
-    return int((areas > 0.1 * areas.max()).sum())

@@ -35,6 +35,7 @@ class Inputs:
 
 
 def inherit(config: TrainConfig, init: Adapter) -> TrainConfig:
+    """An imported adapter's reference-pose encoder is left behind: unbinding is at odds with it."""
     given = init.config
     model = dict(dotted({"model": given.model.flat()}))
     window = {"frames": given.frames, "height": given.height, "width": given.width}

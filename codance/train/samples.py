@@ -32,7 +32,7 @@ def write_samples(engine: TorchEngine, feed: Feed, inputs: Inputs, files: list[P
         truth, wanted = _condition(conditioner, pick, "caption")
         _, unwanted = _condition(conditioner, pick, "negative", sampling.negative_drops)
         noise = torch.randn(truth.shape, generator=torch.Generator().manual_seed(pick.seed)).to(truth.device)
-        result = _denoise(engine, backbone.load_scheduler(sampling.shift), noise, wanted, unwanted, sampling)
+        result = _denoise(engine, backbone.load_scheduler(sampling), noise, wanted, unwanted, sampling)
         if number < len(files):
             panels = [wanted.skeletons[0].cpu().numpy(), *(_frames(codec.decode(each)) for each in (result, truth))]
             write_video(files[number], np.concatenate(panels, axis=2), inputs.fps)

@@ -22,6 +22,7 @@ from codance.media.pictures import write_picture
 from codance.media.video import write_video
 from codance.model.backbone import Geometry
 from codance.pose.files import write_poses
+from codance.pose.keypoints import Poses
 from codance.subjects.prompt import counting_prompt
 
 RECIPE = 1  # raise it when the same clips and seed would make another group
@@ -94,9 +95,7 @@ def _write(group: Group, clip: Clip, canvas: Size) -> None:
     references = min(panel.solo.references for panel in dancing)
 
     # Copies share the skeleton of the original.
-    tracks = [panel.poses(canvas)[:frames] for panel in dancing if not panel.hue]
-    joints = np.concatenate([track.joints for track in tracks], axis=1)
-    poses = replace(tracks[0], joints=joints, ids=tuple(range(len(tracks))))
+    poses = Poses.join([panel.poses(canvas)[:frames] for panel in dancing if not panel.hue])
     assert poses.fps
     write_poses(clip.poses, poses)
     write_video(clip.video, stream_panels(panels), poses.fps, CRF)

@@ -11,15 +11,8 @@ from typing import Self
 import numpy as np
 
 from codance.core.errors import CodanceError
-from codance.pose.keypoints import LIMBS, Poses
+from codance.pose.keypoints import ANKLES, LIMBS, STANDING, Poses
 
-# A person of height 1 who faces us, with the neck at the origin.
-STANDING = np.array([
-    -0.10j, 0, -0.10, -0.10 + 0.17j, -0.10 + 0.33j, 0.10, 0.10 + 0.17j, 0.10 + 0.33j,
-    -0.06 + 0.31j, -0.06 + 0.55j, -0.06 + 0.78j, 0.06 + 0.31j, 0.06 + 0.55j, 0.06 + 0.78j,
-    -0.03 - 0.13j, 0.03 - 0.13j, -0.06 - 0.11j, 0.06 - 0.11j,
-])  # fmt: skip
-HIPS, ANKLES = [8, 11], [10, 13]
 PARENTS, CHILDREN = np.array(LIMBS).T
 REST_LIMBS = STANDING[CHILDREN] - STANDING[PARENTS]
 SHOULDERS, ARMS, TORSO, LEGS, HEAD = [0, 1], [2, 3, 4, 5], [6, 9], [7, 8, 10, 11], [12, 13, 14, 15, 16]

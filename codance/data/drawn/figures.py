@@ -6,8 +6,9 @@ from typing import Self
 import cv2
 import numpy as np
 
-from codance.data.drawn.dance import ARMS, HIPS, LEGS, REST_LIMBS, SHOULDERS, TORSO
+from codance.data.drawn.dance import ARMS, LEGS, REST_LIMBS, SHOULDERS, TORSO
 from codance.pose.draw import SUBPIXEL_BITS, subpixel_points
+from codance.pose.keypoints import HIPS
 
 COLOURS = {
     "red": (220, 45, 45), "orange": (240, 140, 30), "yellow": (240, 215, 50), "green": (50, 175, 70),

@@ -1,0 +1,119 @@
+"""`codance cases`, `codance batch` and `codance evaluate`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option, echo
+
+from codance.cli import options
+from codance.core.errors import CodanceError
+from codance.core.files import check_writable
+from codance.core.models import DWPOSE, SAM
+
+METRICS = "Names with commas between, or `paper` for the paper's table. [default: all but lpips_disco]"
+NETWORKS = "A folder with the weights of FID, FID-VID and FVD. [default: fetch those that can be]"
+
+
+def cases(
+    source: Annotated[Path, Argument(help="A video of a group, or a folder of them.")],
+    out: Annotated[Path, Option(help="The folder of cases to make or add to.")],
+    poses: options.PosesFolder = None,
+    frames: Annotated[int | None, Option(min=1, help="Use only the first frames of each clip.")] = None,
+    fps: options.Fps = 16,
+    folder_fps: options.FolderFps = 30,
+    max_short_side: options.MaxShortSide = 480,
+    sam: options.Sam = SAM,
+    dwpose: options.Dwpose = DWPOSE,
+    local_rank: options.LocalRank = 0,
+) -> None:
+    """Turn videos of groups into a benchmark."""
+    from codance.data.sources import find_sources
+
+    sources = [each for each in find_sources(source, poses) if not each.path.resolve().is_relative_to(out.resolve())]
+    if not sources:
+        raise CodanceError(f"{out}: holds the videos themselves; choose another --out")
+
+    from codance.core.ranks import join_ranks, local_device
+    from codance.data.footage import Settings
+    from codance.data.make_cases import make_cases
+    from codance.pose.dwpose import DWPose
+    from codance.subjects.masks import Segmenter
+
+    settings = Settings("animation", fps, folder_fps, 1, max_short_side, 1)
+    with join_ranks() as ranks:
+        segmenter, estimator = Segmenter(local_device(), sam), None if poses else DWPose(dwpose, local_device())
+        left_out = make_cases(sources, out, settings, frames, segmenter, estimator, ranks)
+    if not ranks.is_first:
+        return
+    for path, reason in left_out.items():
+        echo(f"Left out {path}: {reason}", err=True)
+    if len(left_out) == len(sources):
+        raise CodanceError(f"no clip in {source} could be used")
+    echo(f"Cases in {out}: {len(sources) - len(left_out)} ({len(left_out)} left out)")
+
+
+def batch(
+    jobs: Annotated[Path, Argument(metavar="CASES_OR_MANIFEST", help="A folder of cases, or a .csv or .jsonl.")],
+    out: Annotated[Path, Option(help="The folder of results to make or bring up to date.")],
+    protocol: Annotated[Literal["all", "single"], Option(help="Which of a case's skeletons the model gets.")] = "all",
+    model: options.Model = "nano",
+    form: Annotated[Literal["mp4", "png"], Option("--format", help="png is a folder of frames, and exact.")] = "mp4",
+    height: options.Height = None,
+    width: options.Width = None,
+    steps: options.Steps = None,
+    guidance: options.Guidance = None,
+    seed: options.Seed = 0,
+    lora: options.Loras = None,
+    memory: options.Memory = None,
+    backbone: options.BackboneName = None,
+    sam: options.Sam = SAM,
+    dwpose: options.Dwpose = DWPOSE,
+    local_rank: options.LocalRank = 0,
+) -> None:
+    """Animate many cases or jobs. Under torchrun or accelerate, the ranks share them."""
+    jobs.stat()
+    check_writable(out / "result")
+
+    from codance.core.ranks import join_ranks
+    from codance.data.cases import find_cases
+    from codance.data.results import Results
+    from codance.infer.batch import run_batch
+    from codance.infer.case_jobs import CaseJob
+    from codance.infer.manifest import read_manifest
+    from codance.infer.studio import Studio
+
+    shared = {"height": height, "width": width, "steps": steps, "guidance": guidance, "seed": seed}
+    if jobs.is_dir() and out.resolve() == jobs.resolve():
+        raise CodanceError(f"{out}: holds the cases themselves; choose another --out")
+    if protocol != "all" and not jobs.is_dir():
+        raise CodanceError("--protocol is for a folder of cases; in a manifest, give the column `assign`")
+    found = find_cases(jobs) if jobs.is_dir() else {}
+    named = {name: CaseJob.of(case, protocol, shared) for name, case in found.items()} or read_manifest(jobs, shared)
+    with join_ranks() as ranks:
+        outcome = run_batch(named, Results(out), form, Studio(model, backbone, lora or [], memory, sam, dwpose), ranks)
+    if not ranks.is_first:
+        return
+    for name, reason in outcome.faults.items():
+        echo(f"Failed {name}: {reason}", err=True)
+    echo(f"Results in {out}: {outcome.made} made, and {outcome.kept} already up to date")
+    if outcome.faults:
+        raise CodanceError(f"{len(outcome.faults)} of {len(named)} failed; the same command tries only those again")
+
+
+def evaluate(
+    cases: Annotated[Path, Argument(help="The folder of cases.")],
+    results: Annotated[list[Path], Argument(help="A folder of any system's videos, or several to compare.")],
+    metrics: Annotated[str | None, Option(help=METRICS)] = None,
+    networks: Annotated[Path | None, Option(exists=True, file_okay=False, help=NETWORKS)] = None,
+    dwpose: options.Dwpose = DWPOSE,
+) -> None:
+    """Score results against their cases, in metrics.json and report.html."""
+    from codance.evaluate.names import choose_metrics
+
+    names = choose_metrics(metrics)
+
+    from codance.evaluate.run import evaluate
+    from codance.evaluate.table import table_lines
+
+    echo("\n".join(table_lines(evaluate(cases, results, names, networks, dwpose))))
+    echo(f"Wrote {results[0] / 'metrics.json'} and {results[0] / 'report.html'}")

@@ -1,0 +1,31 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+FROM_ADAPTER = "[default: the adapter's]"
+
+Sam = Annotated[str, Option(help="SAM 2.1, by hub name or folder.")]
+Dwpose = Annotated[str, Option(help="DWPose, by hub name or folder.")]
+LocalRank = Annotated[int, Option("--local_rank", hidden=True)]  # passed by the deepspeed launcher
+
+Boxes = Annotated[list[str] | None, Option(metavar="X0,Y0,X1,Y1", help="Around a subject; repeat for more.")]
+Points = Annotated[list[str] | None, Option(metavar="X,Y", help="On a subject; repeat for more.")]
+MotionFps = Annotated[float | None, Option(min=1, max=1000, help="The keypoints' frame rate.")]
+
+PosesFolder = Annotated[Path | None, Option(help="The keypoint files. [default: beside the clips, or else by DWPose]")]
+Fps = Annotated[float, Option(min=1, max=120, help="The frame rate to take the clips to; Wan's is 16.")]
+FolderFps = Annotated[float, Option(min=1, max=1000, help="The rate of folders of frames.")]
+MaxShortSide = Annotated[int, Option(min=16, help="Larger clips are scaled down.")]
+
+Model = Annotated[str, Option(help="An adapter, by folder or hub name. nano animates only drawings.")]
+BackboneName = Annotated[str | None, Option(help="Where the adapter's backbone has moved to.")]
+Loras = Annotated[list[str] | None, Option(metavar="FILE[=STRENGTH]", help="A Wan LoRA to add; repeat for more.")]
+Memory = Annotated[float | None, Option(min=0.1, metavar="GB", help="To fit in. [default: what the GPU has free]")]
+Height = Annotated[int | None, Option(help="To sample at, with --width. [default: the picture's shape]")]
+Width = Annotated[int | None, Option(help="With --height.")]
+Steps = Annotated[int | None, Option(min=1, max=1000, help=f"Denoising steps. {FROM_ADAPTER}")]
+Guidance = Annotated[float | None, Option(min=1, help=f"The guidance scale. {FROM_ADAPTER}")]
+Seed = Annotated[int, Option(min=0, max=2**63 - 1, help="Of the noise.")]

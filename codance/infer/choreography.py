@@ -1,0 +1,79 @@
+"""Who dances what."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from codance.core.errors import CodanceError
+from codance.media.canvas import Size
+from codance.pose.keypoints import BODY, Poses
+from codance.pose.motion import Motion
+from codance.pose.retarget import onto_mask, onto_pose
+from codance.subjects.labels import label_numbers
+
+
+@dataclass(frozen=True)
+class Role:
+    """What one subject does, where that is not simply the lead dancer's part."""
+
+    dancer: int | None = None  # as `codance poses --preview` numbers them: `person_id` + 1
+    motion: Motion | None = None  # in place of the main one
+    mirror: bool = False
+    delay: float = 0  # seconds
+
+
+def choreograph(
+    poses: Poses,
+    labels: np.ndarray,
+    roles: Mapping[int, Role],
+    known: dict[int, Poses],
+    read: Callable[[Motion], Poses],
+) -> Poses:
+    """A track for each subject, retargeted to it, in the pixels of `labels`. `known` has some subjects' own poses."""
+    numbers, tracks = label_numbers(labels), []
+    if unknown := roles.keys() - set(numbers):
+        raise CodanceError(f"there is no subject {min(unknown)}, only {_listed(numbers)}; `codance mask` shows them")
+    for number in numbers:
+        role = roles.get(number, Role())
+        dance = poses if role.motion is None else read(role.motion)
+        track = dance.lead() if role.dancer is None else _dancer(dance, role.dancer)
+        track = track.mirrored() if role.mirror else track
+        track = onto_pose(track, known[number]) if number in known else onto_mask(track, labels == number)
+        # It waits in its first pose, and ends in its last.
+        tracks.append(track[(np.arange(len(poses)) - round(role.delay * (poses.fps or 0))).clip(0, len(track) - 1)])
+    return Poses.join(tracks)
+
+
+def match_to_subjects(pose: Poses, labels: np.ndarray) -> dict[int, Poses]:
+    """For each subject, the skeleton that has most joints on it."""
+    x, y = np.moveaxis(pose.joints[0, :, :BODY, :2].astype(int).clip(0, np.array(labels.shape[::-1]) - 1), -1, 0)
+    under = labels[y, x] * pose.visible[0, :, :BODY] * pose.present[0, :, None]
+    matched = {}
+    for track in np.argsort(np.count_nonzero(under, axis=1)):
+        if 2 * np.count_nonzero(under[track]) > pose.visible[0, track, :BODY].sum():
+            matched[int(np.bincount(under[track])[1:].argmax()) + 1] = pose.track(track)[:1]
+    return matched
+
+
+def stands_on_subjects(poses: Poses, labels: np.ndarray) -> bool:
+    """Whether these are the picture's own keypoints, in which each subject has the track of its number."""
+    if not poses.size.has_shape_of(Size.of(labels)) or not poses.present[0].all():
+        return False
+    for track, person_id in enumerate(poses.ids):
+        pixels = np.argwhere(labels == person_id + 1)[:, ::-1] * poses.size.height / len(labels)
+        centre = poses.joints[0, track, poses.visible[0, track], :2].mean(0)
+        if not (len(pixels) and (pixels.min(0) <= centre).all() and (centre <= pixels.max(0) + 1).all()):
+            return False
+    return True
+
+
+def _dancer(poses: Poses, number: int) -> Poses:
+    shown = [poses.ids[track] + 1 for track in np.flatnonzero(poses.present.any(0))]
+    if number not in shown:
+        raise CodanceError(f"there is no dancer {number}, only {_listed(shown)}; `codance poses --preview` shows them")
+    return poses.track(poses.ids.index(number - 1))
+
+
+def _listed(numbers: list[int]) -> str:
+    return ", ".join(map(str, numbers))

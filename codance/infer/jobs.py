@@ -1,0 +1,115 @@
+"""One video to make, as files and options: what `codance animate` takes, and a row of a manifest holds."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import BeforeValidator, Field
+
+from codance.core.errors import CodanceError
+from codance.core.files import atomic, check_inputs
+from codance.core.schema import Schema, UserPath
+from codance.infer.choreography import Role
+from codance.infer.pipeline import CoDancePipeline
+from codance.infer.staging import Shot, Stager
+from codance.media.pictures import write_picture
+from codance.media.sound import has_sound
+from codance.media.video import is_video, write_video
+from codance.subjects.boxes import Box, Point, parse_places
+
+
+def _several(value: Any) -> Any:
+    """In a table's cell, they are separated by `|`."""
+    if isinstance(value, dict):
+        return [f"{key}={each}" for key, each in value.items()]
+    return value if isinstance(value, list | tuple) else [part.strip() for part in str(value).split("|")]
+
+
+def _by_subject(value: Any) -> dict[str, str]:
+    pairs = [str(each).partition("=") for each in _several(value)]
+    if not all(equals for _, equals, _ in pairs) or len({subject for subject, _, _ in pairs}) < len(pairs):
+        raise ValueError("expected SUBJECT=VALUE, once for a subject")
+    return {subject.strip(): each.strip() for subject, _, each in pairs}
+
+
+class Job(Schema):
+    image: UserPath
+    motion: UserPath
+    mask: UserPath | None = None
+    box: Annotated[list[Box], BeforeValidator(lambda value: parse_places(_several(value), 4))] = Field([])
+    point: Annotated[list[Point], BeforeValidator(lambda value: parse_places(_several(value), 2))] = Field([])
+    prompt: str | None = None
+    by_prompt: bool = False
+    assign: Annotated[dict[int, str], BeforeValidator(_by_subject)] = Field({})
+    mirror: Annotated[list[int], BeforeValidator(_several)] = Field([])
+    delay: Annotated[dict[int, Annotated[float, Field(ge=-3600, le=3600)]], BeforeValidator(_by_subject)] = Field({})
+    retarget: bool | None = None
+    reference_pose: UserPath | None = None
+    sound: UserPath | None = None
+    frames: int | None = Field(None, ge=1)
+    motion_fps: float | None = Field(None, ge=1, le=1000)
+    height: int | None = None
+    width: int | None = None
+    steps: int | None = Field(None, ge=1, le=1000)
+    guidance: float | None = Field(None, ge=1)
+    seed: int = Field(0, ge=0, lt=2**63)
+
+    def relative_to(self, folder: Path) -> "Job":
+        paths: dict[str, Any] = {key: folder / value for key, value in self if isinstance(value, Path)}
+        assign = {subject: part if part.isdecimal() else str(folder / part) for subject, part in self.assign.items()}
+        return self.model_copy(update=paths | {"assign": assign})
+
+    def roles(self) -> dict[int, Role]:
+        """A part is a dancer's number, a file, or FILE#NUMBER."""
+        roles = {}
+        for subject in {*self.assign, *self.mirror, *self.delay}:
+            found = re.fullmatch(r"(.*?)(?:(?:^|#)(\d+))?", self.assign.get(subject, ""), re.DOTALL)
+            assert found
+            dancer, file = int(found[2]) if found[2] else None, Path(found[1]) if found[1] else None
+            roles[subject] = Role(dancer, file, subject in self.mirror, self.delay.get(subject, 0))
+        return roles
+
+    def files(self) -> list[Path]:
+        others = [role.motion for _, role in sorted(self.roles().items())]
+        return [each for each in (*dict(self).values(), *others) if isinstance(each, Path)]
+
+    def describe(self, digest: Callable[[Path], str]) -> list[object]:
+        """All that shapes the result, with each file's content in place of its name."""
+        options = {key: isinstance(value, Path) or value for key, value in self if value not in (None, [], {})}
+        roles = {subject: (role.dancer, bool(role.motion)) for subject, role in self.roles().items()}
+        return [options | {"assign": roles}, list(map(digest, self.files()))]
+
+    def check_files(self, out: Path) -> None:
+        check_inputs(out, *self.files())
+        if self.sound and not has_sound(self.sound):
+            raise CodanceError(f"{self.sound}: holds no sound")
+
+    def stage(self, stager: Stager) -> Shot:
+        return stager(
+            self.image, self.motion, self.mask, self.prompt, boxes=self.box, points=self.point,
+            by_prompt=self.by_prompt, roles=self.roles(), retarget=self.retarget, reference_pose=self.reference_pose,
+            motion_fps=self.motion_fps, num_frames=self.frames, height=self.height, width=self.width,
+        )  # fmt: skip
+
+    def render(self, pipeline: CoDancePipeline, shot: Shot, out: Path) -> None:
+        write_result(out, self._sample(pipeline, shot), pipeline.config.fps, self._sound())
+
+    def _sample(self, pipeline: CoDancePipeline, shot: Shot) -> Iterator[np.ndarray]:
+        generator = torch.Generator().manual_seed(self.seed)
+        return pipeline.render(shot, None, self.steps, self.guidance, generator, output_type="stream").frames[0]
+
+    def _sound(self) -> Path | None:
+        return self.sound or (self.motion if is_video(self.motion) else None)
+
+
+def write_result(out: Path, frames: Iterator[np.ndarray], fps: float, sound: Path | None = None) -> None:
+    """An .mp4, or else a folder of pictures."""
+    if out.suffix.lower() == ".mp4":
+        write_video(out, frames, fps, sound=sound)
+        return
+    with atomic(out) as folder:
+        for number, frame in enumerate(frames):
+            write_picture(folder / f"{number:05}.png", frame)

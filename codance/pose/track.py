@@ -1,0 +1,71 @@
+"""Keeping who is who from frame to frame, and steadying what an estimator saw."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.signal import savgol_filter
+
+from codance.pose.keypoints import BODY, MIN_CONFIDENCE, Poses
+
+NEWCOMER = 0.8  # in body sizes: someone further than this from where any track should be takes an unused one
+COASTING_FRAMES = 12  # for which a lost track is expected to keep its speed
+INERTIA = 0.7
+GAP_SECONDS = 0.3
+SMOOTHING_SECONDS = 0.25
+
+
+def follow(frames: Sequence[np.ndarray]) -> Iterator[list[int]]:
+    """The track of each person in each frame. There are as many tracks as people in the fullest frame."""
+    count = max(map(len, frames))
+    points, known = np.zeros((count, BODY), complex), np.zeros((count, BODY), bool)
+    speeds, last_seen = np.zeros(count, complex), np.zeros(count, int)
+    for number, people in enumerate(frames):
+        found, seen = people[:, :BODY, 0] + 1j * people[:, :BODY, 1], people[:, :BODY, 2] >= MIN_CONFIDENCE
+        gaps = number - last_seen
+        expected = points + (speeds * np.minimum(gaps, COASTING_FRAMES))[:, None]
+        costs = _distances(found, seen, expected, known)
+        # Among equals, newcomers keep their order.
+        order = 1e-9 * np.square(np.arange(len(people))[:, None] - np.arange(count))
+        _, tracks = linear_sum_assignment(costs + order)
+        for person, track in enumerate(tracks):
+            if not seen[person].any():
+                continue
+            shared = seen[person] & known[track]
+            if shared.any() and costs[person, track] < NEWCOMER:
+                steps = (found[person] - points[track])[shared] / gaps[track]
+                step = complex(np.median(steps.real), np.median(steps.imag))
+                speeds[track] = INERTIA * speeds[track] + (1 - INERTIA) * step
+            else:
+                speeds[track] = 0
+            points[track], known[track], last_seen[track] = found[person], seen[person], number
+        yield tracks.tolist()
+
+
+def steadied(poses: Poses) -> Poses:
+    """Short gaps are bridged. A parabola is fitted around each frame, which takes out jitter and adds no lag."""
+    assert poses.fps
+    joints, frames, visible = np.zeros_like(poses.joints), np.arange(len(poses)), poses.visible
+    window = max(5, round(SMOOTHING_SECONDS * poses.fps) | 1)
+    for track, joint in np.argwhere(visible.any(0)):
+        seen = frames[visible[:, track, joint]]
+        for run in np.split(seen, 1 + np.flatnonzero(np.diff(seen) > 1 + GAP_SECONDS * poses.fps)):
+            span = frames[run[0] : run[-1] + 1]
+            values = np.stack([np.interp(span, run, axis) for axis in poses.joints[run, track, joint].T], axis=1)
+            if len(span) >= window:
+                values[:, :2] = savgol_filter(values[:, :2], window, 2, axis=0)
+            joints[span, track, joint] = values
+    return replace(poses, joints=joints)
+
+
+def _distances(found: np.ndarray, seen: np.ndarray, expected: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """person x track: the mean over the joints that both have, in body sizes."""
+    shared = seen[:, None] & known
+    sizes = np.maximum(_extents(found, seen)[:, None], _extents(expected, known))
+    total = (np.abs(found[:, None] - expected) * shared).sum(-1) / np.maximum(sizes, 1e-6)
+    return np.where(shared.any(-1), np.minimum(total / np.maximum(shared.sum(-1), 1), 3 * NEWCOMER), NEWCOMER)
+
+
+def _extents(points: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    return (np.abs(points[:, :, None] - points[:, None]) * seen[:, :, None] * seen[:, None]).max((1, 2))

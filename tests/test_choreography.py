@@ -1,0 +1,94 @@
+"""Who dances what, against drawn scenes whose true skeletons are known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from codance.data.drawn.dance import LEGS, REST_LIMBS, Dance
+from codance.data.drawn.scenes import draw_scene
+from codance.infer import Role
+from codance.infer.staging import Stager
+from codance.media.canvas import Size
+from codance.model.adapter import Adapter
+from codance.model.backbone import Backbone
+from codance.pose.files import write_poses
+from codance.pose.keypoints import BODY_LIMBS, Poses
+from codance.pose.retarget import onto_mask, onto_pose
+
+
+@pytest.fixture(scope="module")
+def stage():
+    return Stager(Adapter.read("nano").config, Backbone("nano").geometry, torch.device("cpu"))
+
+
+def scenes(seed, count=2):
+    """The same dances, by other figures on another canvas."""
+    rng = np.random.default_rng(seed)
+    dances = [Dance.random(rng, 24, 16) for _ in range(count)]
+    return [draw_scene(rng, dances, size, count) for size in (Size(96, 160), Size(400, 500))]
+
+
+def miss(found, scene, track):
+    """In body heights."""
+    return np.abs(found.points[:, 0] - scene.poses.points[:, track]).mean() / scene.places[track][1]
+
+
+def test_a_track_lands_on_its_subject():
+    by_mask, by_pose = [], []
+    for scene, driver in map(scenes, range(20)):
+        by_mask.append(miss(onto_mask(driver.poses.track(1), scene.mask == 2), scene, 1))
+        by_pose.append(miss(onto_pose(driver.poses.track(1), scene.reference_pose.track(1)), scene, 1))
+    assert np.mean(by_mask) < 0.09 and np.mean(by_pose) < 0.04
+
+
+def test_limbs_take_the_subjects_lengths_and_keep_the_dancers_directions():
+    limbs = np.exp(1j * np.random.default_rng(0).uniform(-1, 1, (5, 17)))
+    leggy = REST_LIMBS * np.where(np.isin(np.arange(17), LEGS), 1.4, 1)
+    dancer, subject = (
+        Poses(np.stack([p.real, p.imag, np.ones(p.shape)], -1)[:, None], Size(999, 999), (0,))
+        for p in (
+            500j + 100 * Dance(limbs).performed_by(REST_LIMBS),
+            300 + 900j + 300 * Dance(limbs).performed_by(leggy),
+        )
+    )
+    np.testing.assert_allclose(onto_pose(dancer, subject[:1]).points, subject.points, atol=0.01)
+
+
+def test_a_subject_cut_off_at_the_hips_gets_a_skeleton_of_its_true_size():
+    ratios = []
+    for _, scene in map(scenes, range(10)):
+        waist = int(scene.reference_pose.joints[0, 0, 8, 1] - 0.05 * scene.places[0][1])
+        found = onto_mask(scene.poses.track(0), scene.mask[:waist] == 1)
+        ratios.append(np.abs(found.limbs).sum() / np.abs(scene.poses.track(0).limbs).sum())
+    assert 0.75 < np.median(ratios) < 1.3
+
+
+def test_each_subject_gets_its_part(stage, tmp_path):
+    scene, driver = scenes(0, count=3)
+    write_poses(tmp_path / "other.json", driver.poses.track(0)[:10])
+    roles = {1: Role(dancer=3, mirror=True), 2: Role(dancer=2, delay=0.25), 3: Role(motion=tmp_path / "other.json")}
+    staged = stage(scene.reference, driver.poses, scene.mask, roles=roles).poses
+    ours, given = (np.exp(1j * np.angle(poses.limbs[..., :BODY_LIMBS])) for poses in (staged, driver.poses))
+    np.testing.assert_allclose(ours[:, 0, [2, 3, 7]], -given[:, 2, [4, 5, 10]].conj(), atol=0.01)
+    np.testing.assert_allclose(ours[:, 1], given[[0] * 4 + list(range(20)), 1], atol=0.01)
+    np.testing.assert_allclose(ours[:, 2], given[list(range(10)) + [9] * 14, 0], atol=0.01)
+    np.testing.assert_allclose(staged.points.real.mean((0, 2)), [place.real for place, _ in scene.places], atol=10)
+
+
+def test_by_default_one_dance_drives_all_unless_the_keypoints_are_the_pictures_own(stage):
+    scene, driver = scenes(1)
+    assert len(stage(scene.reference, driver.poses, scene.mask).poses.ids) == 1
+    assert len(stage(scene.reference, driver.poses, scene.mask, retarget=False).poses.ids) == 2
+    np.testing.assert_allclose(stage(scene.reference, scene.poses, scene.mask).poses.joints, scene.poses.joints)
+    copies = stage(scene.reference, driver.poses, scene.mask, retarget=True).poses
+    assert len(copies.ids) == 2 and copies.in_unison
+
+
+def test_a_reference_pose_is_matched_to_the_subjects_by_place(stage):
+    scene, driver = scenes(2)
+    swapped = replace(scene.reference_pose, joints=scene.reference_pose.joints[:, ::-1])
+    shot = stage(scene.reference, driver.poses, scene.mask, roles={2: Role(2)}, reference_pose=swapped)
+    np.testing.assert_allclose(shot.reference_pose.joints, scene.reference_pose.joints)
+    assert miss(shot.poses.track(1), scene, 1) < 0.06
