@@ -18,11 +18,16 @@ class Detector(nn.Module):
         rows = []
         for stride in (8, 16, 32):
             cells = nn.functional.avg_pool2d(picture, stride)[0].flatten(1).T / 255
-            fill = nn.functional.avg_pool2d(picture[:, :1], 97, stride, 48).flatten()[:, None] / 255
+            grid = cells[:, 0].view(1, 1, 640 // stride, -1)
+            fill = nn.functional.avg_pool2d(grid, 5, 1, 2).flatten()[:, None]
             sides = torch.log(torch.tensor([200.0, 330.0]) / stride) + 0.1 * cells[:, 1:]
-            is_thing = (cells[:, :1] > 0.8) * (0.2 + 0.7 * fill + 1e-7 * torch.arange(len(cells))[:, None])
+            is_thing = (cells[:, :1] > 0.8).float() * (
+                0.2 + 0.7 * fill + 1e-7 * torch.arange(len(cells)).float()[:, None]
+            )
             rows.append(
-                torch.cat([cells[:, 1:], sides, is_thing * (stride == 16), 1 + 0 * fill, 0 * fill.repeat(1, 79)], 1)
+                torch.cat(
+                    [cells[:, 1:], sides, is_thing * float(stride == 16), 1 + 0 * fill, 0 * fill.repeat(1, 79)], 1
+                )
             )
         return torch.cat(rows)[None]
 

@@ -40,7 +40,7 @@ def test_a_track_lands_on_its_subject():
     for scene, driver in map(scenes, range(20)):
         by_mask.append(miss(onto_mask(driver.poses.track(1), scene.mask == 2), scene, 1))
         by_pose.append(miss(onto_pose(driver.poses.track(1), scene.reference_pose.track(1)), scene, 1))
-    assert np.mean(by_mask) < 0.09 and np.mean(by_pose) < 0.04
+    assert np.mean(by_mask) < 0.07 and np.mean(by_pose) < 0.025
 
 
 def test_limbs_take_the_subjects_lengths_and_keep_the_dancers_directions():

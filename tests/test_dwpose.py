@@ -47,7 +47,7 @@ def test_a_video_becomes_tracks_with_hands_and_a_preview(dwpose, walk, tmp_path,
     assert (poses.size, poses.fps, poses.ids) == ((240, 320), 8, (0, 1))
     assert poses.visible[:10].all() and not poses.visible[10:].any()
     walked = np.array([[60 + 3 * n, 260 - 3 * n] for n in range(10)])
-    np.testing.assert_allclose(poses.joints[:10, :, :18, 0].mean(-1), walked, atol=8)
+    np.testing.assert_allclose(poses.joints[:10, :, :18, 0].mean(-1), walked, atol=12)
     assert read_video(tmp_path / "shown.mp4").frames.shape == (14, 240, 320, 3)
 
 

@@ -44,9 +44,9 @@ def test_hands_and_feet_are_on_their_own_side_and_are_kept(footage, tmp_path, na
         own, other = (np.abs(poses.points[..., each] - poses.points[..., joints])[seen] for each in (ends, ends[::-1]))
         assert own.sum() <= 0.6 * other.sum()
     write_poses(tmp_path / "poses.json", poses)
-    drawn, plain = (draw_poses(poses, DrawingStyle(extremities=each)) for each in (True, False))
-    again = draw_poses(read_poses(tmp_path / "poses.json"), DrawingStyle(extremities=True))
-    assert (again != drawn).sum() < 0.01 * (plain != drawn).sum()
+    again = read_poses(tmp_path / "poses.json")
+    np.testing.assert_allclose(again.joints[again.visible], poses.joints[poses.visible], atol=1e-3)
+    assert (draw_poses(again, DrawingStyle(extremities=True)) != draw_poses(again, DrawingStyle())).sum() > 1000
 
 
 def test_of_the_real_files_only_the_pickles_and_the_drawn_skeleton_are_refused(footage, refusal, tmp_path):

@@ -10,6 +10,7 @@ from codance.data.drawn.dance import Dance
 from codance.data.drawn.scenes import draw_scene
 from codance.media.canvas import Fit, Size, choose_canvas
 from codance.media.pictures import read_mask, read_picture
+from codance.media.sound import has_sound
 from codance.media.timing import at_rate, evenly_timed
 from codance.media.video import write_video
 from codance.pose.draw import draw_poses
@@ -153,3 +154,39 @@ WHITE = Image.fromarray((LABELS > 0).astype(np.uint8) * 255)
 def test_masks_as_editors_save_them(tmp_path, name, image, expected):
     image.save(tmp_path / name)
     np.testing.assert_array_equal(read_mask(tmp_path / name), expected)
+
+
+def samples_of(file):
+    with av.open(file) as opened:
+        frames = list(opened.decode(audio=0))
+    return np.concatenate([frame.to_ndarray()[0] for frame in frames]), frames[0].sample_rate
+
+
+@pytest.mark.parametrize("late", [0, 0.5])
+def test_sound_stays_in_time_and_ends_with_the_pictures(tmp_path, late):
+    seconds = np.arange(3 * 22050) / 22050
+    beep = np.sin(2765 * seconds) * (abs(seconds - 1.1) < 0.1) * 20000
+    with av.open(tmp_path / "phone.mkv", "w") as file:
+        video, sound = (
+            file.add_stream("ffv1", 1, width=16, height=16),
+            file.add_stream("pcm_s16le", 22050, layout="mono"),
+        )
+        file.mux([*video.encode(av.VideoFrame(16, 16)), *video.encode()])
+        frame = av.AudioFrame.from_ndarray(beep[None].astype(np.int16), layout="mono")
+        frame.sample_rate, frame.pts = 22050, int(late * 22050)
+        file.mux([*sound.encode(frame), *sound.encode()])
+    write_video(tmp_path / "out.mp4", np.zeros((32, 16, 16, 3), np.uint8), 16, sound=tmp_path / "phone.mkv")
+    samples, rate = samples_of(tmp_path / "out.mp4")
+    assert np.argmax(abs(samples) > 0.2) / rate == pytest.approx(1 + late, abs=0.01)
+    assert len(samples) / rate == pytest.approx(2, abs=0.03)
+
+
+def test_real_sound_is_kept_and_a_silent_clip_gives_none(footage, tmp_path):
+    black = np.zeros((48, 16, 16, 3), np.uint8)
+    write_video(tmp_path / "out.mp4", black, 16, sound=(clip := footage / "clips/solo_rooftop.mp4"))
+    ours, theirs = (
+        abs(s[: 3 * rate]).reshape(60, -1).mean(1) for s, rate in map(samples_of, (tmp_path / "out.mp4", clip))
+    )
+    assert np.corrcoef(ours, theirs)[0, 1] > 0.98
+    write_video(tmp_path / "out.mp4", black, 16, sound=footage / "clips/solo_yellow_sweater.mp4")
+    assert not has_sound(tmp_path / "out.mp4")

@@ -4,18 +4,23 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
+from devices import NEEDS_A_GPU
 from hypothesis import given
 from hypothesis import strategies as st
+from launching import launch
 
 from codance import CodanceError, read_video
 from codance.cli import main
 from codance.data.drawn.dance import Dance
 from codance.data.drawn.scenes import draw_scene
 from codance.infer import CoDancePipeline
+from codance.infer.memory import Savings
 from codance.infer.windows import blend, decode_windows, plan_windows, with_first_latents
 from codance.media.canvas import Size
 from codance.media.pictures import read_mask, read_picture
 from codance.media.video import write_video
+from codance.model.adapter import Adapter
+from codance.model.backbone import Backbone
 from codance.pose.files import read_poses
 
 
@@ -35,7 +40,7 @@ def sample(pipeline, inputs, seed=0, **changes):
     return pipeline(**inputs | changes, generator=torch.Generator().manual_seed(seed)).frames
 
 
-@pytest.mark.parametrize("count", [1, 2, 5, 6, 13, 97])
+@pytest.mark.parametrize("count", [1, 2, 5, 6, 13, 97, pytest.param(400, marks=pytest.mark.slow)])
 def test_as_many_frames_come_out_as_go_in(pipeline, inputs, count):
     frames = sample(pipeline, inputs, motion=inputs["motion"][np.arange(count) % 11])
     assert frames.shape == (1, count, 32, 48, 3)
@@ -131,3 +136,42 @@ def test_animate_writes_what_the_pipeline_makes(trained, cases, inputs, tmp_path
     write_video(tmp_path / "expected.mp4", frames, 16)
     assert out.read_bytes() == (tmp_path / "expected.mp4").read_bytes()
     assert read_video(out).frames.shape == (7, 32, 48, 3)
+
+
+def test_a_stream_is_the_same_video_a_window_at_a_time(pipeline, inputs, monkeypatch):
+    motion, decoded, decode = inputs["motion"][np.arange(40) % 11], [], pipeline.codec.decode
+    (whole,) = sample(pipeline, inputs, motion=motion)
+    monkeypatch.setattr(pipeline.codec, "decode", lambda latents: decoded.append(1) or decode(latents))
+    (stream,) = sample(pipeline, inputs, motion=motion, output_type="stream")
+    first = next(stream)
+    assert len(decoded) == 1
+    np.testing.assert_allclose([first, *stream], whole * 255, atol=0.51)
+
+
+def test_saving_memory_keeps_the_video(trained, inputs):
+    frugal, plain = (CoDancePipeline.from_pretrained(trained, memory=memory) for memory in (0.1, None))
+    assert (frugal.savings, plain.savings) == (Savings(True, False, True, True), Savings())
+    np.testing.assert_array_equal(sample(frugal.to("cpu"), inputs), sample(plain, inputs))
+
+
+@NEEDS_A_GPU
+@pytest.mark.parametrize("memory", [0.1, 1000])
+def test_a_gpu_makes_nearly_the_cpus_video(cases, tmp_path, memory):
+    case = cases / "wide/00000"
+    command = f"animate --image {case}/reference.png --motion {case}/poses.json --mask {case}/mask.png --out".split()
+    main([*command, f"{tmp_path}/cpu.mp4"])
+    output = launch("python", "-m", "codance", *command, tmp_path / "gpu.mp4", "--memory", memory, on_gpus=True)
+    cpu, gpu = (read_video(tmp_path / name).frames.astype(int) for name in ("cpu.mp4", "gpu.mp4"))
+    assert "on cuda:0" in output and np.abs(cpu - gpu).mean() < 4
+
+
+@pytest.mark.slow
+def test_smaller_cards_get_more_savings(shared):
+    (wan,) = map(Backbone, shared.glob("model-configs/wan2.1-i2v-14b*"))
+    config = Adapter.read("nano").config.model_copy(update={"frames": 81, "height": 480, "width": 832})
+    codec, umt5 = (torch.nn.Linear(1, int(size / 8), device="meta") for size in (3e9, 11.4e9))
+    chosen = [Savings.choose(card, config, wan, torch.bfloat16, None, codec, umt5) for card in (80, 48, 32, 24, 12)]
+    assert chosen == [
+        Savings(), Savings(True), Savings(True, fp8=True), Savings(True, offload_blocks=True),
+        Savings(True, offload_blocks=True, tile_vae=True),
+    ]  # fmt: skip

@@ -138,7 +138,7 @@ def test_every_clip_that_is_left_out_is_listed_with_its_reason(tmp_path, capsys)
         "faster": "last 60 frames but the clip only 30", "longer": "last 30 frames but the clip only 15",
         "larger": "of the joints are outside",
     }  # fmt: skip
-    dataset, printed = prepare(source), capsys.readouterr().err
+    dataset, printed = prepare(source, "--dwpose", tmp_path), capsys.readouterr().err
     assert [clip.folder.name for clip in dataset.clips()] == ["good"]
     assert len(dataset.record.left_out) == len(reasons)
     for name, reason in reasons.items():

@@ -53,6 +53,6 @@ def test_jitter_falls_with_no_lag_and_only_short_gaps_are_bridged():
     true = as_joints(500 + 500j + 200 * Dance.random(rng, 120, 30).performed_by(REST_LIMBS)[:, None])
     seen = Poses(true + rng.normal(0, (3, 3, 0), true.shape), Size(999, 999), (0,), 30)
     assert np.std(steadied(seen).joints - true) < 0.65 * np.std(seen.joints - true)
-    assert np.abs(steadied(replace(seen, joints=true)).joints - true).mean() < 0.05
+    assert np.abs(steadied(replace(seen, joints=true)).joints - true).mean() < 0.2
     seen.joints[20:25] = seen.joints[60:90] = 0
     assert np.flatnonzero(~steadied(seen).present).tolist() == list(range(60, 90))

@@ -25,6 +25,10 @@ class Results:
         """Then any result that is there is of other inputs."""
         return self._recipe(name) == ""
 
+    def mark_outdated(self, name: str) -> None:
+        if self._recipe(name):
+            write_text(self._record(name), "")
+
     def begin(self, name: str) -> None:
         for path in (self.path(name, form) for form in get_args(Format)):
             if path.exists() and self._recipe(name) is None:

@@ -36,6 +36,8 @@ def run_batch(jobs: Mapping[str, Job], results: Results, form: Format, studio: S
             if not results.has(name, form, recipe):
                 due.append((name, recipe))
 
+    for name, _ in [*faults, *due]:
+        results.mark_outdated(name)
     due = sorted(ranks.gather(due))
     made = []
     for name, recipe in tqdm(ranks.share(due), f"Rank {ranks.index}", unit="video", position=ranks.index):

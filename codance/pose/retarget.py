@@ -14,6 +14,7 @@ OTHER_SIDE = [list(CHILDREN).index(MIRRORED[child]) for child in CHILDREN]  # of
 TRUNK = [list(CHILDREN).index(hip) for hip in HIPS]
 CROWN, SOLES = -0.19, 0.84  # on the scale of `STANDING`
 THICKNESS = 0.22  # of a trunk, on that scale
+LEG_SHARE = 0.25  # of a subject's height, in which both feet are
 MAX_STRETCH = 1.6  # of a limb against the whole body; further off, it only points at the camera
 
 
@@ -22,18 +23,21 @@ def onto_mask(track: Poses, mask: np.ndarray) -> Poses:
     points, seen = track.points[:, 0, :BODY], track.visible[:, 0, :BODY]
     rows, columns = np.nonzero(mask)
     depth = cv2.distanceTransform(np.pad(mask, 1).astype(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
-    # The head is the highest thick part, whatever the arms do.
-    thick = depth >= 0.6 * depth.max()
-    top = (np.nonzero(thick)[0] - depth[thick]).min() + 0.5
+    # The head is over the trunk, which is the thickest part, whatever the arms do.
+    trunk = np.nonzero(depth >= 0.8 * depth.max())[1].mean()
+    top = rows[np.abs(columns - trunk) <= max(1, 0.5 * depth.max())].min(initial=rows.max())
     height = (rows.max() + 1 - top) / (SOLES - CROWN)
     is_cut_off = mask[-1].sum() > 1.5 * depth.max()
     if is_cut_off:
         height = max(height, 0.8 * 2 * depth.max() / THICKNESS)
     anchor = _anchor(track, np.full(BODY, True), [HIPS, [NECK]] if is_cut_off else [ANKLES, HIPS, [NECK]])
     scale = height / _height(track)
-    across = columns.mean() + 0.5 - scale * np.median(points.real[seen])
-    down = top + height * (STANDING[anchor].imag.mean() - CROWN) - scale * _place(points, seen, anchor).imag
-    return track.moved(scale, (across, down), Size.of(mask))
+    # It stands between its feet, on the lower one.
+    base = columns[rows >= rows.max() - LEG_SHARE * (rows.max() - top)] if anchor == ANKLES else columns
+    place = (base.min() + base.max() + 1) / 2 + 1j * (top + height * (STANDING[anchor].imag.mean() - CROWN))
+    shown = points[seen[:, anchor].all(1)][:, anchor]
+    offset = place - scale * complex(np.median(shown.real.mean(1)), np.median(shown.imag.max(1)))
+    return track.moved(scale, (offset.real, offset.imag), Size.of(mask))
 
 
 def onto_pose(track: Poses, pose: Poses) -> Poses:

@@ -9,9 +9,13 @@ from scipy.signal import savgol_filter
 
 from codance.pose.keypoints import BODY, MIN_CONFIDENCE, Poses
 
-NEWCOMER = 0.8  # in body sizes: someone further than this from where any track should be takes an unused one
+# Costs are distances from where a track is expected, in body sizes.
+NOISE = 0.015  # what is usual a frame later
+DOUBT = 0.5  # what each further frame adds to that, as a share
+NEWCOMER = 0.3  # beyond which someone rather takes an unused track
+JUMP = 1.5  # the most that a pairing costs, so that one cut does not upset the other pairs
 COASTING_FRAMES = 12  # for which a lost track is expected to keep its speed
-INERTIA = 0.7
+INERTIA, SWING = 0.9, 0.8  # how much of its speed a body keeps from frame to frame, and a limb of its own
 GAP_SECONDS = 0.3
 SMOOTHING_SECONDS = 0.25
 
@@ -20,26 +24,26 @@ def follow(frames: Sequence[np.ndarray]) -> Iterator[list[int]]:
     """The track of each person in each frame. There are as many tracks as people in the fullest frame."""
     count = max(map(len, frames))
     points, known = np.zeros((count, BODY), complex), np.zeros((count, BODY), bool)
-    speeds, last_seen = np.zeros(count, complex), np.zeros(count, int)
+    swings, speeds, last_seen = np.zeros_like(points), np.zeros(count, complex), np.zeros(count, int)
     for number, people in enumerate(frames):
         found, seen = people[:, :BODY, 0] + 1j * people[:, :BODY, 1], people[:, :BODY, 2] >= MIN_CONFIDENCE
-        gaps = number - last_seen
-        expected = points + (speeds * np.minimum(gaps, COASTING_FRAMES))[:, None]
-        costs = _distances(found, seen, expected, known)
+        gaps = np.clip(number - last_seen, 1, COASTING_FRAMES)
+        # The body keeps its speed. A limb's own swing soon dies away.
+        expected = points + (speeds * gaps)[:, None] + swings * SWING * np.minimum(gaps, 2)[:, None]
+        spread = 1 + DOUBT * (gaps - 1)
+        distances = _distances(found, seen, expected, known)
+        costs = np.nan_to_num(distances / spread + NOISE * np.log(spread), nan=NEWCOMER)
         # Among equals, newcomers keep their order.
         order = 1e-9 * np.square(np.arange(len(people))[:, None] - np.arange(count))
-        _, tracks = linear_sum_assignment(costs + order)
+        _, tracks = linear_sum_assignment(np.minimum(costs, JUMP) + order)
         for person, track in enumerate(tracks):
-            if not seen[person].any():
-                continue
-            shared = seen[person] & known[track]
-            if shared.any() and costs[person, track] < NEWCOMER:
-                steps = (found[person] - points[track])[shared] / gaps[track]
-                step = complex(np.median(steps.real), np.median(steps.imag))
-                speeds[track] = INERTIA * speeds[track] + (1 - INERTIA) * step
-            else:
-                speeds[track] = 0
-            points[track], known[track], last_seen[track] = found[person], seen[person], number
+            shared = seen[person] & known[track] & (costs[person, track] < JUMP / 2)
+            steps = (found[person] - points[track]) / gaps[track]
+            step = complex(np.median(steps[shared].real), np.median(steps[shared].imag)) if shared.any() else 0
+            speeds[track] = (INERTIA * speeds[track] + (1 - INERTIA) * step) * shared.any()
+            swings[track] = (steps - speeds[track]) * shared
+            if seen[person].any():
+                points[track], known[track], last_seen[track] = found[person], seen[person], number
         yield tracks.tolist()
 
 
@@ -60,11 +64,11 @@ def steadied(poses: Poses) -> Poses:
 
 
 def _distances(found: np.ndarray, seen: np.ndarray, expected: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """person x track: the mean over the joints that both have, in body sizes."""
+    """person x track: the mean over the joints that both have, in body sizes; NaN if there is none."""
     shared = seen[:, None] & known
     sizes = np.maximum(_extents(found, seen)[:, None], _extents(expected, known))
     total = (np.abs(found[:, None] - expected) * shared).sum(-1) / np.maximum(sizes, 1e-6)
-    return np.where(shared.any(-1), np.minimum(total / np.maximum(shared.sum(-1), 1), 3 * NEWCOMER), NEWCOMER)
+    return np.where(shared.any(-1), total / np.maximum(shared.sum(-1), 1), np.nan)
 
 
 def _extents(points: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -1,0 +1,170 @@
+"""`codance cases` and `codance batch`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from launching import REAL_RANKS, Job, launch
+
+from codance import CodanceError, read_video
+from codance.cli import main
+from codance.core.fingerprint import fingerprint
+from codance.infer import CoDancePipeline
+from codance.infer.manifest import read_manifest
+from codance.media.pictures import read_mask, read_picture
+from codance.pose.files import read_poses
+
+BATCH = Path(__file__).parents[1] / "infer/batch.py"
+
+
+@pytest.fixture
+def batch(trained, capsys):
+    def run(jobs, out, *options):
+        main(list(map(str, ["batch", jobs, "--out", out, "--model", trained, *options])))
+        return capsys.readouterr().out.splitlines()[-1].partition(": ")[2]
+
+    return run
+
+
+@pytest.fixture
+def own_cases(cases, tmp_path):
+    return shutil.copytree(cases / "wide", tmp_path / "cases")
+
+
+def test_a_case_is_the_same_alone_and_in_a_batch_that_loads_once(batch, cases, tmp_path, monkeypatch):
+    loads, load = [], CoDancePipeline.__init__
+    monkeypatch.setattr(CoDancePipeline, "__init__", lambda *given: loads.append(load(*given)))
+    assert batch(cases, tmp_path / "all", "--format", "png") == "5 made, and 0 already up to date"
+    assert len(loads) == 1
+    batch(cases / "wide/00002", tmp_path / "alone", "--format", "png")
+    assert fingerprint(tmp_path / "alone/00002") == fingerprint(tmp_path / "all/wide-00002")
+    assert fingerprint(tmp_path / "alone/00002") != fingerprint(tmp_path / "all/wide-00001")
+
+
+def test_only_what_has_changed_is_made_again(batch, own_cases, train, tmp_path):
+    out = tmp_path / "out"
+    batch(own_cases, out)
+    own_cases = own_cases.rename(tmp_path / "moved")
+    assert batch(own_cases, out).startswith("0 made")
+    (own_cases / "00001/prompt.txt").write_text("Another prompt")
+    (out / "00002.mp4").unlink()
+    assert batch(own_cases, out).startswith("2 made")
+    for change in (["--model", train("seed=1")], ["--seed", 1], ["--protocol", "single"], ["--format", "png"]):
+        assert batch(own_cases, out, *change).startswith("3 made")
+    assert sorted(each.name for each in out.glob("0*")) == ["00000", "00001", "00002"]
+
+
+def test_bad_cases_are_listed_and_no_old_result_passes_for_a_new_one(batch, own_cases, refusal, tmp_path, capsys):
+    (out := tmp_path / "out").mkdir()
+    batch(own_cases, out)
+    (own_cases / "00000/poses.json").write_text("[]")
+    (own_cases / "00001/mask.png").unlink()
+    with pytest.raises(SystemExit, match="2 of 3 failed"):
+        batch(own_cases, out, "--seed", 1)
+    printed = capsys.readouterr()
+    assert "Failed 00000: " in printed.err and "00001/mask.png: No such file" in printed.err and "1 made" in printed.out
+    assert "no finished result for 00000, 00001" in refusal("evaluate", own_cases, out)
+
+
+def test_someone_elses_video_is_not_overwritten(batch, cases, tmp_path):
+    (tmp_path / "00000.mp4").write_text("theirs")
+    with pytest.raises(SystemExit, match="1 of 1 failed"):
+        batch(cases / "wide/00000", tmp_path)
+    assert (tmp_path / "00000.mp4").read_text() == "theirs"
+
+
+@pytest.mark.parametrize("protocol", ["all", "single"])
+def test_the_model_gets_the_skeletons_as_given_and_results_lie_on_their_case(batch, tmp_path, monkeypatch, protocol):
+    main(f"synth --out {tmp_path}/cases --count 1 --subjects 3 --frames 3 --height 75 --width 131".split())
+    case, shots = tmp_path / "cases/00000", []
+    monkeypatch.setattr(
+        "codance.infer.jobs.Job._sample", lambda _job, _model, shot: shots.append(shot) or [shot.picture]
+    )
+    batch(case, tmp_path / "out", "--protocol", protocol, "--format", "png", "--height", 160, "--width", 240)
+    given = read_poses(case / "poses.json").points[:, : 3 if protocol == "all" else 1]
+    np.testing.assert_allclose(shots[0].poses.points, given * 240 / 131, atol=1)
+    result, reference = read_picture(tmp_path / "out/00000/00000.png"), read_picture(case / "reference.png")
+    assert np.abs(result.astype(int) - reference).mean() < 1
+
+
+def test_a_manifests_job_is_what_animate_makes(batch, trained, own_cases, tmp_path):
+    files = {"image": "00000/reference.png", "mask": "00000/mask.png", "motion": "00001/poses.json"}
+    (own_cases / "jobs.jsonl").write_text(json.dumps(files | {"name": "a b", "seed": 4, "mirror": [1], "frames": 5}))
+    batch(own_cases / "jobs.jsonl", tmp_path / "out")
+    options = " ".join(f"--{key} {own_cases / file}" for key, file in files.items())
+    main(f"animate --model {trained} {options} --seed 4 --mirror 1 --frames 5 --out {tmp_path}/one.mp4".split())
+    assert (tmp_path / "one.mp4").read_bytes() == (tmp_path / "out/a b.mp4").read_bytes()
+
+
+CLEAN = 'image,motion,box,motion_fps,prompt\na.png,b.json,"1,2,3,4|5,6,7,8",29.97,"Two, dancing"\nc.png,b.json,,,\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "My jobs\n\n,,\n" + CLEAN.replace("\nc", "\n,,,,\n\nc"),
+        "sep=;\nImage ;MOTION;Box;Motion FPS;Prompt;\na.png;b.json;1,2,3,4 | 5,6,7,8;29,97;Two, dancing;\nc.png;b.json",
+        "image\tmotion\tbox\tmotion-fps\tprompt\na.png\tb.json\t1 2 3 4|5 6 7 8\t29.97\tTwo, dancing\nc.png\tb.json\n",
+        '{"Image": "a.png", "motion": "b.json", "box": [[1, 2, 3, 4], [5, 6, 7, 8]], "motion_fps": 29.97, '
+        '"prompt": "Two, dancing"}\n\n{"image": "c.png", "motion": "b.json", "prompt": null}',
+    ],
+    ids=["windows", "title and empty rows", "semicolons", "tabs", "json lines"],
+)
+def test_a_manifest_as_users_save_it_is_the_clean_one(tmp_path, text):
+    for name, content in (("clean", CLEAN), ("saved", text)):
+        (tmp_path / name).write_bytes(content.encode())
+    jobs = read_manifest(tmp_path / "saved", {})
+    assert jobs == read_manifest(tmp_path / "clean", {}) and list(jobs) == ["a-b", "c-b"]
+    assert (jobs["a-b"].image, jobs["a-b"].box) == (tmp_path / "a.png", [(1, 2, 3, 4), (5, 6, 7, 8)])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("picture,motion\na,b", "no row names the columns"),
+        ("image,motion", "holds no jobs"),
+        ("image,motion,promt\na,b,c", "line 2: unknown key 'promt'; did you mean 'prompt'"),
+        ("image,motion,prompt\na,b,Two, dancing", "line 2: a cell has no heading"),
+        ("image,motion,box\na,b,1", "line 2: box: 1: expected four numbers"),
+        ("image,motion\na,b\nA,b", "line 3: 'A-b' is also the result of line 2"),
+        ("image,motion,name\na,b,../c", "a plain file name"),
+        ('[{"image": "a"}]', "not JSON Lines"),
+    ],
+)
+def test_a_manifest_that_cannot_be_used_is_refused_by_line(tmp_path, text, cause):
+    (tmp_path / "jobs").write_text(text)
+    with pytest.raises(CodanceError, match=cause):
+        read_manifest(tmp_path / "jobs", {})
+
+
+class TestRealRanks:
+    pytestmark = REAL_RANKS
+
+    @pytest.mark.parametrize("launcher", ["torchrun", pytest.param("accelerate", marks=pytest.mark.thorough)])
+    def test_two_ranks_after_a_kill_make_the_same_frames(self, batch, trained, cases, tmp_path, launcher):
+        options = ["--format", "png", "--steps", 30]
+        batch(cases, tmp_path / "one", *options)
+        arguments = [BATCH, cases, "--model", trained, *options, "--out", out := tmp_path / "two"]
+        with Job("python", *arguments) as job:
+            job.wait_until(lambda: any(out.glob("tall-*")) and any(out.glob(".partial-*")))
+        output = launch(launcher, *arguments)
+        assert "Rank 1" in output and "5 made" not in output
+        assert fingerprint(out) == fingerprint(tmp_path / "one")
+
+
+@pytest.mark.slow
+def test_real_groups_become_cases_and_are_scored(batch, footage, tmp_path):
+    for name in ("duo_night_square", "group_seated_musicians"):
+        main(f"cases {footage}/clips/{name}.mp4 --poses {footage}/poses --out {tmp_path}/cases --frames 5".split())
+        case = tmp_path / "cases" / name
+        assert (case / "prompt.txt").read_text() == "Two people are dancing\n"
+        np.testing.assert_array_equal(read_picture(case / "reference.png"), read_video(case / "target.mp4").frames[0])
+        chests = read_poses(case / "poses.json").joints[0][:, [1, 1, 8, 11], :2].mean(1).astype(int)
+        assert read_mask(case / "mask.png")[chests[:, 1], chests[:, 0]].tolist() == [1, 2]
+    batch(tmp_path / "cases", tmp_path / "out")
+    main(f"evaluate {tmp_path}/cases {tmp_path}/out --metrics psnr".split())
+    scores = json.loads((tmp_path / "out/metrics.json").read_text())
+    assert len(scores["cases"]) == 2 and scores["mean"]["psnr"] < scores["still"]["mean"]["psnr"]

@@ -1,0 +1,117 @@
+"""`codance evaluate`, from folders to metrics.json and the page."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+from playwright.sync_api import sync_playwright
+from torch import nn
+
+from codance import write_video
+from codance.cli import main
+from codance.evaluate.networks import NETWORKS, Network
+from codance.media.pictures import list_pictures, read_picture, write_picture
+
+HOSTILE = '<img src=x onerror="document.title=1"> & </section><script>document.title=2</script>'
+
+
+@pytest.fixture
+def bench(cases, tmp_path):
+    """Three cases, and a system that answers case n with its truth, darkened by n + 1."""
+    shutil.copytree(cases / "wide", tmp_path / "cases")
+    for number, case in enumerate(sorted((tmp_path / "cases").iterdir())):
+        for file in list_pictures(case / "target"):
+            write_picture(file, frame := read_picture(file).clip(9))
+            write_picture(tmp_path / "ours" / case.name / file.name, frame - number - 1)
+    return tmp_path
+
+
+def evaluate(bench, metrics, *folders):
+    absent = ["--networks", str(bench), "--dwpose", str(bench)]
+    main(["evaluate", *(str(bench / name) for name in ("cases", "ours", *folders)), "--metrics", metrics, *absent])
+    return json.loads((bench / "ours/metrics.json").read_text())
+
+
+def test_means_intervals_and_what_is_missing(bench, capsys):
+    scores = evaluate(bench, "L1, error-ratio,fvd,oks")
+    assert [case["l1"] for case in scores["cases"].values()] == [1, 2, 3]
+    assert scores["interval"]["l1"] == pytest.approx(scipy.stats.ttest_1samp([1, 2, 3], 0).confidence_interval())
+    assert (scores["mean"]["l1"], list(scores["mean"]), scores["still"]["mean"]["error_ratio"]) == (
+        2,
+        ["l1", "error_ratio"],
+        1,
+    )
+    assert "needs i3d_pretrained_400.pt" in scores["missing"]["fvd"] and "DWPose" in scores["missing"]["oks"]
+    assert "Missing FVD: needs i3d" in capsys.readouterr().out
+
+
+def test_keypoints_beside_the_results_need_no_estimator(bench):
+    for case in (bench / "cases").iterdir():
+        shutil.copy(case / "poses.json", bench / f"ours/{case.name}.json")
+    scores = evaluate(bench, "oks,count,keypoint_map")
+    assert scores["mean"] == {"oks": 1, "keypoint_map": 1, "count": 1} and scores["still"]["mean"]["oks"] < 0.9
+    assert scores["cases"]["00000"]["subjects"] == {"1": {"oks": 1}}
+
+
+def test_without_them_dwpose_looks_at_the_results(bench, dwpose):
+    for file in bench.glob("ours/*/*.png"):
+        write_picture(file, read_picture(file) * 0)
+    main(f"evaluate {bench}/cases {bench}/ours --metrics oks,count --dwpose {dwpose}".split())
+    assert json.loads((bench / "ours/metrics.json").read_text())["mean"] == {"oks": 0, "count": 0}
+
+
+def test_a_frechet_distance_says_what_it_rests_on(bench, monkeypatch):
+    for name in ("fid", "fvd"):
+        colours = Network("w.pt", lambda _: nn.Linear(1, 1), lambda _, x: x.mean((2, 3, 4)), NETWORKS[name].side)
+        monkeypatch.setitem(NETWORKS, name, colours)
+    torch.save({}, bench / "w.pt")
+    scores = evaluate(bench, "fid,fvd")
+    assert scores["samples"] == {"fid": 33} and scores["mean"]["fid"] >= 3 * 2**2 - 1e-3
+    assert "too few samples" in scores["missing"]["fvd"]
+
+
+def test_a_peers_larger_video_is_scored_at_the_cases_size(bench):
+    for case in (bench / "cases").iterdir():
+        frames = (read_picture(file).repeat(2, 0).repeat(2, 1) for file in list_pictures(case / "target"))
+        write_video(bench / f"peer/{case.name}.MOV", frames, 30)
+    evaluate(bench, "psnr", "peer")
+    assert json.loads((bench / "peer/metrics.json").read_text())["mean"]["psnr"] > 28
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda result: shutil.rmtree(result), "no finished result for 00001"),
+        (lambda result: (result / "00010.png").unlink(), "has 10 frames, but case 00001 has 11"),
+        (lambda result: result.with_suffix(".mp4").touch(), "case 00001 has two results"),
+        (lambda result: write_picture(result / "00003.png", np.zeros((9, 9, 3), np.uint8)), "00001: is 9x9"),
+        (lambda result: shutil.rmtree(result.parents[1] / "cases/00001/target"), "00001: has no true video"),
+    ],
+)
+def test_a_case_is_never_dropped_from_the_mean(bench, refusal, spoil, cause):
+    spoil(bench / "ours/00001")
+    assert cause in refusal("evaluate", bench / "cases", bench / "ours", "--metrics", "psnr")
+    assert not (bench / "ours/metrics.json").exists()
+
+
+@pytest.mark.slow
+def test_the_report_plays_in_a_browser_and_text_stays_text(bench):
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium or Chrome")
+    (bench / "cases/00000/prompt.txt").write_text(HOSTILE)
+    shutil.copytree(bench / "ours", bench / "<b>peer")
+    evaluate(bench, "l1,fid", "<b>peer")
+    alone, requests = shutil.copy(bench / "ours/report.html", bench / "alone.html"), []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=browser).new_page()
+        page.on("request", lambda request: requests.append(request.url[:5]))
+        page.goto(alone.as_uri())
+        page.locator("video").first.scroll_into_view_if_needed()
+        page.wait_for_function("() => document.querySelector('video').currentTime > 0")
+        assert page.locator("video").first.evaluate("video => video.videoWidth") == 5 * 320
+        assert (page.locator(".prompt").first.inner_text(), page.locator("img, script, b").count()) == (HOSTILE, 0)
+        assert page.locator("#means td").first.inner_text() == "2.00 ± 2.48"
+    assert [each for each in requests if each != "data:"] == ["file:"]

@@ -1,0 +1,207 @@
+"""UniAnimate-DiT's checkpoint and other people's LoRAs, against DiffSynth's Wan and diffusers' loader."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+from backbones import write_backbone
+from diffusers import WanPipeline, WanTransformer3DModel
+from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers
+from einops import rearrange
+from safetensors.torch import save_file
+from torch import nn
+
+from codance import CodanceError
+from codance.cli import main
+from codance.infer import CoDancePipeline
+from codance.model.adapter import Adapter
+from codance.model.backbone import Backbone, BackboneId
+from codance.model.loras import ExtraLoras
+from codance.model.unianimate import DRAWING, import_unianimate
+from codance.pose.draw import draw_poses
+
+LAYERS = [f"{attention}.{part}" for attention in ("self_attn", "cross_attn") for part in "qkvo"] + ["ffn.0", "ffn.2"]
+WIDTH, FEED_FORWARD = 64, 48
+
+
+def encoders(width):
+    """As UniAnimate-DiT's authors define them."""
+    moving = [nn.Conv3d(16 if n else 3, 16, 3, s, 1) for n, s in enumerate([1, 1, 1, (1, 2, 2), 2, 2])]
+    moving.append(nn.Conv3d(16, width, (1, 2, 2), (1, 2, 2)))
+    still = [nn.Conv2d(16 if n else 3, 16 if n < 5 else 20, 3, 1 + (n > 2), 1) for n in range(6)]
+    for conv in moving + still:
+        nn.init.kaiming_normal_(conv.weight)
+    stacks = (nn.Sequential(*[each for conv in convs for each in (conv, nn.SiLU())][:-1]) for convs in (moving, still))
+    return nn.ModuleDict(zip(("dwpose_embedding", "randomref_embedding_pose"), stacks, strict=True))
+
+
+def checkpoint(blocks, width, feed_forward, rank):
+    weights = encoders(width).state_dict()
+    for name in (f"pipe.dit.blocks.{block}.{layer}" for block in range(blocks) for layer in LAYERS):
+        weights[f"{name}.lora_A.default.weight"] = torch.randn(rank, feed_forward if "ffn.2" in name else width) / 8
+        weights[f"{name}.lora_B.default.weight"] = torch.randn(feed_forward if "ffn.0" in name else width, rank) / 8
+    return weights
+
+
+@pytest.fixture(scope="module")
+def peer(tmp_path_factory):
+    """DiffSynth's Wan with random weights, and the same weights as a backbone, converted by diffusers."""
+    theirs = pytest.importorskip("diffsynth.models.wan_video_dit", reason="`make install` adds it")
+    shape = {"attention_head_dim": 32, "ffn_dim": FEED_FORWARD, "added_kv_proj_dim": WIDTH, "image_dim": 1280}
+    folder = write_backbone(tmp_path_factory.mktemp("peer"), image_to_video=True, **shape)
+    dit = theirs.WanModel(WIDTH, 36, FEED_FORWARD, 16, 16, 256, 1e-6, (1, 2, 2), 2, 2, has_image_input=True).eval()
+    ours = WanTransformer3DModel.from_pretrained(folder / "transformer")
+    ours.load_state_dict(convert_wan_transformer_to_diffusers(dit.state_dict()))
+    ours.save_pretrained(converted := folder / "converted")
+    for file in converted.iterdir():
+        file.replace(folder / "transformer" / file.name)
+    return dit, folder
+
+
+def run_peer(dit, updates, latents, text, condition, image_tokens, pose=0):
+    def add_pose(_module, _inputs, tokens):
+        return tokens + pose
+
+    merged = {key: weight + updates.get(key, 0) for key, weight in dit.named_parameters()}
+    with (
+        dit.patch_embedding.register_forward_hook(add_pose),
+        torch.nn.utils.stateless._reparametrize_module(dit, merged),
+    ):
+        from diffsynth.pipelines.wan_video import model_fn_wan_video
+
+        context = nn.functional.pad(text, (0, 0, 0, 512 - len(text)))[None]
+        given = {"context": context, "clip_feature": image_tokens[None], "y": condition[None]}
+        return model_fn_wan_video(dit, latents=latents, timestep=torch.tensor([1000.0]), **given)
+
+
+def one_step(pipeline, cases, monkeypatch):
+    """The velocity at pure noise, and what the frozen encoders said."""
+    case, noise, tokens = cases / "wide/00000", torch.randn(1, 16, 3, 4, 6), torch.randn(257, 1280)
+    monkeypatch.setattr(pipeline.codec, "_image_tokens", lambda _: tokens)
+    options = {"reference_pose": case / "reference_pose.json", "num_frames": 9, "height": 32, "width": 48}
+    shot = pipeline.stage(case / "reference.png", case / "poses.json", case / "mask.png", "a", **options)
+    velocity = noise - pipeline.render(shot, "b", 1, latents=noise, output_type="latent").frames
+    return velocity, shot, noise, *pipeline.codec.encode_reference(shot.picture, 9)
+
+
+@pytest.fixture(scope="module")
+def imported(peer, tmp_path_factory):
+    torch.manual_seed(0)
+    folder, weights = tmp_path_factory.mktemp("imported"), checkpoint(2, WIDTH, FEED_FORWARD, rank=3)
+    torch.save(weights, folder / "model.ckpt")
+    main(f"import {folder}/model.ckpt --out {folder}/adapter --backbone {peer[1]}".split())
+    return weights, folder / "adapter"
+
+
+@torch.no_grad()
+def test_an_imported_checkpoint_gives_diffsynths_guided_velocity(peer, imported, cases, monkeypatch):
+    weights, adapter = imported
+    pipeline = CoDancePipeline.from_pretrained(adapter)
+    ours, shot, noise, condition, tokens = one_step(pipeline, cases, monkeypatch)
+
+    (theirs := encoders(WIDTH)).load_state_dict({key: w for key, w in weights.items() if "lora" not in key})
+    video, still = (torch.tensor(draw_poses(each, DRAWING)) / 255 for each in (shot.poses, shot.reference_pose))
+    pose = theirs.dwpose_embedding(rearrange(torch.cat([video[[0] * 3], video]), "t h w c -> 1 c t h w"))
+    condition = condition + theirs.randomref_embedding_pose(rearrange(still, "1 h w c -> c h w"))[:, None]
+    updates = {
+        key[9:].replace("lora_B.default.", ""): up @ weights[key.replace("_B", "_A")]
+        for key, up in weights.items()
+        if "lora_B" in key
+    }
+    wanted = run_peer(peer[0], updates, noise, pipeline.text_encoder("a"), condition, tokens, pose)
+    unwanted = run_peer(peer[0], updates, noise, pipeline.text_encoder("b"), condition, tokens)
+    print(f"largest difference: {(ours - unwanted.lerp(wanted, 1.5)).abs().max():.1e}")
+    torch.testing.assert_close(ours, unwanted.lerp(wanted, 1.5), atol=1e-4, rtol=0)
+    assert (ours - wanted).abs().max() > 0.01
+
+
+def test_its_timesteps_are_diffsynths(peer, imported):
+    theirs = pytest.importorskip("diffsynth.diffusion").FlowMatchScheduler("Wan")
+    theirs.set_timesteps(50, shift=5)
+    (ours := Backbone(peer[1]).load_scheduler(Adapter.read(imported[1]).config.sampling)).set_timesteps(50)
+    torch.testing.assert_close(ours.timesteps, theirs.timesteps, atol=1e-3, rtol=0)
+
+
+def test_copies_under_shorter_names_import_alike_and_others_are_refused(peer, imported, refusal, tmp_path):
+    weights, adapter = imported
+    command = ["import", tmp_path / "copy.safetensors", "--out", tmp_path / "new", "--backbone", peer[1]]
+    for changed, cause in (
+        (weights | {"pipe.dit.head.extra": torch.ones(1)}, "1 unknown, such as pipe.dit.head.extra"),
+        ({key: w for key, w in weights.items() if "1.ffn.2" not in key}, "2 missing"),
+        ({key: w for key, w in weights.items() if "lora" in key}, "goes to `animate --lora`"),
+    ):
+        save_file(changed, command[1])
+        assert cause in refusal(*command)
+    save_file({re.sub(r"pipe\.dit\.|\.default", "", key): w for key, w in weights.items()}, command[1])
+    main(list(map(str, command)))
+    torch.testing.assert_close(Adapter.read(tmp_path / "new").weights, Adapter.read(adapter).weights)
+
+
+def test_an_imported_adapter_is_fine_tuned_with_a_mask(imported, datasets, tmp_path, monkeypatch):
+    monkeypatch.setattr("codance.model.frozen.Codec._image_tokens", lambda *_: torch.ones(257, 1280))
+    settings = "data.frames=5 data.height=32 data.width=48 steps=2 batch_size=2 sample_every=0 held_out_samples=0"
+    data = f"data.animation={datasets}/animation data.cache={tmp_path}/cache"
+    main(f"train init={imported[1]} {data} {settings} output={tmp_path}/run".split())
+    before, after = Adapter.read(imported[1]), Adapter.read(tmp_path / "run")
+    after.find_backbone()
+    assert not before.weights[key := "mask_encoder.projection.weight"].any() and after.weights[key].any()
+    torch.testing.assert_close(after.weights, {key: before.weights[key] for key in after.weights}, atol=1e-3, rtol=0)
+
+
+@pytest.mark.slow
+def test_at_real_size_all_826_tensors_are_used(shared, monkeypatch):
+    monkeypatch.setattr(Backbone, "id", BackboneId(name="", architecture="", fingerprint=""))
+    with torch.device("meta"):
+        weights = checkpoint(40, 5120, 13824, rank=128)
+    (wan,) = shared.glob("model-configs/wan2.1-i2v-14b*")
+    adapter = import_unianimate(weights, Backbone(wan), "the checkpoint")
+    assert len(weights) == sum(weight.is_meta for weight in adapter.weights.values()) == 826
+
+
+@pytest.mark.parametrize("naming", ["diffsynth", "comfy", "kohya"])
+@torch.no_grad()
+def test_a_lora_under_wans_own_names_equals_merging_it(peer, cases, tmp_path, monkeypatch, naming):
+    dit, folder = peer
+    torch.manual_seed(0)
+    lora, updates = {}, {}
+    for name, layer in dit.named_modules():
+        if isinstance(layer, nn.Linear):
+            down, up = torch.randn(2, layer.in_features) / 8, torch.randn(layer.out_features, 2) / 8
+            updates[f"{name}.weight"] = 0.7 * up @ down * (1 if naming == "diffsynth" else 0.5)
+            if naming == "diffsynth":
+                lora |= {f"{name}.lora_A.default.weight": down, f"{name}.lora_B.default.weight": up}
+            else:
+                stem = f"diffusion_model.{name}" if naming == "comfy" else f"lora_unet_{name.replace('.', '_')}"
+                lora |= {
+                    f"{stem}.lora_down.weight": down,
+                    f"{stem}.lora_up.weight": up,
+                    f"{stem}.alpha": torch.ones(()),
+                }
+    for key, weight in dit.named_parameters() if naming == "comfy" else ():
+        if key not in updates and "modulation" not in key:
+            name = f"diffusion_model.{key}".replace(".weight", ".diff").replace(".bias", ".diff_b")
+            lora[name] = torch.randn_like(weight) / 20
+            updates[key] = 0.7 * lora[name]
+    save_file(lora, tmp_path / "lora.safetensors")
+    sampling = "sampling.scheduler=euler sampling.guidance_scale=1"
+    main(f"train backbone={folder} steps=0 {sampling} output={tmp_path}/run".split())
+    pipeline = CoDancePipeline.from_pretrained(tmp_path / "run", loras={tmp_path / "lora.safetensors": 0.7})
+    ours, _, noise, *reference = one_step(pipeline, cases, monkeypatch)
+    theirs = run_peer(dit, updates, noise, pipeline.text_encoder("a"), *reference)
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_a_lora_that_diffusers_saved_acts_as_it_does_there(t2v, train):
+    with torch.enable_grad():
+        file = train("model.lora.alpha=1", "optimizer.lr=0.05") / "adapter/pytorch_lora_weights.safetensors"
+    stock, ours = WanPipeline.from_pretrained(t2v), WanTransformer3DModel.from_pretrained(t2v / "transformer")
+    stock.load_lora_weights(file)
+    inputs = torch.randn(1, 16, 1, 4, 4), torch.ones(1), torch.randn(1, 3, 16)
+    plain = ours(*inputs).sample
+    ExtraLoras.read({file: 1}, Backbone(t2v)).attach(ours, torch.float32)
+    torch.testing.assert_close(ours(*inputs).sample, stock.transformer(*inputs).sample, atol=1e-5, rtol=0)
+    assert not np.allclose(ours(*inputs).sample, plain, atol=1e-3)
+    with pytest.raises(CodanceError, match=r"does not fit nano-2: the LoRA of .* another shape"):
+        ExtraLoras.read({file: 1}, Backbone("nano"))
