@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Tests compare with these. Their own dependencies would clash with ours.
-REFERENCES := rtmlib==0.0.16 diffsynth
+REFERENCES := rtmlib==0.0.16 diffsynth==2.1.12
 
 .PHONY: install demo lint quick test bench nano ablation
 

@@ -33,7 +33,7 @@ CPU = torch.device("cpu")
 
 
 def draw(subjects=2, bystanders=1):
-    rng = np.random.default_rng(3)
+    rng = np.random.default_rng(4)
     return draw_scene(rng, Dance.random(rng, 8, 16), Size(64, 144), subjects, bystanders)
 
 
@@ -88,11 +88,14 @@ def test_pixel_metrics_worsen(kind):
 
 
 def test_change_is_told_apart_by_where_it_is():
-    answers = [Answer.held_still(TRUTH), Answer(draw(3, 0).frames), Answer(np.roll(SCENE.frames, 9, axis=1))]
-    still, joining_in, panning = (each.case for each in score_pixels(TRUTH, answers))
-    assert (still["error_ratio"], still["background_change"], still["bystander_change"]) == (1, 0, 0)
-    assert joining_in["bystander_change"] > 10 * joining_in["background_change"]
-    assert panning["background_change"] > 2 * joining_in["background_change"]
+    def change(where):
+        flipped = np.broadcast_to(np.where(where[..., None], SCENE.reference ^ 8, SCENE.reference), SCENE.frames.shape)
+        (scores,) = score_pixels(TRUTH, [Answer(flipped)])
+        return scores.case["background_change"], scores.case["bystander_change"]
+
+    is_danced_on = (np.abs(SCENE.frames.astype(int) - SCENE.reference) > 50).any((0, 3)) | (SCENE.mask > 0)
+    assert [change(where) for where in (TRUTH.bystanders, ~TRUTH.bystanders, is_danced_on)] == [(0, 8), (8, 0), (0, 0)]
+    assert score_pixels(TRUTH, [Answer.held_still(TRUTH)])[0].case["error_ratio"] == 1
 
 
 def test_keypoint_metrics_see_jitter_shuffling_and_a_wrong_count():

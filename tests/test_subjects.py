@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from codance import CodanceError, read_video
+from codance.cli import main
 from codance.media.canvas import Size
-from codance.media.pictures import read_picture
+from codance.media.pictures import read_mask, read_picture
 from codance.pose.files import read_poses
 from codance.pose.keypoints import Poses
 from codance.subjects.boxes import skeleton_boxes
@@ -22,17 +23,43 @@ CPU = torch.device("cpu")
 COCO_JOINTS = [0, 15, 14, 17, 16, 5, 2, 6, 3, 7, 4, 11, 8, 12, 9, 13, 10]
 
 
-def test_masks_from_skeletons_match_cocos_outlines_of_five_skiers(footage):
-    picture = read_picture(footage / "poses/coco/000000197388.jpg")
+def overlaps(labels, people):
+    """person x label: intersection over union with COCO's outlines."""
+    outlines = [[np.reshape(o, (-1, 2)).round().astype(np.int32) for o in person["segmentation"]] for person in people]
+    truths = np.stack([cv2.fillPoly(np.zeros_like(labels), each, 1) > 0 for each in outlines])[:, None]
+    ours = labels == np.arange(1, labels.max() + 1)[:, None, None]
+    return (truths & ours).sum((2, 3)) / (truths | ours).sum((2, 3))
+
+
+@pytest.fixture
+def skiers(footage):
     annotations = json.loads((footage / "poses/coco/person_keypoints.json").read_text())["annotations"]
     people = [each for each in annotations if each["image_id"] == 197388 and each["num_keypoints"]]
+    return read_picture(footage / "poses/coco/000000197388.jpg"), sorted(people, key=lambda person: person["bbox"])
+
+
+def test_masks_from_skeletons_match_cocos_outlines_of_five_skiers(skiers):
+    picture, people = skiers
     joints = np.zeros((1, 5, 18, 3))
     joints[0][:, COCO_JOINTS] = [np.reshape(person["keypoints"], (17, 3)) for person in people]
     labels = Segmenter(CPU)(picture, skeleton_boxes(Poses(joints, Size.of(picture), tuple(range(5))), 0))
-    for label, person in enumerate(people, 1):
-        outlines = [np.reshape(outline, (-1, 2)).round().astype(np.int32) for outline in person["segmentation"]]
-        truth, ours = cv2.fillPoly(np.zeros_like(labels), outlines, 1) > 0, labels == label
-        assert (truth & ours).sum() / (truth | ours).sum() > 0.6
+    assert overlaps(labels, people).diagonal().min() > 0.6
+
+
+def test_five_skiers_are_found_once_each_from_left_to_right(skiers):
+    labels, prompt = choose_subjects(skiers[0], Segmenter(CPU))
+    print(shares := overlaps(labels, skiers[1]).diagonal())
+    assert prompt == "Five people are dancing" and shares.mean() >= 0.75
+
+
+def test_a_box_and_a_point_choose_two_cats_in_a_mask_that_can_be_reused(footage, tmp_path):
+    command = f"mask {footage}/pictures/two_boxing_cats.jpg --preview {tmp_path}/preview.png"
+    main(f"{command} --box 640,90,1170,720 --point 200,400 --out {tmp_path}/mask.png".split())
+    labels, first = read_mask(tmp_path / "mask.png"), (tmp_path / "preview.png").read_bytes()
+    heads, trunks, ring = labels[200, [800, 360]], labels[450, [1000, 180]], labels[[50, 650], 600]
+    assert (list(heads), list(trunks), list(ring)) == ([1, 2], [1, 2], [0, 0])
+    main(f"{command} --mask {tmp_path}/mask.png".split())
+    assert (tmp_path / "preview.png").read_bytes() == first
 
 
 def test_a_mask_takes_in_the_clothes(footage):

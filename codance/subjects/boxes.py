@@ -3,10 +3,12 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from torchvision.ops import nms
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from codance.core.errors import CodanceError
@@ -15,6 +17,7 @@ from codance.core.models import DETR
 from codance.pose.keypoints import BODY, Poses
 
 MIN_SCORE = 0.9
+MAX_OVERLAP = 0.7  # beyond which two boxes are of one person
 
 Box = tuple[float, float, float, float]
 Point = tuple[float, float]
@@ -52,11 +55,17 @@ def skeleton_boxes(poses: Poses, frame: int) -> list[Box]:
 
 
 @torch.no_grad()
-def find_people(picture: np.ndarray, device: torch.device, detector: str = DETR) -> list[Box]:
+def find_people(picture: np.ndarray, device: torch.device) -> list[Box]:
     """From left to right."""
-    with loading(detector):
-        processor = AutoImageProcessor.from_pretrained(detector)
-        model = AutoModelForObjectDetection.from_pretrained(detector, use_safetensors=True).to(device)
+    processor, model = _detector(device)
     outputs = model(**processor(picture, input_data_format="channels_last", return_tensors="pt").to(device))
     (found,) = processor.post_process_object_detection(outputs, MIN_SCORE, [picture.shape[:2]])
-    return sorted(map(tuple, found["boxes"][found["labels"] == model.config.label2id["person"]].tolist()))
+    boxes, scores = (found[key][found["labels"] == model.config.label2id["person"]] for key in ("boxes", "scores"))
+    return sorted(map(tuple, boxes[nms(boxes, scores, MAX_OVERLAP)].tolist()), key=lambda box: box[0] + box[2])
+
+
+@cache
+def _detector(device: torch.device) -> tuple[Any, Any]:
+    with loading(DETR):
+        model = AutoModelForObjectDetection.from_pretrained(DETR, use_safetensors=True)
+        return AutoImageProcessor.from_pretrained(DETR), model.to(device)

@@ -42,8 +42,10 @@ class Segmenter:
             prompt = {"image_embeddings": embeddings} | {name: given[name] for name in places}
             return torch.cat([model(**prompt, multimask_output=many).pred_masks[0] for many in (False, True)], dim=1)
 
-        coarse = list(map(_whole_subject, guess(input_boxes=[list(map(list, boxes))]))) if boxes else []
-        coarse += map(_largest, guess(input_points=[[[list(point)] for point in points]])) if points else ()
+        if points:
+            clicked = guess(input_points=[[[list(point)] for point in points]])
+            boxes = [*boxes, *(_box_of_largest(each, Size.of(picture)) for each in clicked)]
+        coarse = map(_whole_subject, guess(input_boxes=[list(map(list, boxes))])) if boxes else ()
         surest, labels = torch.zeros(picture.shape[:2]), torch.zeros(picture.shape[:2], dtype=torch.uint8)
         for label, each in enumerate(coarse, 1):
             logits = processor.post_process_masks([each[None, None]], [labels.shape], binarize=False)[0][0, 0].cpu()
@@ -52,9 +54,12 @@ class Segmenter:
         return labels.numpy()
 
 
-def _largest(guesses: torch.Tensor) -> torch.Tensor:
-    """A click says nothing of size, and SAM's best-scored guess is often only a hand or a shirt."""
-    return guesses[(guesses > 0).sum((1, 2)).argmax()]
+def _box_of_largest(guesses: torch.Tensor, size: Size) -> Box:
+    """From a click, SAM's best-scored guess is often only a hand, and its largest has holes that a box mends."""
+    largest = guesses[(guesses > 0).sum((1, 2)).argmax()]
+    cells = (largest >= min(0, largest.max().item())).nonzero().cpu().numpy()[:, ::-1]
+    scale = np.divide(size, largest.shape)[::-1]
+    return tuple(np.concatenate([cells.min(0) * scale, (cells.max(0) + 1) * scale]).tolist())
 
 
 def _whole_subject(guesses: torch.Tensor) -> torch.Tensor:
