@@ -41,9 +41,14 @@ def main(
     for subjects in range(1, 6):
         trials = run(Row(subjects))
         own, other = ([t.error_ratio() for t in each] for each in (trials, run(Row(subjects, skeleton="another"))))
-        worse = f"{mean_and_error(other)} ({np.mean(other) / np.mean(own):.1f} times)"
-        print(f"| {subjects} | {mean_and_error(own)} | {worse} | {np.mean(list(map(round_trip, trials))):.2f} |")
+        vae = np.mean(list(map(round_trip, trials)))
+        print(f"| {subjects} | {mean_and_error(own)} | {against(other, own)} | {vae:.2f} |")
         stills.append(trials[0].stills(pipeline))
+
+    print("\n| subjects, each with its own dance | error ratio | with the dances swapped |\n|---|---|---|")
+    for subjects in (2, 3):
+        own, other = ([t.error_ratio() for t in run(Row(subjects, skeleton=k))] for k in ("assigned", "swapped"))
+        print(f"| {subjects} | {mean_and_error(own)} | {against(other, own)} |")
 
     print("\n| case | measure | result |\n|---|---|---|")
     rows = {f"Real choreography, {count} dancing": Row(count, dances=real) for count in (1, 3) if real}
@@ -60,6 +65,10 @@ def main(
         print(f"| No mask; one of two named by {row.named_by} | that one alone moves | {chosen} of {cases} |")
     if grid:
         write_picture(grid, np.vstack(list(map(np.hstack, stills))))
+
+
+def against(worse: list[float], own: list[float]) -> str:
+    return f"{mean_and_error(worse)} ({np.mean(worse) / np.mean(own):.1f} times)"
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import torch
 from codance.data.drawn.dance import Dance
 from codance.data.drawn.scenes import FPS, Scene, draw_scene
 from codance.evaluate import pixels
-from codance.infer import CoDancePipeline
+from codance.infer import CoDancePipeline, Role
 from codance.media.canvas import Size
 from codance.model.unbind import misplace
 from codance.pose.draw import draw_poses
@@ -25,11 +25,18 @@ MOVING = 1 / 3  # of the change that dancing makes
 class Row(NamedTuple):
     subjects: int
     bystanders: int = 0
-    skeleton: Literal["aligned", "misplaced", "another"] = "misplaced"
+    skeleton: Literal["aligned", "misplaced", "another", "assigned", "swapped"] = "misplaced"
     named_by: Literal["colour", "kind"] | None = None  # and then there is no mask
     dances: Sequence[Dance] = ()  # random ones otherwise
     frames: int = 9
     size: Size = Size(96, 160)
+
+    @property
+    def roles(self) -> dict[int, Role]:
+        """Where each subject has a dance of its own, from other figures in other places."""
+        if self.skeleton not in ("assigned", "swapped"):
+            return {}
+        return {n + 1: Role((n + (self.skeleton == "swapped")) % self.subjects + 1) for n in range(self.subjects)}
 
 
 @dataclass(frozen=True)
@@ -64,8 +71,8 @@ def run_trials(pipeline: CoDancePipeline, row: Row, cases: int, seed: int) -> It
     for number, (scene, all_dancing, skeleton, prompt) in zip(range(cases), draw_cases(row, seed), strict=False):
         mask, generator = None if row.named_by else scene.mask, torch.Generator().manual_seed(number)
         # A frame for each pose, at the case's size, whatever the adapter was trained on.
-        motion, size = replace(skeleton, fps=None), row.size._asdict()
-        output = pipeline(scene.reference, motion, mask, prompt, by_prompt=mask is None, generator=generator, **size)
+        motion, options = replace(skeleton, fps=None), row.size._asdict() | {"roles": row.roles}
+        output = pipeline(scene.reference, motion, mask, prompt, by_prompt=mask is None, generator=generator, **options)
         yield Trial(scene, all_dancing, skeleton, output.frames[0] * 255)
 
 
@@ -73,6 +80,11 @@ def draw_cases(row: Row, seed: int) -> Iterator[tuple[Scene, np.ndarray, Poses, 
     for number in count():
         # Longer than any seed that training draws with.
         rng = np.random.default_rng([7, seed, row.subjects, row.bystanders, number + 1])
+        if row.roles:
+            dances = [Dance.random(rng, row.frames, FPS) for _ in row.roles]
+            scene, driver = (draw_scene(rng, dances, row.size, row.subjects) for _ in range(2))
+            yield scene, scene.frames, driver.poses, scene.prompt
+            continue
         dance = Dance.random(rng, row.frames, FPS)
         if row.dances:
             whole = row.dances[number % len(row.dances)]

@@ -26,6 +26,11 @@ def test_a_group_follows_one_misplaced_skeleton(scores):
     assert own < 0.4 and other > 1.8 * own
 
 
+def test_each_subject_follows_the_dance_assigned_to_it(scores):
+    own, swapped = (scores(Row(2, skeleton=skeleton), "error_ratio") for skeleton in ("assigned", "swapped"))
+    assert own < 0.4 and swapped > 1.8 * own
+
+
 def test_a_bystander_stays_still(scores):
     assert scores(Row(2, bystanders=1), "bystander_error") < 0.15
 

@@ -84,6 +84,9 @@ def _resnet(checkpoint: dict[str, Any]) -> nn.Module:
 def _i3d(weights: dict[str, Tensor]) -> nn.Module:
     model = InceptionI3d(400, in_channels=3)
     model.load_state_dict(weights)
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm3d):
+            layer.eps = 1e-3  # DisCo's; this copy of the network has 1e-5
     return model
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import cv2
 import numpy as np
 import torch
 from PIL import Image
@@ -14,6 +15,7 @@ from codance.core.models import SAM
 from codance.media.canvas import Size
 from codance.media.pictures import MAX_LABEL
 from codance.subjects.boxes import Box, Point
+from codance.subjects.labels import SPECK
 
 
 class Segmenter:
@@ -57,7 +59,9 @@ class Segmenter:
 def _box_of_largest(guesses: torch.Tensor, size: Size) -> Box:
     """From a click, SAM's best-scored guess is often only a hand, and its largest has holes that a box mends."""
     largest = guesses[(guesses > 0).sum((1, 2)).argmax()]
-    cells = (largest >= min(0, largest.max().item())).nonzero().cpu().numpy()[:, ::-1]
+    _, regions = cv2.connectedComponents((largest >= min(0, largest.max().item())).byte().cpu().numpy())
+    areas = np.bincount(regions.ravel())[1:]
+    cells = np.argwhere(np.append(False, areas > SPECK * areas.max())[regions])[:, ::-1]
     scale = np.divide(size, largest.shape)[::-1]
     return tuple(np.concatenate([cells.min(0) * scale, (cells.max(0) + 1) * scale]).tolist())
 
