@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -71,8 +71,8 @@ def run_trials(pipeline: CoDancePipeline, row: Row, cases: int, seed: int) -> It
     for number, (scene, all_dancing, skeleton, prompt) in zip(range(cases), draw_cases(row, seed), strict=False):
         mask, generator = None if row.named_by else scene.mask, torch.Generator().manual_seed(number)
         # A frame for each pose, at the case's size, whatever the adapter was trained on.
-        motion, options = replace(skeleton, fps=None), row.size._asdict() | {"roles": row.roles}
-        output = pipeline(scene.reference, motion, mask, prompt, by_prompt=mask is None, generator=generator, **options)
+        options: dict[str, Any] = {"roles": row.roles, "by_prompt": mask is None, **row.size._asdict()}
+        output = pipeline(scene.reference, replace(skeleton, fps=None), mask, prompt, generator=generator, **options)
         yield Trial(scene, all_dancing, skeleton, output.frames[0] * 255)
 
 

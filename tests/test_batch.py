@@ -162,8 +162,8 @@ def test_real_groups_become_cases_and_are_scored(batch, footage, tmp_path):
         case = tmp_path / "cases" / name
         assert (case / "prompt.txt").read_text() == "Two people are dancing\n"
         np.testing.assert_array_equal(read_picture(case / "reference.png"), read_video(case / "target.mp4").frames[0])
-        chests = read_poses(case / "poses.json").joints[0][:, [1, 1, 8, 11], :2].mean(1).astype(int)
-        assert read_mask(case / "mask.png")[chests[:, 1], chests[:, 0]].tolist() == [1, 2]
+        noses = read_poses(case / "poses.json").joints[0, :, 0, :2].astype(int)
+        assert read_mask(case / "mask.png")[noses[:, 1], noses[:, 0]].tolist() == [1, 2]
     batch(tmp_path / "cases", tmp_path / "out")
     main(f"evaluate {tmp_path}/cases {tmp_path}/out --metrics psnr".split())
     scores = json.loads((tmp_path / "out/metrics.json").read_text())

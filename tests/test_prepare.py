@@ -8,7 +8,6 @@ import pytest
 from codance import read_video
 from codance.cli import main
 from codance.core.fingerprint import fingerprint
-from codance.data import convert
 from codance.data.dataset import Dataset
 from codance.data.drawn.dance import Dance
 from codance.data.drawn.scenes import draw_scene
@@ -164,7 +163,7 @@ def test_an_interrupted_job_resumes_and_redoes_only_what_changed(tmp_path, monke
         if len(written) == stop_at:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(convert, "write_video", counted)
+    monkeypatch.setattr("codance.data.footage.write_video", counted)
     with pytest.raises(SystemExit):
         prepare(source)
     assert "did not finish" in refusal("train", f"data.animation={tmp_path}/dataset", f"output={tmp_path}/run")

@@ -102,7 +102,7 @@ class Poses:
         return bool((angles.sum((0, 2)) <= UNISON_RADIANS * shared.sum((0, 2))).all())
 
     def track(self, index: int | np.integer) -> Self:
-        return replace(self, joints=self.joints[:, [index]], ids=(self.ids[index],))
+        return replace(self, joints=self.joints[:, [int(index)]], ids=(self.ids[index],))
 
     def lead(self) -> Self:
         """The largest track, of those that show at least half as much as any."""
