@@ -19,6 +19,7 @@ from codance.train.rehearsal import rehearse
 from codance.train.run import Run
 
 RUNTIME_BYTES = 1e9  # an allowance for the libraries, and on a GPU for CUDA's and NCCL's own buffers
+SLACK_BYTES, SLACK_SHARE = 1.5e9, 0.1  # of what a pass takes and frees, how much more an allocator may hold on to
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ def plan(config: TrainConfig, gpus: int) -> Plan:
     cost = rehearse(model, backbone, largest, samples, config.fp8)
     # Between passes, a plain update needs as much as the gradients to work in.
     activations = max(cost.peak_bytes, 0 if is_launched else 4 * trainable)
+    passing = activations + memory.get("gathered weights", 0)
+    slack = min(passing, SLACK_BYTES + SLACK_SHARE * passing)
     animation = [cut for cut in cuts if cut.task == "animation"]
     return Plan(
         clips=Counter(cut.task for cut in cuts),
@@ -77,7 +80,7 @@ def plan(config: TrainConfig, gpus: int) -> Plan:
         largest=largest,
         tokens=tokens(largest),
         trainable=trainable,
-        memory=memory | {"activations": activations, "runtime": RUNTIME_BYTES},
+        memory=memory | {"activations": activations, "allocator's slack": slack, "runtime": RUNTIME_BYTES},
         cache_bytes=_cache_bytes(cuts, backbone) + config.data.composed * _cache_bytes(animation, backbone),
         checkpoint_bytes=4 * trainable * (3 + bool(config.optimizer.ema)),
         operations=cost.operations * config.batch_size / samples,
@@ -96,11 +99,12 @@ def _weights_memory(model: CoDanceModel, trainable: int, config: TrainConfig, ra
         share = 0 if config.offload != "none" else 1 / ranks
         optimiser = (optimiser + copy) * share  # it updates a copy of its part of the weights
         gradients = (copy if config.zero_stage == 1 else copy * share) + 4 * min(BUCKET, trainable)
-    if ranks and config.zero_stage == 3:
-        share = 0 if config.offload == "all" else 1 / ranks
-        gathered = min(1, LIVE_WEIGHTS / (trainable + sum(weight.numel() for weight in weights)))
-        frozen, trained = frozen * (share + gathered), trained * (share + gathered)
-    return {"frozen weights": frozen, "trained weights": trained, "gradients": gradients, "optimiser": optimiser}
+    memory = {"frozen weights": frozen, "trained weights": trained, "gradients": gradients, "optimiser": optimiser}
+    if not ranks or config.zero_stage < 3:
+        return memory
+    share = 0 if config.offload == "all" else 1 / ranks
+    gathered = (frozen + trained) * min(1, LIVE_WEIGHTS / (trainable + sum(weight.numel() for weight in weights)))
+    return memory | {"frozen weights": frozen * share, "trained weights": trained * share, "gathered weights": gathered}
 
 
 def _cache_bytes(cuts: list[Cut], backbone: Backbone) -> int:
