@@ -108,10 +108,11 @@ CLEAN = 'image,motion,box,motion_fps,prompt\na.png,b.json,"1,2,3,4|5,6,7,8",29.9
         "My jobs\n\n,,\n" + CLEAN.replace("\nc", "\n,,,,\n\nc"),
         "sep=;\nImage ;MOTION;Box;Motion FPS;Prompt;\na.png;b.json;1,2,3,4 | 5,6,7,8;29,97;Two, dancing;\nc.png;b.json",
         "image\tmotion\tbox\tmotion-fps\tprompt\na.png\tb.json\t1 2 3 4|5 6 7 8\t29.97\tTwo, dancing\nc.png\tb.json\n",
+        CLEAN.replace("prompt\n", "prompt,My notes\n").replace('dancing"', 'dancing",redo'),
         '{"Image": "a.png", "motion": "b.json", "box": [[1, 2, 3, 4], [5, 6, 7, 8]], "motion_fps": 29.97, '
         '"prompt": "Two, dancing"}\n\n{"image": "c.png", "motion": "b.json", "prompt": null}',
     ],
-    ids=["windows", "title and empty rows", "semicolons", "tabs", "json lines"],
+    ids=["windows", "title and empty rows", "semicolons", "tabs", "notes", "json lines"],
 )
 def test_a_manifest_as_users_save_it_is_the_clean_one(tmp_path, text):
     for name, content in (("clean", CLEAN), ("saved", text)):
@@ -127,6 +128,7 @@ def test_a_manifest_as_users_save_it_is_the_clean_one(tmp_path, text):
         ("picture,motion\na,b", "no row names the columns"),
         ("image,motion", "holds no jobs"),
         ("image,motion,promt\na,b,c", "line 2: unknown key 'promt'; did you mean 'prompt'"),
+        ("image,motion,negative prompt\na,b,c", "line 2: unknown key 'negative_prompt'"),
         ("image,motion,prompt\na,b,Two, dancing", "line 2: a cell has no heading"),
         ("image,motion,box\na,b,1", "line 2: box: 1: expected four numbers"),
         ("image,motion\na,b\nA,b", "line 3: 'A-b' is also the result of line 2"),

@@ -1,19 +1,23 @@
 """A list of jobs, as a spreadsheet's CSV or as JSON Lines."""
 
 import csv
+import difflib
 import io
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pydantic_core
+from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.core.files import read_text
 from codance.infer.jobs import Job
 
 REQUIRED = {"image", "motion"}
+KEYS = ["name", *Job.model_fields, "model", "lora", "backbone"]  # the last three are for the whole batch
 DECIMALS = {"guidance", "motion_fps"}
 MAX_JOBS, MAX_NAME_BYTES = 100_000, 200
 
@@ -24,11 +28,13 @@ def read_manifest(file: Path, defaults: dict[str, Any]) -> dict[str, Job]:
     """By the names of their results. Paths are relative to the file."""
     text = read_text(file)
     rows = _json_rows(text, file) if text.lstrip().startswith(("{", "[")) else _table_rows(text, file)
-    jobs, lines = {}, dict[str, int]()
+    jobs, lines, remarks = {}, dict[str, int](), set[str]()
     for line, row in rows:
         origin = f"{file}, line {line}"
         values = {_key(key): value for key, value in row.items() if value not in ("", None)}
         name = values.pop("name", None)
+        remarks |= set(filter(_is_remark, values))
+        values = {key: value for key, value in values.items() if key not in remarks}
         job = Job.parse(defaults | values, origin).relative_to(file.parent)
         name = f"{job.image.stem}-{job.motion.stem}" if name is None else re.sub(r"(?i)\.mp4$", "", str(name))
         if not re.fullmatch(r"[^./\\\0][^/\\\0]*", name) or len(name.encode()) > MAX_NAME_BYTES:
@@ -40,7 +46,15 @@ def read_manifest(file: Path, defaults: dict[str, Any]) -> dict[str, Job]:
         jobs[name] = job
     if not jobs:
         raise CodanceError(f"{file}: holds no jobs")
+    if remarks:
+        tqdm.write(f"{file}: no option is called {' or '.join(map(repr, sorted(remarks)))}, so that is ignored")
     return jobs
+
+
+@cache
+def _is_remark(key: str) -> bool:
+    """A column of the user's own, such as notes. One that looks like an option is taken for a mistake."""
+    return not any(difflib.get_close_matches(word, KEYS, cutoff=0.7) for word in (key, *key.split("_")))
 
 
 def _key(heading: str) -> str:
