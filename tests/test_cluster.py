@@ -8,7 +8,8 @@ from itertools import cycle
 from pathlib import Path
 
 import pytest
-from conftest import assert_same_run, interrupt, poison_cache, read_log
+from conftest import assert_same_run, interrupt, learnt, poison_cache, read_log
+from devices import NEEDS_A_GPU
 from launching import REAL_RANKS, TRAIN, Job, launch, thorough
 from safetensors.torch import load_file
 
@@ -70,6 +71,20 @@ def test_a_signal_to_the_launcher_saves_during_a_step_of_a_minute(small, train, 
     assert "with every finished step saved" in job.output
     assert (whole_checkpoints(tmp_path), logged(tmp_path)) == ([2], 2)
     assert_same_run(train(*settings, f"output={tmp_path}"), train(*settings), 1e-5)
+
+
+@pytest.mark.parametrize("on_gpus", [thorough(False), pytest.param(True, marks=NEEDS_A_GPU)])
+def test_a_bfloat16_run_saves_on_a_hangup_and_resumes_with_offload(small, train, tmp_path, on_gpus):
+    arguments = [*small, *(settings := ["wan2.1-t2v-14b", "checkpoint_every=0"]), f"output={tmp_path}"]
+    with Job("torchrun", TROUBLED, *arguments, "slow", on_gpus=on_gpus) as job:
+        job.wait_until(lambda: logged(tmp_path) == 2)
+        job.processes()
+        time.sleep(10)
+        job.nodes[0].send_signal(signal.SIGHUP)
+        job.wait()
+    assert whole_checkpoints(tmp_path) == [2], job.output
+    launch("torchrun", TRAIN, *arguments, "zero_stage=3", "offload=all", on_gpus=on_gpus)
+    assert learnt(read_log(tmp_path)[-1]) == pytest.approx(learnt(read_log(train(*settings))[-1]), rel=0.01)
 
 
 def test_a_signal_to_one_rank_stops_both_with_the_status_that_requeues(small, tmp_path):

@@ -4,6 +4,7 @@ import json
 import resource
 import shutil
 import signal
+from functools import partial
 
 import pytest
 from conftest import assert_same_run, flip_bit, interrupt, read_log
@@ -29,13 +30,15 @@ def unfinished(every_step, tmp_path):
     ("number", "direction", "checkpointing"),
     [
         (signal.SIGTERM, "forward", False),
+        (signal.SIGHUP, "forward", True),
         (signal.SIGUSR1, "full_backward", False),
         (signal.SIGINT, "full_backward", True),
     ],
 )
 def test_a_signal_stops_the_run_within_a_block(
-    small, train, trained, tmp_path, monkeypatch, number, direction, checkpointing
+    small, train, trained, tmp_path, monkeypatch, request, number, direction, checkpointing
 ):
+    request.addfinalizer(partial(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_DFL)))
     arguments = [f"output={tmp_path}", "checkpoint_every=0", f"activation_checkpointing={checkpointing}"]
     visits, load, handler = [], CoDanceModel.load, signal.getsignal(number)
 

@@ -18,12 +18,13 @@ export MASTER_ADDR MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000))
 
 # Each task is a rank, with no launcher between, so Slurm's signals reach it.
 # shellcheck disable=SC2016
-srun --kill-on-bad-exit=0 --wait=120 bash -c \
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=120 bash -c \
     'RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID WORLD_SIZE=$SLURM_NTASKS exec python -m codance.train "$@"' rank "$@"
 status=$?
 
-# The time limit is near, and the run has saved. Slurm itself requeues after preemption or the loss of a node.
-if ((status == 128 + $(kill -l USR1))); then
+# USR1: the time limit is near, and the run has saved. Another signal: a node is shutting down, or a rank was killed,
+# which may happen every time. scancel ends this script itself, so nothing undoes it.
+if ((status == 128 + $(kill -l USR1) || (status > 128 && ${SLURM_RESTART_COUNT:-0} < 20))); then
     scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

@@ -131,6 +131,7 @@ def start_engine(
         model.transformer.enable_gradient_checkpointing()
     if config.compile:
         model.transformer.compile_repeated_blocks()
+    ranks.wait()  # DeepSpeed's own groups would give a node that reads slowly only ten minutes
     return engine(model.to(local_device()).train(), config, ranks)
 
 

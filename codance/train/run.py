@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 from tqdm import tqdm
 
 from codance.core.errors import CodanceError
@@ -22,7 +22,7 @@ FREE_KEYS = {
 }  # fmt: skip
 # These may move while a run is unfinished, since its checkpoints hold their fingerprints.
 MOVABLE_KEYS = {"backbone", "data.animation", "data.text"}
-LOCK_SECONDS = 30  # what a job that has just been stopped may still need
+LOCK_SECONDS = 120  # for a stopped job to finish its save, or NFS to give up on a node that has gone
 JOB_LOG_SUFFIXES = {".log", ".out", ".err"}
 
 
@@ -47,7 +47,7 @@ class Run:
         new = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
         file = self.folder / ".lock"
         try:
-            lock = FileLock(file).acquire(timeout=LOCK_SECONDS)
+            lock = _acquire(FileLock(file))
         except Timeout as error:
             raise CodanceError(f"{file}: another job is training there; if none is, delete this file") from error
         try:
@@ -109,3 +109,10 @@ class Run:
         checkpoint.write(self.folder / f"checkpoints/step-{checkpoint.step:08}")
         for old in self.checkpoints()[:-keep]:
             shutil.rmtree(old, ignore_errors=True)  # a reader may hold it; the next save tries again
+
+
+def _acquire(lock: FileLock) -> AcquireReturnProxy:
+    with contextlib.suppress(Timeout):
+        return lock.acquire(blocking=False)
+    tqdm.write(f"{lock.lock_file}: waiting up to {LOCK_SECONDS} s for another job to stop")
+    return lock.acquire(timeout=LOCK_SECONDS)

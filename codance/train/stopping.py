@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from codance.core.ranks import Ranks
 
-SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGUSR1")]
+SIGNALS = [number for number in signal.Signals if number.name in ("SIGHUP", "SIGINT", "SIGTERM", "SIGUSR1")]
 
 
 class Stopped(SystemExit):
@@ -52,7 +52,8 @@ def stoppable(transformer: WanTransformer3DModel, ranks: Ranks) -> Iterator[None
             undo.enter_context(end).setblocking(False)
         undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(outbox.fileno()))
         for number in SIGNALS:
-            undo.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+            if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                undo.callback(signal.signal, number, signal.signal(number, lambda *_: None))
         for block in transformer.blocks:
             undo.enter_context(block.register_forward_pre_hook(before_block))
         yield
