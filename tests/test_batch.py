@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from launching import REAL_RANKS, Job, launch
 
-from codance import CodanceError, read_video
+from codance import CodanceError, read_video, write_video
 from codance.cli import main
 from codance.core.fingerprint import fingerprint
 from codance.infer import CoDancePipeline
 from codance.infer.manifest import read_manifest
-from codance.media.pictures import read_mask, read_picture
-from codance.pose.files import read_poses
+from codance.media.pictures import list_pictures, read_mask, read_picture
+from codance.pose.files import read_poses, write_poses
 
 BATCH = Path(__file__).parents[1] / "infer/batch.py"
 
@@ -65,7 +65,7 @@ def test_bad_cases_are_listed_and_no_old_result_passes_for_a_new_one(batch, own_
         batch(own_cases, out, "--seed", 1)
     printed = capsys.readouterr()
     assert "Failed 00000: " in printed.err and "00001/mask.png: No such file" in printed.err and "1 made" in printed.out
-    assert "no finished result for 00000, 00001" in refusal("evaluate", own_cases, out)
+    assert "outdated result for 00000, 00001" in refusal("evaluate", own_cases, out)
 
 
 def test_someone_elses_video_is_not_overwritten(batch, cases, tmp_path):
@@ -73,6 +73,41 @@ def test_someone_elses_video_is_not_overwritten(batch, cases, tmp_path):
     with pytest.raises(SystemExit, match="1 of 1 failed"):
         batch(cases / "wide/00000", tmp_path)
     assert (tmp_path / "00000.mp4").read_text() == "theirs"
+
+
+def test_a_users_files_beside_and_among_the_results_are_kept(batch, cases, tmp_path):
+    batch(case := cases / "wide/00000", tmp_path)
+    (tmp_path / "00000").mkdir()
+    (tmp_path / "00000/1.png").write_text("theirs")
+    batch(case, tmp_path, "--seed", 1)
+    batch(case, out := tmp_path / "frames", "--format", "png")
+    (out / "00000/notes.txt").write_text("theirs")
+    with pytest.raises(SystemExit, match="1 of 1 failed"):
+        batch(case, out, "--format", "png", "--seed", 1)
+    batch(case, out)
+    assert (tmp_path / "00000/1.png").exists() and (out / "00000/notes.txt").exists()
+
+
+def test_a_mistyped_command_or_less_memory_costs_no_result_but_a_changed_case_does(batch, own_cases, refusal, tmp_path):
+    batch(own_cases, out := tmp_path / "out")
+    with pytest.raises(SystemExit, match="3 of 3 failed"):
+        batch(own_cases, out, "--height", 100, "--width", 100)
+    assert batch(own_cases, out, "--memory", 20).startswith("0 made")
+    shutil.copy(own_cases / "00000/poses.json", own_cases / "00001")
+    assert "an outdated result for 00001;" in refusal("evaluate", own_cases, out)
+
+
+def test_a_job_gets_the_savings_of_its_own_size(batch, own_cases, tmp_path, monkeypatch):
+    files = "00000/reference.png,00000/mask.png,00000/poses.json,1"
+    (own_cases / "jobs.csv").write_text(
+        f"name,image,mask,motion,frames,height,width\na,{files},32,32\nb,{files},288,288"
+    )
+    tiled, render = [], CoDancePipeline.render
+    monkeypatch.setattr(
+        CoDancePipeline, "render", lambda own, *a, **k: tiled.append(own.savings.tile_vae) or render(own, *a, **k)
+    )
+    batch(own_cases / "jobs.csv", tmp_path / "out", "--memory", 1.55)
+    assert tiled == [False, True]
 
 
 @pytest.mark.parametrize("protocol", ["all", "single"])
@@ -85,6 +120,8 @@ def test_the_model_gets_the_skeletons_as_given_and_results_lie_on_their_case(bat
     batch(case, tmp_path / "out", "--protocol", protocol, "--format", "png", "--height", 160, "--width", 240)
     given = read_poses(case / "poses.json").points[:, : 3 if protocol == "all" else 1]
     np.testing.assert_allclose(shots[0].poses.points, given * 240 / 131, atol=1)
+    pose = read_poses(case / "reference_pose.json").points
+    np.testing.assert_allclose(shots[0].reference_pose.points, pose * 240 / 131, atol=1)
     result, reference = read_picture(tmp_path / "out/00000/00000.png"), read_picture(case / "reference.png")
     assert np.abs(result.astype(int) - reference).mean() < 1
 
@@ -140,6 +177,18 @@ def test_a_manifest_that_cannot_be_used_is_refused_by_line(tmp_path, text, cause
     (tmp_path / "jobs").write_text(text)
     with pytest.raises(CodanceError, match=cause):
         read_manifest(tmp_path / "jobs", {})
+
+
+def test_someone_who_comes_in_late_counts_neither_for_nor_against_a_result(tmp_path, monkeypatch):
+    main(f"synth --out {tmp_path}/drawn --count 1 --subjects 2 --frames 5".split())
+    poses, labels = read_poses(tmp_path / "drawn/00000/poses.json"), read_mask(tmp_path / "drawn/00000/mask.png")
+    poses.joints[0, 1] = 0
+    write_poses(tmp_path / "truth/a.json", poses)
+    write_video(tmp_path / "truth/a.mp4", list_pictures(tmp_path / "drawn/00000/target"), 16)
+    monkeypatch.setattr("codance.subjects.masks.Segmenter.__call__", lambda *_: labels * (labels == 1))
+    main(f"cases {tmp_path}/truth --out {tmp_path}/cases".split())
+    main(f"evaluate {tmp_path}/cases {tmp_path}/truth --metrics count,keypoint_map".split())
+    assert json.loads((tmp_path / "truth/metrics.json").read_text())["mean"] == {"keypoint_map": 1, "count": 1}
 
 
 class TestRealRanks:

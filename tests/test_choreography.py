@@ -6,16 +6,19 @@ import numpy as np
 import pytest
 import torch
 
+from codance import CodanceError
 from codance.data.drawn.dance import LEGS, REST_LIMBS, Dance
 from codance.data.drawn.scenes import draw_scene
 from codance.infer import Role
 from codance.infer.staging import Stager
 from codance.media.canvas import Size
+from codance.media.pictures import write_picture
 from codance.model.adapter import Adapter
 from codance.model.backbone import Backbone
 from codance.pose.files import write_poses
 from codance.pose.keypoints import BODY_LIMBS, Poses
 from codance.pose.retarget import onto_mask, onto_pose
+from codance.subjects.labels import coloured
 
 
 @pytest.fixture(scope="module")
@@ -92,3 +95,38 @@ def test_a_reference_pose_is_matched_to_the_subjects_by_place(stage):
     shot = stage(scene.reference, driver.poses, scene.mask, roles={2: Role(2)}, reference_pose=swapped)
     np.testing.assert_allclose(shot.reference_pose.joints, scene.reference_pose.joints)
     assert miss(shot.poses.track(1), scene, 1) < 0.06
+
+
+def test_another_videos_dancers_who_merely_overlap_the_subjects_are_not_the_pictures_own(stage):
+    scene, _ = scenes(1)
+    origins = np.array([(place.real, place.imag, 1) for place, _ in scene.places])[:, None]
+    halved = replace(scene.poses, joints=(scene.poses.joints + origins) / 2)
+    assert len(stage(scene.reference, halved, scene.mask).poses.ids) == 1
+    trio, _ = scenes(1, count=3)
+    assert len(stage(trio.reference, Poses.join([trio.poses.track(n) for n in (0, 1)]), trio.mask).poses.ids) == 1
+    assert len(stage(scene.reference, scene.poses, prompt="The robot", by_prompt=True).poses.ids) == 1
+
+
+def test_an_assigned_file_keeps_its_own_rate(stage):
+    scene, driver = scenes(0)
+    main, roles = replace(driver.poses, fps=None), {1: Role(motion=driver.poses.track(0))}
+    slow, plain = (stage(scene.reference, main, scene.mask, roles=roles, motion_fps=fps).poses for fps in (8, 16))
+    np.testing.assert_allclose(slow.joints[:24, 0], plain.joints[:, 0])
+
+
+@pytest.mark.parametrize("wrong", [{"motion": np.ones((1, 18, 3))}, {"motion": "no.npy"}, {"boxes": [(1, 2, 3)]}])
+def test_python_callers_get_our_own_error(stage, wrong):
+    scene, _ = scenes(0)
+    with pytest.raises(CodanceError):
+        stage(**{"image": scene.reference, "motion": scene.poses, "mask": scene.mask} | wrong)
+
+
+@pytest.mark.parametrize("edit", [(0, 0, 0, 0), (10, 10, 10, 255), (0, 0, 0, 255)], ids=["eraser", "stray", "none"])
+@pytest.mark.parametrize("touching", [[1, 2, 0, 3], [1, 0, 1, 0]])
+def test_a_saved_mask_keeps_its_subjects_through_a_small_edit(stage, tmp_path, edit, touching):
+    labels = np.pad(np.repeat([touching], 20, axis=1).repeat(40, 0), ((28, 28), (40, 40))).astype(np.uint8)
+    rgba = np.dstack([coloured(labels), np.full_like(labels, 255)])
+    rgba[2:4, 2:4] = edit
+    write_picture(tmp_path / "mask.png", rgba)
+    shot = stage(rgba[..., :3].copy(), scenes(0)[0].poses, tmp_path / "mask.png")
+    np.testing.assert_array_equal(shot.labels, labels)

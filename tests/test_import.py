@@ -179,8 +179,9 @@ def test_a_lora_under_wans_own_names_equals_merging_it(peer, cases, tmp_path, mo
                     f"{stem}.alpha": torch.ones(()),
                 }
     for key, weight in dit.named_parameters() if naming == "comfy" else ():
-        if key not in updates and "modulation" not in key:
+        if key not in updates:
             name = f"diffusion_model.{key}".replace(".weight", ".diff").replace(".bias", ".diff_b")
+            name = name.replace(".modulation", ".diff_m")
             lora[name] = torch.randn_like(weight) / 20
             updates[key] = 0.7 * lora[name]
     save_file(lora, tmp_path / "lora.safetensors")

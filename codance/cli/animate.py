@@ -56,6 +56,8 @@ def animate(
     shot = job.stage(studio.stager)
     where = "with no mask" if shot.labels is None else f"in {(shot.labels > 0).mean():.0%} of the picture"
     echo(f'"{shot.prompt}", {where}: {len(shot.poses)} frames of {shot.poses.size} at {shot.poses.fps:g} fps')
+    if len(shot.poses.ids) > 1:
+        echo(f"The model gets {len(shot.poses.ids)} skeletons")
     job.render(studio.load(shot), shot, out)
     echo(f"Wrote {out}")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from codance.core.errors import CodanceError
 from codance.core.files import atomic, list_folder, read_text, write_text
+from codance.core.fingerprint import fingerprint
 from codance.data.drawn.scenes import Scene
 from codance.media.pictures import write_picture
 from codance.pose.files import write_poses
@@ -38,11 +39,20 @@ class Case:
         return self.folder / "poses.json"
 
     @property
+    def other_poses(self) -> Path:
+        return self.folder / "other_poses.json"
+
+    @property
     def prompt_file(self) -> Path:
         return self.folder / "prompt.txt"
 
     def prompt(self) -> str | None:
         return " ".join(read_text(self.prompt_file).split()) or None if self.prompt_file.exists() else None
+
+    def fingerprint(self) -> str:
+        """Of what a model is given."""
+        files = self.reference, self.reference_pose, self.mask, self.poses, self.prompt_file
+        return fingerprint(*(file if file.exists() else None for file in files))
 
     def find_target(self) -> Path | None:
         return next(filter(Path.exists, (self.folder / name for name in (TARGET_FRAMES, TARGET_VIDEO))), None)

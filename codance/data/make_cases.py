@@ -57,6 +57,8 @@ def _write(
     if not poses.present[0].any():
         raise CodanceError("nobody has a skeleton in its first frame; trim it to start where the dancers show")
     subjects = Poses.join([poses.track(track) for track in np.flatnonzero(poses.present[0])])
+    if latecomers := [poses.track(track) for track in np.flatnonzero(poses.present.any(0) & ~poses.present[0])]:
+        write_poses(case.other_poses, Poses.join(latecomers))
     _, picture = next(stream_video(video))
     write_picture(case.reference, picture)
     write_picture(case.mask, segment(picture, skeleton_boxes(subjects, 0)))

@@ -24,6 +24,9 @@ def score_keypoints(truth: Truth, answer: Answer, estimator: DWPose) -> Scores:
     for number in range(len(truth.frames)):
         (tracks, wanted), (_, people) = _people(truth.poses, number), _people(found, number)
         people = people[[not _is_on(truth.bystanders, person) for person in people]]
+        if truth.other_poses:
+            as_other = similarities(_people(truth.other_poses, number)[1], people).max(0, initial=0)
+            people = people[as_other <= similarities(wanted, people).max(0, initial=THRESHOLDS[0])]
         frames.append((wanted, people))
         is_counted.append(len(people) == len(wanted) + untracked)
         likeness, best = similarities(wanted, people), np.zeros(len(wanted))

@@ -1,5 +1,6 @@
 """LPIPS, and whether each subject keeps its looks."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,7 +29,8 @@ IDENTITY_FRAMES = 6  # spread evenly over a case
 class Lpips:
     def __init__(self, device: torch.device, as_disco: bool) -> None:
         self.device, self.as_disco = device, as_disco
-        self.model = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False).to(device)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # torchvision's, of how lpips calls it
+            self.model = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False).to(device)
         with loading(VGG):
             weights = load_state_dict_from_hf(VGG)
             ours = {key: weights[f"features.{key.partition('.')[2]}"] for key in self.model.net.state_dict()}

@@ -25,6 +25,7 @@ class Truth:
     bystanders: np.ndarray  # bool
     poses: Poses
     reference_pose: Poses
+    other_poses: Poses | None = None  # of people who are in the true video, but are not subjects
 
     @classmethod
     def read(cls, case: Case) -> Self:
@@ -37,7 +38,8 @@ class Truth:
         poses = _read_poses(case.poses, size, len(frames))
         bystanders = labels(case.bystanders) > 0 if case.bystanders.exists() else np.zeros(size, bool)
         pose = _read_poses(case.reference_pose, size, 1) if case.reference_pose.exists() else poses[:1]
-        return cls(frames, reference, labels(case.mask), bystanders, poses, pose)
+        others = _read_poses(case.other_poses, size, len(frames)) if case.other_poses.exists() else None
+        return cls(frames, reference, labels(case.mask), bystanders, poses, pose, others)
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,10 @@ def find_answers(cases: dict[str, Case], folder: Path) -> dict[str, Path]:
     for entry in list_folder(folder):
         if is_video(entry) or (entry.is_dir() and list_pictures(entry)):
             entries.setdefault((entry.name if entry.is_dir() else entry.stem).casefold(), []).append(entry)
-    if missing := [name for name in cases if name.casefold() not in entries or Results(folder).is_unfinished(name)]:
-        names = ", ".join(missing[:5]) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
-        raise CodanceError(f"{folder}: has no finished result for {names}; each needs NAME.mp4 or NAME/*.png")
+    if missing := [name for name in cases if name.casefold() not in entries]:
+        raise CodanceError(f"{folder}: has no finished result for {_some(missing)}; each needs NAME.mp4 or NAME/*.png")
+    if outdated := [name for name, case in cases.items() if Results(folder).is_outdated(name, case)]:
+        raise CodanceError(f"{folder}: has an outdated result for {_some(outdated)}; run `codance batch` again")
     for name, case in cases.items():
         video, *others = entries[name.casefold()]
         if others:
@@ -106,6 +109,10 @@ def read_frames(video: Path, size: Size) -> np.ndarray:
 
     frames = map(read_picture, list_pictures(video)) if video.is_dir() else (each for _, each in stream_video(video))
     return np.stack(list(map(resized, frames)))
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def _length(video: Path) -> int:

@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
-import torch
 from tqdm import tqdm
 
-from codance.core.errors import CodanceError, describe, first_line
+from codance.core.errors import CodanceError, describe
 from codance.core.fingerprint import fingerprint
 from codance.core.ranks import Ranks
 from codance.data.results import Format, Results
@@ -30,28 +29,29 @@ def run_batch(jobs: Mapping[str, Job], results: Results, form: Format, studio: S
     digest = cache(fingerprint)  # many jobs may share a large file
 
     for name in ranks.share(list(jobs)):
+        is_done = False
         with _noting(name, faults):
             jobs[name].check_files(results.path(name, form))
             recipe = fingerprint(studio.fingerprint, form, jobs[name].describe(digest))
-            if not results.has(name, form, recipe):
+            if not (is_done := results.has(name, form, recipe)):
+                results.check_can_replace(name, form)
                 due.append((name, recipe))
+        results.mark(name, is_wanted=is_done)
 
-    for name, _ in [*faults, *due]:
-        results.mark_outdated(name)
     due = sorted(ranks.gather(due))
     made = []
     for name, recipe in tqdm(ranks.share(due), f"Rank {ranks.index}", unit="video", position=ranks.index):
-        shot = None
+        job, shot = jobs[name], None
         with _noting(name, faults):
-            results.begin(name)
-            shot = jobs[name].stage(studio.stager)
+            case, shot = job.case_fingerprint(), job.stage(studio.stager)
         if shot is None:
             continue
-        pipeline = studio.load(shot)  # which, if it fails, would fail for every job
-        pipeline.set_progress_bar_config(desc=name, leave=False, disable=not ranks.is_first or None)
+        # Outside `_noting`, since a model that cannot load would fail every job.
+        studio.load(shot).set_progress_bar_config(desc=name, leave=False, disable=not ranks.is_first or None)
         with _noting(name, faults):
-            jobs[name].render(pipeline, shot, results.path(name, form))
-            results.finish(name, form, recipe)
+            results.begin(name, form)
+            job.render(studio.load(shot), shot, results.path(name, form))
+            results.finish(name, form, recipe, case)
             made.append(name)
 
     count, failed = len(ranks.gather(made)), dict(sorted(ranks.gather(faults)))
@@ -64,5 +64,3 @@ def _noting(name: str, faults: list[tuple[str, str]]) -> Iterator[None]:
         yield
     except (CodanceError, OSError) as error:
         faults.append((name, describe(error)))
-    except torch.OutOfMemoryError as error:
-        faults.append((name, f"{first_line(error)}; give a lower --memory"))

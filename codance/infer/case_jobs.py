@@ -24,10 +24,14 @@ class CaseJob(Job):
     @classmethod
     def of(cls, case: Case, protocol: str, options: dict[str, Any]) -> Self:
         files = {"image": case.reference, "motion": case.poses, "mask": case.mask}
+        files |= {"reference_pose": case.reference_pose} if case.reference_pose.exists() else {}
         return cls.parse(options | files | {"protocol": protocol}, case.folder)
 
     def files(self) -> list[Path]:
         return super().files() + [file for file in [Case(self.image.parent).prompt_file] if file.exists()]
+
+    def case_fingerprint(self) -> str:
+        return Case(self.image.parent).fingerprint()
 
     def stage(self, stager: Stager) -> Shot:
         picture, labels = read_picture(self.image), read_mask(self.mask)
@@ -40,12 +44,21 @@ class CaseJob(Job):
         canvas = stager.canvas(size, self.height, self.width)
         padded = _padded(size, canvas)
         padding = [(0, whole - side) for whole, side in zip(padded, size, strict=True)]
+        pose = self.reference_pose and read_poses(self.reference_pose, size)
+
+        def on_padded(poses: Poses) -> Poses:
+            return replace(poses.fitted(Fit(size, size)), size=padded, fps=None)
+
         return stager(
             np.pad(picture, [*padding, (0, 0)], "edge"),
-            replace(poses.fitted(Fit(size, size)), size=padded, fps=None),
+            on_padded(poses),
             np.pad(Fit(Size.of(labels), size).mask(labels), padding),
-            Case(self.image.parent).prompt(), retarget=False, height=canvas.height, width=canvas.width,
-        )  # fmt: skip
+            Case(self.image.parent).prompt(),
+            retarget=False,
+            reference_pose=on_padded(pose) if pose else None,
+            height=canvas.height,
+            width=canvas.width,
+        )
 
     def render(self, pipeline: CoDancePipeline, shot: Shot, out: Path) -> None:
         size, canvas = Size.of(read_picture(self.image)), Size.of(shot.picture)

@@ -10,7 +10,10 @@ from codance.media.canvas import Size
 from codance.pose.keypoints import BODY, Poses
 from codance.pose.motion import Motion
 from codance.pose.retarget import onto_mask, onto_pose
+from codance.subjects.boxes import skeleton_boxes
 from codance.subjects.labels import label_numbers
+
+SAME_HEIGHT = 0.7  # of the rows that a skeleton or its subject covers, the share that both do
 
 
 @dataclass(frozen=True)
@@ -58,12 +61,13 @@ def match_to_subjects(pose: Poses, labels: np.ndarray) -> dict[int, Poses]:
 
 def stands_on_subjects(poses: Poses, labels: np.ndarray) -> bool:
     """Whether these are the picture's own keypoints, in which each subject has the track of its number."""
-    if not poses.size.has_shape_of(Size.of(labels)) or not poses.present[0].all():
+    is_one_each = sorted(person_id + 1 for person_id in poses.ids) == label_numbers(labels) and poses.present[0].all()
+    if not (is_one_each and poses.size.has_shape_of(Size.of(labels))):
         return False
-    for track, person_id in enumerate(poses.ids):
-        pixels = np.argwhere(labels == person_id + 1)[:, ::-1] * poses.size.height / len(labels)
-        centre = poses.joints[0, track, poses.visible[0, track], :2].mean(0)
-        if not (len(pixels) and (pixels.min(0) <= centre).all() and (centre <= pixels.max(0) + 1).all()):
+    for person_id, (left, top, right, bottom) in zip(poses.ids, skeleton_boxes(poses, 0), strict=True):
+        rows, columns = np.multiply(np.nonzero(labels == person_id + 1), poses.size.height / len(labels))
+        shared = (min(bottom, rows.max()) - max(top, rows.min())) / (max(bottom, rows.max()) - min(top, rows.min()))
+        if shared < SAME_HEIGHT or not columns.min() <= (left + right) / 2 <= columns.max():
             return False
     return True
 

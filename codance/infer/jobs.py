@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from pydantic import BeforeValidator, Field
 
-from codance.core.errors import CodanceError
+from codance.core.errors import CodanceError, first_line
 from codance.core.files import atomic, check_inputs
 from codance.core.schema import Schema, UserPath
 from codance.infer.choreography import Role
@@ -87,6 +87,10 @@ class Job(Schema):
         if self.sound and not has_sound(self.sound):
             raise CodanceError(f"{self.sound}: holds no sound")
 
+    def case_fingerprint(self) -> str | None:
+        """Of the case that it answers, if any."""
+        return None
+
     def stage(self, stager: Stager) -> Shot:
         return stager(
             self.image, self.motion, self.mask, self.prompt, boxes=self.box, points=self.point,
@@ -99,7 +103,10 @@ class Job(Schema):
 
     def _sample(self, pipeline: CoDancePipeline, shot: Shot) -> Iterator[np.ndarray]:
         generator = torch.Generator().manual_seed(self.seed)
-        return pipeline.render(shot, None, self.steps, self.guidance, generator, output_type="stream").frames[0]
+        try:
+            yield from pipeline.render(shot, None, self.steps, self.guidance, generator, output_type="stream").frames[0]
+        except torch.OutOfMemoryError as error:
+            raise CodanceError(f"{first_line(error)}; give a lower --memory") from error
 
     def _sound(self) -> Path | None:
         return self.sound or (self.motion if is_video(self.motion) else None)

@@ -32,7 +32,7 @@ class Savings:
     @classmethod
     def choose(
         cls,
-        gigabytes: float | None,
+        gigabytes: float,
         config: AdapterConfig,
         backbone: Backbone,
         dtype: torch.dtype,
@@ -41,7 +41,7 @@ class Savings:
         text_encoder: TextEncoder,
     ) -> Self:
         """As few as fit, by an estimate."""
-        room = (gigabytes * 1e9 if gigabytes else _free_bytes()) - RUNTIME_BYTES
+        room = gigabytes * 1e9 - RUNTIME_BYTES
         model, size = CoDanceModel.outline(backbone, config.model, dtype), size or Size(config.height, config.width)
         whole, vision, text = (sum(w.nbytes for w in each.parameters()) for each in (model, codec, text_encoder))
         in_fp8 = whole - sum(each.weight.nbytes - each.weight.numel() for each in frozen_linears(model.transformer))
@@ -108,5 +108,5 @@ def _tensors(modules: list[nn.Module]) -> set[Tensor]:
     return {tensor for module in modules for tensor in (*module.parameters(), *module.buffers())}
 
 
-def _free_bytes() -> float:
-    return torch.cuda.mem_get_info(local_device())[0] if torch.cuda.is_available() else math.inf
+def free_gigabytes() -> float:
+    return torch.cuda.mem_get_info(local_device())[0] / 1e9 if torch.cuda.is_available() else math.inf

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import cycle
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.core.models import DWPOSE, SAM
-from codance.infer.memory import Residence, Savings
+from codance.infer.memory import Residence, Savings, free_gigabytes
 from codance.infer.staging import Shot, Stager
 from codance.infer.windows import Window, blend, decode_windows, plan_windows, with_first_latents
 from codance.media.canvas import Size
@@ -55,7 +55,10 @@ class CoDancePipeline:
         """`memory` is the gigabytes that a video of `size` may take, by default what the GPU has free."""
         self.config, self.geometry, loras = adapter.config, backbone.geometry, loras or ExtraLoras()
         self.codec, self.text_encoder = Codec.load(backbone), TextEncoder(backbone, torch_dtype)
-        self.savings = Savings.choose(memory, self.config, backbone, torch_dtype, size, self.codec, self.text_encoder)
+        self.memory = memory or free_gigabytes()
+        choose = partial(Savings.choose, self.memory, self.config, backbone, torch_dtype)
+        self.savings_at = cache(partial(choose, codec=self.codec, text_encoder=self.text_encoder))
+        self.savings = self.savings_at(size)
         self.model = CoDanceModel.load(
             backbone, self.config.model, torch_dtype, fp8=self.savings.fp8, offsets=loras.offsets
         ).eval()
@@ -139,6 +142,8 @@ class CoDancePipeline:
         callback_on_step_end: Callback | None = None,
     ) -> CoDanceOutput:
         """What is not given comes from the adapter."""
+        if output_type not in get_args(OutputType):
+            raise CodanceError(f"output_type is one of {', '.join(get_args(OutputType))}, not {output_type}")
         config, geometry, defaults, frames = self.config, self.geometry, self.config.sampling, len(shot.poses)
         length, shape = geometry.latent_frames(frames), (1, *geometry.latent_shape(frames, shot.poses.size))
         if latents is None:

@@ -17,7 +17,7 @@ from codance.model.backbone import Geometry
 from codance.pose.dwpose import DWPose
 from codance.pose.keypoints import Poses
 from codance.pose.motion import Motion, estimate, read_motion
-from codance.subjects.boxes import Box, Point
+from codance.subjects.boxes import Box, Point, parse_places
 from codance.subjects.choose import choose_subjects
 from codance.subjects.labels import label_numbers
 from codance.subjects.masks import Segmenter
@@ -72,7 +72,7 @@ class Stager:
     ) -> Shot:
         config = self.config
         config.model.check_can_choose(by_prompt)
-        if by_prompt and (roles or retarget):
+        if by_prompt and (roles or retarget or (retarget is None and config.sampling.retarget)):
             raise CodanceError("retargeting needs to know where the subjects are, so choose them by a mask or boxes")
         if roles and retarget is False:
             raise CodanceError("a subject's own dance has to be retargeted to it, so leave retargeting on")
@@ -80,7 +80,7 @@ class Stager:
         canvas = self.canvas(size := Size.of(picture), height, width)
         as_is = Fit(size, size)
         pose = None if reference_pose is None else read_motion(reference_pose, self.estimator, canvas=size)[:1]
-        boxes, points = np.reshape(boxes, (-1, 4)).tolist(), np.reshape(points, (-1, 2)).tolist()
+        boxes, points = parse_places(boxes, 4), parse_places(points, 2)
         labels, prompt = choose_subjects(picture, self.segmenter, mask, boxes, points, prompt, by_prompt)
         labels = None if labels is None else Fit(Size.of(labels), size).mask(labels)
         if pose is None and config.reference_pose:
@@ -88,11 +88,11 @@ class Stager:
         known = {} if pose is None or labels is None else match_to_subjects(pose.fitted(as_is), labels)
         poses = read_motion(motion, self.estimator, config.fps, motion_fps, num_frames)
 
-        if retarget is None and not roles and labels is not None:
-            is_placed = len(poses.ids) > 1 and stands_on_subjects(poses, labels)
+        if retarget is None and not roles:
+            is_placed = len(poses.ids) > 1 and labels is not None and stands_on_subjects(poses, labels)
             poses, retarget = (poses, False) if is_placed else (poses.lead(), config.sampling.retarget)
         if (retarget or roles) and labels is not None:
-            read = partial(read_motion, estimator=self.estimator, fps=config.fps, given_fps=motion_fps)
+            read = partial(read_motion, estimator=self.estimator, fps=config.fps, default_fps=motion_fps)
             poses = choreograph(poses, labels, roles or {}, known, read)
             # A subject whose pose is not known, such as a cartoon, is said to start as its dance does.
             pose = Poses.join([known.get(k) or poses.track(n)[:1] for n, k in enumerate(label_numbers(labels))])

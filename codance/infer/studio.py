@@ -1,5 +1,6 @@
 """A model as the commands use it: checked at once, and loaded only when there is something to sample."""
 
+import gc
 import re
 from collections.abc import Sequence
 from functools import cached_property
@@ -37,12 +38,16 @@ class Studio:
         weights = {key: checksum(weight.float().numpy().tobytes()) for key, weight in self.adapter.weights.items()}
         loras = [(checksum(Path(file)), strength) for file, strength in self.strengths.items()]
         helpers = self.stager.segmenter.name, self.stager.estimator.name
-        return fingerprint(config, weights, loras, helpers, str(self.dtype), self.memory)
+        return fingerprint(config, weights, loras, helpers, str(self.dtype))
 
     def load(self, shot: Shot) -> CoDancePipeline:
-        """Once, with room for shots like this one."""
+        """Once, unless a shot of another size calls for other savings: its frames must not depend on earlier jobs."""
+        size = Size.of(shot.picture)
+        if self._pipeline and self._pipeline.savings_at(size) != self._pipeline.savings:
+            self.memory, self._pipeline = self._pipeline.memory, None
+            gc.collect()
+            torch.cuda.empty_cache()
         if self._pipeline is None:
-            size = Size.of(shot.picture)
             self._pipeline = CoDancePipeline(self.adapter, self.backbone, self.dtype, self.loras, self.memory, size)
             tqdm.write(f"{self.adapter.name} on {self.device}: {self._pipeline.to(self.device).savings}")
         return self._pipeline

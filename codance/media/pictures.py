@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps, UnidentifiedImageError
+from scipy import ndimage
+from scipy.spatial.distance import pdist
 
 from codance.core.errors import CodanceError, first_line
 from codance.core.files import atomic, list_folder
@@ -28,19 +29,16 @@ def read_mask(mask: Picture) -> np.ndarray:
     if isinstance(mask, np.ndarray) and mask.dtype.kind in "biu":
         mask = mask.astype(np.uint8)
     rgba = np.array(_open(mask))
-    rgb, alpha = rgba[..., :3], rgba[..., 3]
-    if alpha.min() < 128:
-        return (alpha >= 128).astype(np.uint8)
+    is_opaque = rgba[..., 3] >= 128
+    rgb = rgba[..., :3] * is_opaque[..., None]
     brightness = rgb.max(-1)
+    # Where there is more black than is clear, an eraser has been used on an ordinary mask.
+    if not is_opaque.all() and (not brightness.any() or (~is_opaque).sum() > (is_opaque & (brightness == 0)).sum()):
+        return is_opaque.astype(np.uint8)
     if brightness.max() <= MAX_LABEL and (rgb.min(-1) == brightness).all():
         return brightness
-    colours, labels = np.unique(rgb @ np.array([1 << 16, 1 << 8, 1]), return_inverse=True)
-    if colours[0] == 0 and len(colours) <= MAX_LABEL + 1:
-        labels = labels.astype(np.uint8)
-        inside = cv2.morphologyEx(labels, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
-        # The shades of a soft edge fill no area of their own.
-        if np.isin(np.arange(1, len(colours)), labels[inside]).all():
-            return labels
+    if (labels := _by_flat_colour(rgb)) is not None:
+        return labels
     if (np.abs(brightness / brightness.max() - 0.5) < 0.35).mean() > 0.25:
         name = mask if isinstance(mask, str | Path) else "the mask"
         raise CodanceError(f"{name}: looks like a picture, not a mask; subjects are white or coloured on black")
@@ -64,6 +62,22 @@ def with_numbers(picture: np.ndarray, places: dict[int, tuple[float, float]]) ->
 
 def list_pictures(folder: Path) -> list[Path]:
     return [entry for entry in list_folder(folder) if entry.suffix.lower() in PICTURE_SUFFIXES]
+
+
+def _by_flat_colour(rgb: np.ndarray) -> np.ndarray | None:
+    """The shades of a soft edge and stray pixels fill no area of their own, and go to the nearest colour that does."""
+    codes = rgb @ np.array([1 << 16, 1 << 8, 1])
+    flat = np.union1d(0, codes[ndimage.maximum_filter(codes, 3) == ndimage.minimum_filter(codes, 3)])
+    is_stray = ~np.isin(codes, flat)
+    if len(flat) > MAX_LABEL + 1 or codes.min() > 0:
+        return None
+    if is_stray.any():
+        colours = flat[:, None] >> np.array([16, 8, 0]) & 255
+        # Not white with a soft edge, a photograph, or the near-equal shades of a JPEG.
+        if len(flat) < 3 or is_stray.mean() > 0.1 or pdist(colours, "chebyshev").min() < 16:
+            return None
+        codes = codes[tuple(ndimage.distance_transform_edt(is_stray, return_distances=False, return_indices=True))]
+    return np.searchsorted(flat, codes).astype(np.uint8)
 
 
 def _open(picture: Picture) -> Image.Image:

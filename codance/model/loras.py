@@ -21,6 +21,7 @@ from codance.model.transformer import hollow_transformer
 
 PARTS = {"lora_A": "down", "lora_down": "down", "lora_B": "up", "lora_up": "up", "diff": "weight", "diff_b": "bias"}
 _KEY = re.compile(r"(?P<layer>.+)\.(?P<part>lora_(?:A|B|down|up)|alpha|diff_b|diff)(?:\.default)?(?:\.weight)?")
+_MODULATION_KEY = re.compile(r"(.*\.)?(blocks\.(?P<block>\d+)|head)\.(diff_m|modulation\.diff)")
 
 
 class _Update(nn.Module):
@@ -58,15 +59,23 @@ class ExtraLoras:
     def _add(self, file: Path, strength: float, transformer: WanTransformer3DModel, unfit: str) -> None:
         names, layers = LayerNames(transformer), defaultdict[str, dict[str, Tensor]](dict)
         shapes = {key: weight.shape for key, weight in transformer.named_parameters()}
+
+        def offset(key: str, tensor: Tensor) -> None:
+            if tensor.shape != shapes.get(key):
+                raise CodanceError(f"{unfit}: {key} has another shape")
+            self.offsets[key] = self.offsets.get(key, 0) + strength * tensor
+
         for key, tensor in read_foreign_weights(file).items():
+            if found := _MODULATION_KEY.fullmatch(key):
+                table = f"blocks.{found['block']}.scale_shift_table" if found["block"] else "scale_shift_table"
+                offset(table, tensor.float())
+                continue
             if not ((found := _KEY.fullmatch(key)) and (name := names.find(found["layer"]))):
                 raise CodanceError(f"{unfit}: it has no place for {key}")
             layers[name][PARTS.get(found["part"], "alpha")] = tensor.float()
         for name, parts in layers.items():
             for kind in parts.keys() & {"weight", "bias"}:
-                if parts[kind].shape != shapes.get(key := f"{name}.{kind}"):
-                    raise CodanceError(f"{unfit}: {key} has another shape")
-                self.offsets[key] = self.offsets.get(key, 0) + strength * parts[kind]
+                offset(f"{name}.{kind}", parts[kind])
             if parts.keys() & {"down", "up"}:
                 down, up = parts.get("down", torch.empty(0)), parts.get("up", torch.empty(0))
                 if (*up.shape[:1], *down.shape[1:], *up.shape[1:]) != (*shapes[f"{name}.weight"], len(down)):

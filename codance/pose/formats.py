@@ -94,6 +94,8 @@ def read_frames(file: Path, is_one_frame: bool) -> list[Frame]:
         if entries and _has(entries[0], "image_id"):
             return _from_coco(_Coco.model_validate({"annotations": entries}))
         return [_from_openpose(frame) for frame in _OPENPOSE.validate_python(entries)]
+    except OSError as error:
+        raise CodanceError(f"{file}: {first_line(error)}") from error
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(map(str, fault["loc"]))

@@ -29,17 +29,20 @@ def read_motion(
     given_fps: float | None = None,
     frames: int | None = None,
     canvas: Size | None = None,
+    default_fps: float | None = None,
 ) -> Poses:
-    """The first `frames` at `fps`, or else all at its own rate. `given_fps` and `canvas` are a keypoint file's."""
+    """The first `frames` at `fps`, or else all at its own rate. The other options are for keypoints."""
     if isinstance(motion, Poses):
         poses = motion
+    elif not isinstance(motion, str | Path):
+        raise CodanceError("motion is a video's or keypoints' path; save an array with numpy.save")
     elif is_video(path := Path(motion)):
         return estimate_video(path, estimator, fps or mean_rate(path), frames).first(frames)
     elif path.suffix.lower() in PICTURE_SUFFIXES:
         poses = _somebody(estimate([read_picture(path)], estimator, None), path)
     else:
         poses = read_poses(path, canvas)
-    poses = replace(poses, fps=given_fps or poses.fps)
+    poses = replace(poses, fps=given_fps or poses.fps or default_fps)
     return (poses.resampled(fps) if fps else poses).first(frames)
 
 

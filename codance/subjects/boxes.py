@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from functools import cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -30,10 +31,10 @@ class PlaceError(CodanceError, ValueError):
 def parse_places(given: Sequence[Any], count: int) -> list[Any]:
     """Boxes of four numbers or points of two, each as text or a list."""
     places = []
-    for each in [given] if given and isinstance(given[0], int | float) else given:
+    for each in [given] if len(given) and isinstance(given[0], Real) else given:
         try:
-            numbers = tuple(map(float, re.findall(r"[^\s,;()[\]]+", str(each))))
-        except ValueError:
+            numbers = tuple(map(float, re.findall(r"[^\s,;()[\]]+", each) if isinstance(each, str) else each))
+        except (ValueError, TypeError):
             numbers = ()
         if len(numbers) != count or not all(map(math.isfinite, numbers)):
             wanted = "four numbers, X0,Y0,X1,Y1" if count == 4 else "two numbers, X,Y"

@@ -1,15 +1,16 @@
 """Who dances in a picture."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from codance.core.errors import CodanceError
 from codance.media.canvas import Size
-from codance.media.pictures import Picture, read_mask
+from codance.media.pictures import Picture, read_mask, read_picture
 from codance.subjects.boxes import Box, Point, find_people
-from codance.subjects.labels import label_numbers, separated
+from codance.subjects.labels import coloured, label_numbers, separated
 from codance.subjects.masks import Segmenter
 from codance.subjects.prompt import counting_prompt
 
@@ -37,7 +38,10 @@ def choose_subjects(
             raise CodanceError(f'to choose by the prompt, give one that says who dances, as in "{example}"')
         return Subjects(None, prompt)
     if mask is not None:
-        labels = separated(read_mask(mask))
+        labels = read_mask(mask)
+        # In our own colours, a lone subject that something cuts in two is still one.
+        if not (isinstance(mask, str | Path) and (read_picture(mask) == coloured(labels))[labels > 0].all()):
+            labels = separated(labels)
         if not (size := Size.of(labels)).has_shape_of(Size.of(picture)):
             raise CodanceError(f"the mask is {size}, which is not the shape of the {Size.of(picture)} picture")
     elif boxes or points:
