@@ -3,9 +3,8 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import cycle
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self, cast, get_args
 
 import numpy as np
 import torch
@@ -200,14 +199,20 @@ class CoDancePipeline:
         self, shot: Shot, text: Tensor, reference: Reference, windows: list[Window], drop: Collection[Condition] = ()
     ) -> dict[Window, Features]:
         """Windows share all but their pose features."""
-        features: list[Features] = []
-        for window in windows[: 1 if "pose" in drop else None]:
+
+        def encode(window: Window) -> Features:
             frames = window.start * self.geometry.time_stride + np.arange(self.geometry.frames(len(window.latents)))
             # The last pose is held until the last latent is full.
             poses = shot.poses[np.minimum(frames, len(shot.poses) - 1)]
-            own = self.model.encode(self.conditioner(text, reference, poses, shot.labels, drop).to(self.device))
-            features.append(features[0]._replace(pose=own.pose) if features else own)
-        return dict(zip(windows, cycle(features), strict=False))
+            return self.model.encode(self.conditioner(text, reference, poses, shot.labels, drop).to(self.device))
+
+        first = encode(windows[0])
+        features = dict.fromkeys(windows, first)
+        if first.pose is not None and "pose" not in drop:
+            # In one block: kept one by one among the encoder's large temporaries, they would fragment the heap.
+            for window, place in zip(windows[1:], torch.stack([first.pose] * len(windows)), strict=False):
+                features[window] = first._replace(pose=place.copy_(cast(Tensor, encode(window).pose)))
+        return features
 
     def _decode(self, latents: Tensor, windows: list[Window], frames: int) -> Iterator[Tensor]:
         with self.residence.using(self.codec):
