@@ -56,6 +56,18 @@ def test_keypoints_beside_the_results_need_no_estimator(bench):
     assert scores["cases"]["00000"]["subjects"] == {"1": {"oks": 1}}
 
 
+@pytest.mark.slow
+def test_the_zero_shot_table_on_real_clip_and_dino(bench):
+    for name in ("00001", "00002"):
+        shutil.rmtree(bench / "cases" / name)
+    shutil.copy(bench / "cases/00000/poses.json", bench / "ours/00000.json")
+    scores = evaluate(bench, "zero-shot")
+    ours, still = scores["mean"], scores["still"]["mean"]
+    assert (still["clip_i"], still["dino"]) == pytest.approx((1, 1), abs=1e-5)
+    assert 0.5 < ours["clip_i"] < 0.999 and 0.3 < ours["dino"] < 0.999
+    assert ours["h"] == pytest.approx(2 * ours["dino"] / (ours["dino"] + 1))
+
+
 def test_without_them_dwpose_looks_at_the_results(bench, dwpose):
     for file in bench.glob("ours/*/*.png"):
         write_picture(file, read_picture(file) * 0)

@@ -12,6 +12,7 @@ from codance.cli.data import prepare, synth
 from codance.cli.demo import demo
 from codance.cli.inputs import mask, poses
 from codance.cli.train import describe_keys, plan, train
+from codance.cli.zero_shot import zero_shot
 from codance.core.errors import CodanceError, describe
 
 # The libraries' advice would bury our own lines. A user's own settings win.
@@ -27,7 +28,7 @@ for command in (demo, animate, poses, mask, synth, prepare, plan):
     app.command()(command)
 app.command(epilog=describe_keys(), context_settings={"ignore_unknown_options": True})(train)
 app.command("import")(import_checkpoint)
-for stage in (cases, batch, evaluate):
+for stage in (cases, batch, evaluate, zero_shot):
     app.command()(stage)
 
 

@@ -10,7 +10,7 @@ from codance.core.errors import CodanceError
 from codance.core.files import check_writable
 from codance.core.models import DWPOSE, SAM
 
-METRICS = "Names with commas between, or `paper` for the paper's table. [default: all but lpips_disco]"
+METRICS = "Names with commas between, or `paper` or `zero-shot` for a paper's table. [default: most]"
 NETWORKS = "A folder with the weights of FID, FID-VID and FVD. [default: fetch those that can be]"
 
 

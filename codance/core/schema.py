@@ -53,6 +53,18 @@ class Schema(BaseModel):
             raise CodanceError(f"{origin}: unknown key '{key}'{hint}") from error
 
     @classmethod
+    def from_flat(cls, values: dict[str, Any], origin: object) -> Self:
+        nested: dict[str, Any] = {}
+        for key, value in values.items():
+            *sections, name = key.split(".")
+            level = nested
+            for section in sections:
+                if not isinstance(level := level.setdefault(section, {}), dict):
+                    raise CodanceError(f"{origin}: '{section}' has a value, so it cannot hold '{key}'")
+            level[name] = value
+        return cls.parse(nested, origin)
+
+    @classmethod
     def leaves(cls) -> Iterator[tuple[str, FieldInfo]]:
         """Every setting, by its dotted key."""
         for name, field in cls.model_fields.items():

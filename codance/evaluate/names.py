@@ -26,18 +26,26 @@ METRICS = {
     "identity": Metric("Identity", True, ".3f", "DINO's cosine between a subject in the result and in the reference"),
     "oks": Metric("OKS", True, ".3f", "how closely each subject follows its skeleton"),
     "keypoint_map": Metric("Keypoint mAP", True, ".3f", "COCO's, within each case"),
+    "clip_i": Metric("CLIP-I", True, ".3f", "CLIP ViT-B/32's cosine between each frame and the reference"),
+    "dino": Metric("DINO", True, ".3f", "the same, by DINO ViT-B/16"),
+    "h": Metric("H", True, ".3f", "the harmonic mean of DINO and keypoint mAP"),
     "count": Metric("Count", True, ".3f", "the share of frames with the right number of subjects"),
     "background_change": Metric("Background change", False, ".2f", "from the reference, where the truth stays still"),
     "bystander_change": Metric("Bystander change", False, ".2f", "the same, on the bystanders"),
 }
-PAPER = ["lpips_disco", "psnr", "ssim", "l1_disco", "fid", "fid_vid", "fvd"]
+TABLES = {
+    "paper": ["lpips_disco", "psnr", "ssim", "l1_disco", "fid", "fid_vid", "fvd"],
+    "zero_shot": ["clip_i", "dino", "keypoint_map", "h"],
+    "h": ["dino", "keypoint_map", "h"],
+}
+ON_REQUEST = ("lpips_disco", "clip_i", "dino", "h")
 
 
 def choose_metrics(text: str | None) -> list[str]:
     if text is None:
-        return [name for name in METRICS if name != "lpips_disco"]
+        return [name for name in METRICS if name not in ON_REQUEST]
     words = text.lower().replace("-", "_").replace(",", " ").split()
-    asked = {name for word in words for name in (PAPER if word == "paper" else [word])}
+    asked = {name for word in words for name in TABLES.get(word, [word])}
     if not asked or asked - METRICS.keys():
-        raise CodanceError(f"--metrics {text}: expected paper, or some of {', '.join(METRICS)}")
+        raise CodanceError(f"--metrics {text}: expected paper, zero-shot, or some of {', '.join(METRICS)}")
     return [name for name in METRICS if name in asked]

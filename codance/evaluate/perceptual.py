@@ -1,4 +1,4 @@
-"""LPIPS, and whether each subject keeps its looks."""
+"""LPIPS, and whether the picture and each subject keep their looks."""
 
 import warnings
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torchvision.transforms.functional import normalize
 
 from codance.core.hub import loading
-from codance.core.models import DINO, VGG
+from codance.core.models import DINO, LIKENESS, VGG
 from codance.evaluate.videos import Answer, Scores, Truth
 from codance.media.canvas import Fit, Size
 from codance.subjects.boxes import Box, skeleton_boxes
@@ -90,6 +90,26 @@ class Identity:
         config = self.model.pretrained_cfg
         squares = [np.array(crop.resize(config["input_size"][1:], Image.Resampling.BICUBIC)) for crop in crops]
         return self.model(normalize(_batch(squares, self.device), config["mean"], config["std"]))
+
+
+class Likeness:
+    """Of whole frames to the reference, each cropped at the centre as the network's authors do."""
+
+    def __init__(self, device: torch.device, name: str) -> None:
+        self.device, self.name = device, name
+        with loading(LIKENESS[name]):
+            self.model = timm.create_model(LIKENESS[name], pretrained=True).eval().to(device)
+        crop = {"crop_pct": 1 if name == "clip_i" else 224 / 256}
+        self.transform = timm.data.create_transform(**timm.data.resolve_model_data_config(self.model) | crop)
+
+    def __call__(self, truth: Truth, answers: list[Answer]) -> list[Scores]:
+        wanted = self.embed(truth.reference)
+        cosines = ([torch.cosine_similarity(self.embed(frame), wanted).item() for frame in a.frames] for a in answers)
+        return [Scores({self.name: float(np.mean(each))}) for each in cosines]
+
+    @torch.no_grad()
+    def embed(self, picture: np.ndarray) -> Tensor:
+        return self.model(self.transform(Image.fromarray(picture))[None].to(self.device))
 
 
 def _crop(picture: np.ndarray, box: Box) -> Image.Image:

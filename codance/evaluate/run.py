@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import harmonic_mean
 from typing import TypeVar
 
 import numpy as np
@@ -12,12 +13,13 @@ from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.core.files import check_writable, write_text
+from codance.core.models import LIKENESS
 from codance.core.ranks import local_device
 from codance.data.cases import find_cases
 from codance.evaluate.frechet import Moments, frechet_distance
 from codance.evaluate.keypoints import score_keypoints
 from codance.evaluate.networks import CLIP_FRAMES, NETWORKS
-from codance.evaluate.perceptual import Identity, Lpips
+from codance.evaluate.perceptual import Identity, Likeness, Lpips
 from codance.evaluate.pixels import score_pixels
 from codance.evaluate.report import Exhibit, write_report
 from codance.evaluate.table import STILL, Row
@@ -66,6 +68,7 @@ class _Judge:
             "lpips": partial(Lpips, device, as_disco=False),
             "lpips_disco": partial(Lpips, device, as_disco=True),
             "identity": partial(Identity, device),
+            **{name: partial(Likeness, device, name) for name in LIKENESS},
         }
         self.scorers = [score_pixels, *filter(None, (self.load((n,), load, rows) for n, load in loaders.items()))]
         models = {name: self.load((name,), partial(net.load, weights, device), rows) for name, net in NETWORKS.items()}
@@ -95,6 +98,11 @@ class _Judge:
                     moments.add(np.concatenate(batches))
 
     def finish(self) -> None:
+        for row in (row for row in self.rows if "h" in row.metrics):
+            if reason := row.missing.get("dino") or row.missing.get("keypoint_map"):
+                row.missing["h"] = reason
+            for scores in (case for case in row.cases.values() if {"dino", "keypoint_map"} <= case.keys()):
+                scores["h"] = harmonic_mean([max(0, scores["dino"]), scores["keypoint_map"]])
         for name, (truth, *others) in self.moments.items():
             for row, moments in zip(self.rows, others, strict=True):
                 if truth.count < 2:

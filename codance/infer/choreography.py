@@ -40,12 +40,16 @@ def choreograph(
     for number in numbers:
         role = roles.get(number, Role())
         dance = poses if role.motion is None else read(role.motion)
-        track = dance.lead() if role.dancer is None else _dancer(dance, role.dancer)
-        track = track.mirrored() if role.mirror else track
-        track = onto_pose(track, known[number]) if number in known else onto_mask(track, labels == number)
-        # It waits in its first pose, and ends in its last.
-        tracks.append(track[(np.arange(len(poses)) - round(role.delay * (poses.fps or 0))).clip(0, len(track) - 1)])
+        tracks.append(perform(dance, role, known.get(number) or labels == number, len(poses)))
     return Poses.join(tracks)
+
+
+def perform(dance: Poses, role: Role, subject: Poses | np.ndarray, frames: int) -> Poses:
+    """The role's track, retargeted to a subject's pose or mask. It waits in its first pose, and ends in its last."""
+    track = dance.lead() if role.dancer is None else _dancer(dance, role.dancer)
+    track = track.mirrored() if role.mirror else track
+    track = onto_pose(track, subject) if isinstance(subject, Poses) else onto_mask(track, subject)
+    return track[(np.arange(frames) - round(role.delay * (dance.fps or 0))).clip(0, len(track) - 1)]
 
 
 def match_to_subjects(pose: Poses, labels: np.ndarray) -> dict[int, Poses]:

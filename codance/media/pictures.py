@@ -45,6 +45,10 @@ def read_mask(mask: Picture) -> np.ndarray:
     return (brightness > brightness.max() // 2).astype(np.uint8)
 
 
+def is_cut_out(picture: Picture) -> bool:
+    return bool(np.array(_open(picture))[..., 3].min() < 128)
+
+
 def write_picture(path: Path, pixels: np.ndarray) -> None:
     with atomic(path) as partial:
         Image.fromarray(pixels).save(partial)

@@ -178,16 +178,20 @@ class Backbone:
         return self._weights_fingerprint("text_encoder")
 
     def _weights_fingerprint(self, part: str) -> str:
-        """Of both ends of each tensor in bfloat16: quick at 14B, and alike for a copy in bfloat16 or other shards."""
-        samples = {}
-        for file in (self.folder / part).glob("*.safetensors"):
-            with loading(file), safe_open(file, "pt") as tensors:
-                for key in tensors.keys():  # noqa: SIM118
-                    tensor = tensors.get_slice(key)
-                    if tensor.get_shape():
-                        head, tail = tensor[:1].flatten(), tensor[-1:].flatten()
-                        ends = torch.cat([head[:FINGERPRINT_SAMPLE], tail[-FINGERPRINT_SAMPLE:]])
-                        samples[key] = fingerprint(tensor.get_shape(), ends.bfloat16().float().numpy().tobytes())
-        if not samples:
+        if not (files := list((self.folder / part).glob("*.safetensors"))):
             raise CodanceError(f"{self.name}: no safetensors weights in {part}/")
-        return fingerprint(samples)
+        return weights_fingerprint(files)
+
+
+def weights_fingerprint(files: list[Path]) -> str:
+    """Of both ends of each tensor in bfloat16: quick at 14B, and alike for a copy in bfloat16 or other shards."""
+    samples = {}
+    for file in files:
+        with loading(file), safe_open(file, "pt") as tensors:
+            for key in tensors.keys():  # noqa: SIM118
+                tensor = tensors.get_slice(key)
+                if tensor.get_shape():
+                    head, tail = tensor[:1].flatten(), tensor[-1:].flatten()
+                    ends = torch.cat([head[:FINGERPRINT_SAMPLE], tail[-FINGERPRINT_SAMPLE:]])
+                    samples[key] = fingerprint(tensor.get_shape(), ends.bfloat16().float().numpy().tobytes())
+    return fingerprint(samples)

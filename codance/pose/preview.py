@@ -14,10 +14,12 @@ from codance.pose.style import DrawingStyle
 MAX_SIDE = 1280
 
 
-def preview_poses(poses: Poses, video: Iterable[np.ndarray] | None = None) -> Iterator[np.ndarray]:
+def preview_poses(
+    poses: Poses, video: Iterable[np.ndarray] | None = None, side: int = MAX_SIDE
+) -> Iterator[np.ndarray]:
     """On the dimmed video, or on black."""
-    scale = min(1, MAX_SIDE / max(poses.size))
-    fit = Fit(poses.size, Size(*(max(1, round(side * scale)) for side in poses.size)))
+    scale = min(1, side / max(poses.size))
+    fit = Fit(poses.size, Size(*(max(1, round(each * scale)) for each in poses.size)))
     poses = poses.fitted(fit)
     for number, frame in islice(zip_longest(range(len(poses)), video or ()), len(poses)):
         one = poses[[number]]

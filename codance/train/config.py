@@ -8,18 +8,17 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
-from ruamel.yaml import YAML, AliasEvent, CollectionEndEvent, CollectionStartEvent, YAMLError
+from ruamel.yaml import YAML
 
 from codance.core.errors import CodanceError
-from codance.core.files import read_text
 from codance.core.schema import Schema, UserPath, dotted
+from codance.core.yaml import parse_yaml, read_mapping
 from codance.data.config import DataConfig, DropoutConfig
 from codance.model.config import ModelConfig, SamplingConfig, UnbindConfig
 
 PRESETS = Path(__file__).parents[1] / "presets"
 RUN_CONFIG, RUN_LOG = "config.yaml", "log.jsonl"
 FROM_INIT = ("backbone", "model.", "sampling.", "data.frames", "data.height", "data.width")
-MAX_YAML_CHARACTERS, MAX_YAML_DEPTH = 100_000, 8
 
 
 class OptimizerConfig(Schema):
@@ -114,25 +113,13 @@ class TrainConfig(Schema):
         overrides = {}
         for key, _, text in (argument.partition("=") for argument in arguments if argument not in files):
             # Anything but a list or null stays text, for the key's own type to read: `output=1.10` is not 1.1.
-            overrides[key] = _parse_yaml(text, key) if text.startswith("[") or text == "null" else text
+            overrides[key] = parse_yaml(text, key) if text.startswith("[") or text == "null" else text
         values = read_yaml(file := _find(files[0])) if files else {}
         if files and file.name == RUN_CONFIG and file.with_name(RUN_LOG).exists():
             values["output"] = file.parent  # wherever the run has moved to
         if overrides.get("init"):
             values = {key: value for key, value in values.items() if not key.startswith(FROM_INIT)}
         return cls.from_flat(values | overrides, files[0] if files else "config")
-
-    @classmethod
-    def from_flat(cls, values: dict[str, Any], origin: object) -> Self:
-        nested: dict[str, Any] = {}
-        for key, value in values.items():
-            *sections, name = key.split(".")
-            level = nested
-            for section in sections:
-                if not isinstance(level := level.setdefault(section, {}), dict):
-                    raise CodanceError(f"{origin}: '{section}' has a value, so it cannot hold '{key}'")
-            level[name] = value
-        return cls.parse(nested, origin)
 
     def with_defaults(self, defaults: dict[str, Any]) -> Self:
         return self.from_flat(defaults | dict(dotted(self.model_dump(mode="json", exclude_unset=True))), "config")
@@ -145,9 +132,7 @@ class TrainConfig(Schema):
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """By dotted key."""
-    values = _parse_yaml(read_text(path).replace("\N{NO-BREAK SPACE}", " "), path)
-    if not isinstance(values, dict):
-        raise CodanceError(f"{path}: expected lines of `key: value`")
+    values = read_mapping(path)
     sections = {key.rsplit(".", depth)[0] for key, _ in TrainConfig.leaves() for depth in (1, 2) if "." in key}
     pairs = [(key, value) for key, value in dotted(values) if not (key in sections and value is None)]
     if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
@@ -164,20 +149,3 @@ def _find(name: str) -> Path:
     if not Path(name).is_file() and not preset.is_file():
         raise CodanceError(f"{name}: no such file, and not one of the presets {preset_names()}")
     return Path(name) if Path(name).is_file() else preset
-
-
-def _parse_yaml(text: str, origin: object) -> Any:
-    yaml = YAML(typ="safe", pure=True)
-    try:
-        if len(text) > MAX_YAML_CHARACTERS:
-            raise CodanceError(f"{origin}: larger than the limit of {MAX_YAML_CHARACTERS:,} characters")
-        depth = 0
-        for event in yaml.parse(text):
-            depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
-            # A few aliases can unfold into billions of values, and settings have no use for them.
-            if isinstance(event, AliasEvent) or depth > MAX_YAML_DEPTH:
-                raise CodanceError(f"{origin}: YAML aliases (*name) and nesting past {MAX_YAML_DEPTH} are refused")
-        return yaml.load(text)
-    except (YAMLError, ValueError) as error:
-        line = f"line {mark.line + 1}: " if (mark := getattr(error, "problem_mark", None)) else ""
-        raise CodanceError(f"{origin}: not valid YAML: {line}{getattr(error, 'problem', 'unreadable')}") from error

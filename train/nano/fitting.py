@@ -52,7 +52,7 @@ def fit(model: nn.Module, loss: Callable[[np.random.Generator], Tensor], steps: 
     for step in progress:
         torch.manual_seed(step)
         model.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported()):
             value = loss(np.random.default_rng([1, step]))
         value.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)

@@ -18,6 +18,7 @@ ANKLE_HEIGHT = 0.12  # above the ground, in body heights
 
 @dataclass(frozen=True)
 class Scene:
+    background: np.ndarray
     reference: np.ndarray
     reference_pose: Poses
     mask: np.ndarray  # label k is the subject with id k - 1
@@ -34,7 +35,7 @@ def draw_scene(
 ) -> Scene:
     """One dance for all, or one each. In the reference each figure holds a pose of its own, which bystanders keep."""
     count, dances = subjects + bystanders, [dance] * subjects if isinstance(dance, Dance) else dance
-    reference = _background(rng, size)
+    reference = (background := _background(rng, size)).copy()
     frames = np.repeat(reference[None], len(dances[0]), axis=0)
     labels = np.zeros(size, np.uint8)
     figures, places, resting, moving = [], [], [], []
@@ -51,6 +52,7 @@ def draw_scene(
         resting.append(origin + still * height)
         moving.append(origin + joints * height)
     return Scene(
+        background=background,
         reference=reference,
         reference_pose=_poses(resting[:subjects], size),
         mask=np.where(labels <= subjects, labels, 0),

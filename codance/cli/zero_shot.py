@@ -1,0 +1,58 @@
+"""`codance zero-shot`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option, echo
+
+from codance.cli import options
+from codance.core.errors import CodanceError
+from codance.core.files import check_output
+from codance.core.models import DWPOSE, SAM
+
+SETTINGS = "Presets (paper, ddim, null-text, stage-2, stages-2-3) and keys, as in fit.steps=30."
+
+
+def zero_shot(
+    file: Annotated[Path, Argument(metavar="SCENE.yaml", help="Who stands where, and what each dances.")],
+    out: Annotated[Path, Option(help="The .mp4 to write.")],
+    arguments: Annotated[list[str] | None, Argument(metavar="[PRESET] [key=value ...]", help=SETTINGS)] = None,
+    fitted: Annotated[Path | None, Option(help="The fit to make, resume or reuse. [default: beside --out]")] = None,
+    until: Annotated[Literal["preview", "fit", "video"], Option(help="Where to stop.")] = "video",
+    sam: options.Sam = SAM,
+    dwpose: options.Dwpose = DWPOSE,
+    local_rank: options.LocalRank = 0,
+) -> None:
+    """Compose people on a background and make them dance, with no training."""
+    check_output(out, ".mp4", file)
+
+    import torch
+
+    from codance.core.ranks import join_ranks, local_device
+    from codance.infer.zero_shot.job import prepare_scene, render_video
+    from codance.infer.zero_shot.pipeline import MultiDanceZeroPipeline
+    from codance.infer.zero_shot.scene import Scene
+    from codance.infer.zero_shot.settings import Settings
+    from codance.media.sound import has_sound
+
+    scene, settings = Scene.read(file), Settings.from_arguments(arguments or [])
+    fitted, preview = fitted or out.with_suffix(".safetensors"), out.with_suffix(".preview.png")
+    for path, suffix in ((out, ".mp4"), (fitted, ".safetensors"), (preview, ".png")):
+        check_output(path, suffix, *scene.files())
+    if scene.sound and not has_sound(scene.sound):
+        raise CodanceError(f"{scene.sound}: holds no sound")
+    dtype = torch.float16 if local_device().type == "cuda" else torch.float32
+    models = {"controlnet": scene.controlnet, "sam": sam, "dwpose": dwpose}
+    pipeline = MultiDanceZeroPipeline.from_pretrained(scene.model, torch_dtype=dtype, **models)  # type: ignore[arg-type]
+
+    with join_ranks() as ranks:
+        pipeline.to(local_device()).set_progress_bar_config(disable=not ranks.is_first)
+        first = (
+            [prepare_scene(pipeline, scene, settings, fitted, preview, until != "preview")] if ranks.is_first else []
+        )
+        (poses,) = ranks.gather(first)
+        if until == "video":
+            ranks.wait_for([fitted])
+            render_video(pipeline, scene, settings, fitted, poses, out, ranks)
+    if ranks.is_first:
+        echo(f"Wrote { {'preview': preview, 'fit': fitted, 'video': out}[until] }")

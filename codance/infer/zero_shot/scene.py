@@ -1,0 +1,77 @@
+"""A scene file: who stands where, on what background, and what each dances."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from codance.core.errors import CodanceError
+from codance.core.fingerprint import fingerprint
+from codance.core.hub import is_hub_name, shipped
+from codance.core.schema import Schema, UserPath
+from codance.core.yaml import read_mapping
+from codance.media.pictures import MAX_LABEL
+from codance.pose.dwpose import DWPose
+from codance.pose.keypoints import Poses
+from codance.pose.motion import read_motion
+
+MAX_SIDE = 2048
+Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
+
+
+class Person(Schema):
+    image: UserPath
+    motion: UserPath
+    at: tuple[float, float]
+    height: float = Field(gt=0, le=4)
+    mask: UserPath | None = None
+    pose: UserPath | None = None
+    layer: float = 0
+    dancer: int | None = Field(None, ge=1)
+    mirror: bool = False
+    delay: float = Field(0, ge=-3600, le=3600)
+    motion_fps: float | None = Field(None, ge=1, le=1000)
+
+
+class Scene(Schema):
+    model: str = "nano"
+    controlnet: str | None = None
+    background: UserPath
+    prompt: str = ""
+    people: list[Person] = Field(min_length=1, max_length=MAX_LABEL)
+    height: Side | None = None
+    width: Side | None = None
+    fps: float = Field(16, ge=1, le=120)
+    frames: int | None = Field(None, ge=1)
+    sound: UserPath | None = None
+
+    @classmethod
+    def read(cls, file: str | Path) -> Self:
+        """Paths are relative to the file."""
+        file = Path(file)
+        scene = cls.parse(read_mapping(file), file)
+
+        def paths(part: Schema) -> dict[str, object]:
+            return {key: file.parent / value for key, value in part if isinstance(value, Path)}
+
+        def model(name: str | None) -> str | None:
+            is_named = name and (shipped("zero-shot", name) or is_hub_name(name))
+            return str(file.parent / name) if name and ((file.parent / name).exists() or not is_named) else name
+
+        people = [person.model_copy(update=paths(person)) for person in scene.people]
+        models = {"model": model(scene.model), "controlnet": model(scene.controlnet)}
+        scene = scene.model_copy(update=paths(scene) | models | {"people": people})
+        if missing := [path for path in scene.files() if not path.exists()]:
+            raise CodanceError(f"{file}: {missing[0]}: no such file")
+        return scene
+
+    def files(self) -> list[Path]:
+        return [value for part in (self, *self.people) for _, value in part if isinstance(value, Path)]
+
+    def fingerprint(self) -> str:
+        """Of all that a fit depends on, which the dances are not among."""
+        people = [fingerprint(p.image, p.mask, p.pose, p.at, p.height, p.layer) for p in self.people]
+        return fingerprint(self.background, self.prompt, self.height, self.width, people)
+
+    def read_dances(self, estimator: DWPose) -> list[Poses]:
+        return [read_motion(person.motion, estimator, self.fps, person.motion_fps) for person in self.people]
