@@ -11,7 +11,7 @@ import torch
 import typer
 from diffusers import AutoencoderKL, ControlNetModel, DDIMScheduler, UNet2DConditionModel
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
-from zero_shot import write_scene
+from zero_shot_ablation import write_scene
 
 from codance.core.ranks import local_device, peak_memory
 from codance.infer import MultiDanceZeroPipeline, Scene, ZeroShotSettings

@@ -56,7 +56,7 @@ def test_keypoints_beside_the_results_need_no_estimator(bench):
     assert scores["cases"]["00000"]["subjects"] == {"1": {"oks": 1}}
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_zero_shot_table_on_real_clip_and_dino(bench):
     for name in ("00001", "00002"):
         shutil.rmtree(bench / "cases" / name)

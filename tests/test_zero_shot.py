@@ -12,7 +12,7 @@ from backbones import write_stable_diffusion
 from devices import NEEDS_A_GPU
 from diffusers import DDIMScheduler, StableDiffusionControlNetPipeline
 from launching import REAL_RANKS, launch
-from zero_shot import write_scene
+from zero_shot_ablation import write_scene
 
 from codance import read_video
 from codance.cli import main

@@ -97,10 +97,14 @@ class Likeness:
 
     def __init__(self, device: torch.device, name: str) -> None:
         self.device, self.name = device, name
+        # OpenAI trained CLIP with an activation that timm's config does not record.
+        activation, crop = ("quick_gelu", 1) if name == "clip_i" else (None, 224 / 256)
         with loading(LIKENESS[name]):
-            self.model = timm.create_model(LIKENESS[name], pretrained=True).eval().to(device)
-        crop = {"crop_pct": 1 if name == "clip_i" else 224 / 256}
-        self.transform = timm.data.create_transform(**timm.data.resolve_model_data_config(self.model) | crop)
+            self.model = timm.create_model(f"hf-hub:{LIKENESS[name]}", pretrained=True, act_layer=activation)
+        self.model.eval().to(device)
+        self.transform = timm.data.create_transform(
+            **timm.data.resolve_model_data_config(self.model) | {"crop_pct": crop}
+        )
 
     def __call__(self, truth: Truth, answers: list[Answer]) -> list[Scores]:
         wanted = self.embed(truth.reference)

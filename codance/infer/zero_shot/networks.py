@@ -143,7 +143,8 @@ class Networks(nn.Module):
             embeddings.repeat_interleave(len(latents), 0),
             None if skeletons is None else skeletons.repeat(2, 1, 1, 1),
         )
-        return self.forwards.step(torch.lerp(*both.chunk(2), scale), timestep, latents, return_dict=False)
+        null, prompted = both.chunk(2)
+        return self.forwards.step(null.lerp(prompted, scale), timestep, latents, return_dict=False)
 
     def invert(self, latents: Tensor, embedding: Tensor, skeletons: Tensor | None) -> Tensor:
         """The path from noise to `latents`, as step x batch x channel x height x width."""

@@ -1,7 +1,7 @@
 """MultiDance-Zero's ablation on drawn scenes of one to three people, against their true video.
 
-python benchmarks/zero_shot.py runs/zero-shot
-python benchmarks/zero_shot.py runs/zero-shot --scenes 1 --frames 16 --arm "" --arm paper
+python benchmarks/zero_shot_ablation.py runs/zero-shot
+python benchmarks/zero_shot_ablation.py runs/zero-shot --scenes 1 --frames 16 --arm "" --arm paper
 """
 
 import json
