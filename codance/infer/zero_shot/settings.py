@@ -17,12 +17,12 @@ class FitSettings(Schema):
     """Off, frames start from random noise."""
     pose_aware: bool = True
     """Whether ControlNet is on while inverting and fitting."""
-    null_iterations: int = Field(10, ge=0)
+    null_iterations: int = Field(25, ge=0)
     """Of stage 2, which fits the null embedding at each step."""
-    null_lr: float = Field(0.01, gt=0)
+    null_lr: float = Field(0.03, gt=0)
     variants: int = Field(16, ge=1, le=256)
     """Compositions with each person scaled, turned and moved."""
-    iterations: int = Field(30, ge=0)
+    iterations: int = Field(20, ge=0)
     """Of stage 3, which fits both embeddings to the reference and the variants at each step."""
     variants_per_iteration: int = Field(3, ge=1)
     variant_weight: float = Field(1, ge=0)
@@ -52,7 +52,7 @@ class Settings(Schema):
 
 
 PRESETS = {
-    "paper": "fit.steps=50 fit.null_iterations=50 fit.iterations=100 "
+    "paper": "fit.steps=50 fit.null_iterations=50 fit.null_lr=0.01 fit.iterations=100 "
     "fit.variants_per_iteration=16 fit.warm_start=false",
     "stages-2-3": "consistency.strength=0",
     "stage-2": "stages-2-3 fit.iterations=0",
