@@ -2,12 +2,12 @@
 backbone: nano
 precision: bfloat16
 compile: true
-steps: 11600
+steps: 13400
 batch_size: 16
 micro_batch_size: 16
 checkpoint_every: 250
 sample_every: 1000
-data: {p_animation: 0.97, composed: 0.5, held_out: 0}
+data: {p_animation: 0.97, composed: 1, different_dances: 0.6, held_out: 0}
 model:
   lora: {rank: 64, feed_forward: true, output: true}
   encoder_channels: 16

@@ -9,7 +9,7 @@ micro_batch_size: 1
 checkpoint_every: 100
 held_out_every: 250
 sample_every: 1000
-data: {composed: 0.5, frames: 81, min_frames: 17, height: 480, width: 832, workers: 2}
+data: {composed: 1, different_dances: 0.6, frames: 81, min_frames: 17, height: 480, width: 832, workers: 2}
 model:
   lora: {rank: 128, feed_forward: true, output: true}
   encoder_channels: 16

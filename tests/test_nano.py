@@ -28,7 +28,7 @@ def test_a_group_follows_one_misplaced_skeleton(scores):
 
 def test_each_subject_follows_the_dance_assigned_to_it(scores):
     own, swapped = (scores(Row(2, skeleton=skeleton), "error_ratio") for skeleton in ("assigned", "swapped"))
-    assert own < 0.4 and swapped > 1.8 * own
+    assert own < 0.35 and swapped > 2 * own
 
 
 def test_a_bystander_stays_still(scores):
