@@ -9,6 +9,7 @@ from codance import read_video
 from codance.cli import main
 from codance.core.hub import SHIPPED
 from codance.infer import CoDancePipeline
+from codance.infer.zero_shot.networks import ModelFiles
 from codance.media.pictures import list_pictures, read_picture
 from codance.model.adapter import Adapter
 from codance.model.backbone import Backbone
@@ -40,12 +41,14 @@ def test_the_adapter_is_what_its_preset_makes():
     assert (shipped.model, shipped.sampling, shipped.backbone) == (preset.model, preset.sampling, Backbone("nano").id)
 
 
-def test_released_backbones_never_change_and_all_fits_in_25_megabytes():
+def test_released_backbones_never_change_and_all_fits_its_allowance():
     assert [Backbone(name).id.fingerprint for name in ("nano-1", "nano-2")] == [
         "eb1893de1b304e2798b66cd2",
         "d29ab1cb5a69a626d81430f9",
     ]
-    assert sum(file.stat().st_size for file in SHIPPED.rglob("*.*")) < 25e6
+    assert ModelFiles("nano").fingerprint == "0c05b7a17dc8f77da13ad3b5"
+    whole, zero_shot = (sum(file.stat().st_size for file in SHIPPED.glob(f"{k}**/*.*")) for k in ("", "zero-shot/"))
+    assert whole - zero_shot < 25e6 and zero_shot < 15e6
 
 
 @pytest.mark.slow

@@ -12,16 +12,17 @@ from backbones import write_stable_diffusion
 from devices import NEEDS_A_GPU
 from diffusers import DDIMScheduler, StableDiffusionControlNetPipeline
 from launching import REAL_RANKS, launch
+from trials import error_ratio
 from zero_shot_ablation import write_scene
 
-from codance import read_video
+from codance import CodanceError, read_video
 from codance.cli import main
 from codance.infer import MultiDanceZeroPipeline, Scene, ZeroShotSettings
 from codance.infer.zero_shot.compose import compose_dances
 from codance.infer.zero_shot.consistency import Consistency
 from codance.infer.zero_shot.fitted import FittedScene
 from codance.infer.zero_shot.networks import Networks
-from codance.media.pictures import write_picture
+from codance.media.pictures import read_picture, write_picture
 
 ENTRY = Path(__file__).parents[1] / "infer/zero_shot.py"
 QUICK = ["fit.steps=3", "fit.null_iterations=1", "fit.iterations=1", "fit.variants=2", "fit.variants_per_iteration=1"]
@@ -134,9 +135,13 @@ def test_the_consistency_error_is_the_papers_and_its_correction_the_gradient_of_
     pictures = (consistency.reference[None] + 0.5).requires_grad_()
     background, joints = int(consistency.is_background.sum()), int(consistency.is_compared.sum())
     assert 0 < background < (still.labels == 0).sum() and joints > 30
-    assert consistency.errors(pictures).item() == pytest.approx(3 * 0.25 * (100 * background + 2000 * joints), rel=1e-4)
+    assert consistency.error(pictures[0], 0).item() == pytest.approx(
+        3 * 0.25 * (100 * background + 2000 * joints), rel=1e-4
+    )
     # Along the error itself, the derivative of its squared length's logarithm is 2.
-    slope = (consistency.correction(pictures, pictures) * 0.5).sum() / (10 * pictures.numel() / 16384)
+    slope = (consistency.correction(lambda clean: clean, pictures * 1, pictures) * 0.5).sum() / (
+        10 * pictures.numel() / 16384
+    )
     assert slope.item() == pytest.approx(2, rel=1e-4)
 
 
@@ -169,7 +174,7 @@ def test_a_new_dance_reuses_the_fit(truth, tmp_path, monkeypatch):
     assert FittedScene.read(tmp_path / "out.safetensors").is_finished and not (tmp_path / "out.mp4").exists()
     edit(tmp_path, {"motion": "dance-2.json", "mirror": True, "delay": 0.125})
     monkeypatch.setattr(Networks, "invert", lambda *_: pytest.fail("it was fitted again"))
-    main(command(tmp_path))
+    main(command(tmp_path)[:4])
     assert read_video(tmp_path / "out.mp4").frames.shape == (5, 64, 96, 3)
 
 
@@ -179,6 +184,7 @@ def test_a_new_dance_reuses_the_fit(truth, tmp_path, monkeypatch):
         ({"image": "nobody.png"}, {}, "nobody.png: no such file"),
         ({"at": [30, 90]}, {}, "person 1 (person-1.png) is off the canvas"),
         ({"mask": "black.png"}, {}, "black.png: the mask is empty"),
+        ({"pose": "person-2.json"}, {}, "has no skeleton on the person in person-1.png"),
         ({"dancer": 7}, {}, "there is no dancer 7"),
         ({"hieght": 1}, {}, "unknown key 'people.0.hieght'"),
         ({}, {"height": 63}, "multiples of 8"),
@@ -201,6 +207,32 @@ def test_a_fit_of_anything_else_is_refused_and_kept(truth, tmp_path, refusal):
     edit(tmp_path, model=str(write_stable_diffusion(tmp_path / "other", seed=1)))
     assert "was fitted for another model" in refusal(*command(tmp_path))
     assert (tmp_path / "out.safetensors").read_bytes() == before
+
+
+def test_a_fit_in_memory_is_checked_too_and_overflow_is_no_video(pipeline, scene, monkeypatch):
+    fitted = pipeline.fit(scene, settings())
+    with pytest.raises(CodanceError, match="fitted to other pictures"):
+        pipeline(scene.model_copy(update={"people": scene.people[:1]}), fitted=fitted)
+    monkeypatch.setattr(Networks, "predict", lambda _, noisy, *__: noisy * torch.nan)
+    with pytest.raises(CodanceError, match="not finite"):
+        pipeline(scene, fitted=fitted)
+
+
+@pytest.mark.slow
+def test_on_nano_the_method_beats_holding_still_and_its_baseline(tmp_path):
+    truth, nano = write_scene(tmp_path, seed=200, people=2, frames=2, every=8), MultiDanceZeroPipeline.from_pretrained()
+    full, ddim = (
+        error_ratio(nano(tmp_path / "scene.yaml", ZeroShotSettings.from_arguments(keys.split())).frames[0] * 255, truth)
+        for keys in ("fit.steps=10 fit.iterations=8", "ddim fit.steps=10")
+    )
+    assert full < min(0.6, ddim / 2)
+
+
+def test_a_stored_fit_renders_as_it_did():
+    stored, nano = Path(__file__).with_name("stored-scenes") / "1", MultiDanceZeroPipeline.from_pretrained()
+    fitted = FittedScene.read(stored / "fitted.safetensors")
+    ((frame,),) = nano.render(fitted, fitted.reference.poses)
+    assert np.abs(frame.movedim(0, -1).numpy() * 255 - read_picture(stored / "frame.png")).mean() < 1
 
 
 class TestRealRanks:

@@ -32,6 +32,10 @@ class Still:
     labels: np.ndarray
     poses: Poses  # one frame, with a track for each person
 
+    def resembles(self, other: "Still") -> bool:
+        """But for what another device's rounding would change."""
+        return (self.labels != other.labels).mean() < 0.002 and np.abs(self.poses.points - other.poses.points).max() < 2
+
 
 @dataclass(frozen=True)
 class CutOut:
@@ -120,7 +124,9 @@ def _find_mask(person: Person, picture: np.ndarray, pose: Poses | None, segmente
 
 def _find_pose(person: Person, picture: np.ndarray, mask: np.ndarray, given: Poses | None, estimator: DWPose) -> Poses:
     if given:
-        return match_to_subjects(given, mask).get(1) or given.lead()
+        if not (found := match_to_subjects(given, mask).get(1)):
+            raise CodanceError(f"{person.pose}: has no skeleton on the person in {person.image.name}")
+        return found
     try:
         if found := match_to_subjects(estimate([picture], estimator, None), mask).get(1):
             return found

@@ -1,5 +1,6 @@
 """Stage 4: what a frame must share with the reference, which is its background and the colour at each joint."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,7 +16,7 @@ from codance.pose.keypoints import BODY, LIMBS, Poses
 
 BODY_WIDTH = 0.3  # around a skeleton, in its person's heights: what is not background
 PAPERS_LATENT = 4 * 64 * 64
-GRADIENT_SCALE = 1024  # or much of it would vanish in float16
+GRADIENT_SCALE = 64  # or much of it would vanish in float16
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,21 @@ class Consistency:
         )
         return cls(settings, *(torch.tensor(array, device=device) for array in arrays))
 
-    def errors(self, pictures: Tensor) -> Tensor:
-        """For each frame."""
-        background = ((pictures - self.reference) * self.is_background).square().sum((1, 2, 3))
-        found = pictures.flatten(2).take_along_dim(self.places[:, None], dim=2)
-        keypoints = ((found - self.colours) * self.is_compared[:, None]).square().sum((1, 2))
+    def error(self, picture: Tensor, frame: int) -> Tensor:
+        background = ((picture - self.reference) * self.is_background[frame]).square().sum()
+        found = picture.flatten(1)[:, self.places[frame]]
+        keypoints = ((found - self.colours) * self.is_compared[frame]).square().sum()
         return self.settings.background_weight * background + self.settings.keypoint_weight * keypoints
 
-    def correction(self, pictures: Tensor, latents: Tensor) -> Tensor:
+    def correction(self, decode: Callable[[Tensor], Tensor], clean: Tensor, noisy: Tensor) -> Tensor:
         """The paper's strength / L times the gradient of L, which is that of log L. Its size falls as latents grow."""
-        (gradient,) = torch.autograd.grad(GRADIENT_SCALE * (self.errors(pictures) + 1e-8).log().sum(), latents)
-        gradient = gradient.nan_to_num(0, 0, 0) / GRADIENT_SCALE
-        return self.settings.strength * latents[0].numel() / PAPERS_LATENT * gradient
+        # A frame at a time, since the decoder's graph is by far the largest.
+        slopes = [
+            torch.autograd.grad((self.error(decode(latent)[0], frame) + 1e-8).log(), latent)[0]
+            for frame, latent in enumerate(clean.detach().requires_grad_().split(1))
+        ]
+        (gradient,) = torch.autograd.grad(clean, noisy, GRADIENT_SCALE * torch.cat(slopes))
+        return self.settings.strength * noisy[0].numel() / PAPERS_LATENT * gradient / GRADIENT_SCALE
 
 
 def _pixels_at(poses: Poses) -> tuple[np.ndarray, np.ndarray]:

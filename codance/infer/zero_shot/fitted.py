@@ -57,13 +57,14 @@ class FittedScene:
             save_file(tensors, partial, {"codance": self.record.model_dump_json()})
 
     def check_is(self, wanted: FitRecord, origin: object) -> None:
-        ours, theirs = self.record.settings.flat(), wanted.settings.flat()
+        """Settings that were not given are this one's own."""
+        ours, theirs = self.record.settings.flat(), wanted.settings.model_dump(exclude_unset=True)
         if self.record.model_fingerprint != wanted.model_fingerprint:
             difference = f"for another model or ControlNet ({self.record.model})"
         elif self.record.scene_fingerprint != wanted.scene_fingerprint:
             difference = "to other pictures, places or prompt"
-        elif keys := [key for key in ours if ours[key] != theirs[key]]:
+        elif keys := [key for key in theirs if ours[key] != theirs[key]]:
             difference = "with " + ", ".join(f"fit.{key}={ours[key]}" for key in keys)
         else:
             return
-        raise CodanceError(f"{origin}: was fitted {difference}; delete it, or choose another file")
+        raise CodanceError(f"{origin}: was fitted {difference}; give another --fitted or --out for a new fit")

@@ -43,10 +43,12 @@ def fit_steps(
 
     for step in range(len(fitted.embeddings), settings.steps):
         timestep, targets = timesteps[step], paths[step + 1]
-        null, reference = fitter.fit_null(null, plain[1:], reference, timestep, targets[:1])
-        embeddings = torch.cat([null, plain[1:]])
+        if settings.iterations and settings.warm_start and step:
+            embeddings = fitted.embeddings[-1].to(null)
+        else:
+            null, reference = fitter.fit_null(null, plain[1:], reference, timestep, targets[:1])
+            embeddings = torch.cat([null, plain[1:]])
         if settings.iterations:
-            embeddings = fitted.embeddings[-1].to(null) if settings.warm_start and step else embeddings
             rng = np.random.default_rng([settings.seed, step, 1])
             embeddings, latents = fitter.fit_both(embeddings, latents, timestep, targets, rng)
         if not embeddings.isfinite().all():

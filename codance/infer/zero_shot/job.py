@@ -22,7 +22,7 @@ from codance.pose.preview import preview_poses
 def prepare_scene(
     pipeline: MultiDanceZeroPipeline, scene: Scene, settings: Settings, fitted: Path, preview: Path, fit: bool
 ) -> Poses:
-    """Checks everything and writes the preview, and only then fits. Returns the dances, on the canvas."""
+    """Checks the scene and writes the preview, and only then fits. Returns the dances, on the canvas."""
     dances, stored = scene.read_dances(pipeline.estimator), pipeline.find_fit(scene, settings, fitted)
     composition, reference = (None, stored.reference) if stored else (made := pipeline.compose(scene), made.paste())
     poses = compose_dances(scene, dances, reference)

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.core.models import DWPOSE, SAM
+from codance.core.schema import dotted
 from codance.infer.pipeline import Callback, CoDanceOutput
 from codance.infer.zero_shot.compose import Composition, compose_dances
 from codance.infer.zero_shot.consistency import Consistency
@@ -80,8 +81,11 @@ class MultiDanceZeroPipeline:
         scene = scene if isinstance(scene, Scene) else Scene.read(scene)
         changes = {"fit.steps": num_inference_steps} if num_inference_steps else {}
         changes |= {"fit.seed": generator.initial_seed() % 2**63} if generator else {}
-        settings, dances = Settings.from_flat(settings.flat() | changes, "settings"), scene.read_dances(self.estimator)
-        if not isinstance(fitted, FittedScene):
+        settings = Settings.from_flat(dict(dotted(settings.model_dump(exclude_unset=True))) | changes, "settings")
+        dances = scene.read_dances(self.estimator)
+        if isinstance(fitted, FittedScene):
+            fitted.check_is(self._record(scene, settings), "the scene")
+        else:
             fitted = self.fit(scene, settings, fitted)
         poses = compose_dances(scene, dances, fitted.reference)
         pictures = torch.cat(list(self.render(fitted, poses, settings, callback_on_step_end)))
@@ -108,10 +112,16 @@ class MultiDanceZeroPipeline:
         """With `file`, it is saved there after each step, and carries on from there."""
         if (fitted := self.find_fit(scene, settings, file)) and fitted.is_finished:
             return fitted
-        composition, record = composition or self.compose(scene), self._record(scene, settings)
+        composition, record = (
+            composition or self.compose(scene),
+            fitted.record if fitted else self._record(scene, settings),
+        )
+        if fitted and not fitted.reference.resembles(composition.paste()):
+            tqdm.write(f"{file}: the masks or poses that were found have changed, so fitting starts again")
+            fitted = None
         steps = fit_steps(self.networks, composition, scene.prompt, record, settings.batch_size, fitted)
         done = len(fitted.embeddings) if fitted else 0
-        for fitted in self._progress(steps, desc="Fitting", total=settings.fit.steps, initial=done, unit="step"):
+        for fitted in self._progress(steps, desc="Fitting", total=record.settings.steps, initial=done, unit="step"):
             if file:
                 fitted.write(file)
         assert fitted
@@ -136,9 +146,11 @@ class MultiDanceZeroPipeline:
             with torch.enable_grad():
                 noisy, embeddings = latents.requires_grad_(is_guided), fitted.embeddings[step].to(self.device)
                 latents, clean = networks.step(noisy, timestep, embeddings, skeletons, fit.guidance_scale)
-                latents = latents.detach() - (consistency.correction(networks.decode(clean), noisy) if is_guided else 0)
+                latents = latents.detach() - (consistency.correction(networks.decode, clean, noisy) if is_guided else 0)
             if callback:
                 latents = (callback(self, step, timestep, {"latents": latents}) or {}).get("latents", latents)
+        if not latents.isfinite().all():
+            raise CodanceError(f"a frame is not finite in {self.dtype}; the fit is intact, so try a lower strength")
         return networks.decode(latents).clamp(0, 1).cpu()
 
     def _record(self, scene: Scene, settings: Settings) -> FitRecord:

@@ -23,7 +23,7 @@ class Person(Schema):
     image: UserPath
     motion: UserPath
     at: tuple[float, float]
-    height: float = Field(gt=0, le=4)
+    height: float = Field(ge=0.05, le=4)
     mask: UserPath | None = None
     pose: UserPath | None = None
     layer: float = 0
