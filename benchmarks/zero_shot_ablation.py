@@ -69,7 +69,7 @@ def main(
         lambda _, __, y: passes.append(len(y.sample) * (1 + y.sample.requires_grad))
     )
 
-    print("| arm | error ratio | the reference again, dB | passes |\n|---|---|---|---|")
+    print("| arm | error ratio | the reference again, dB | passes, less a stored fit's |\n|---|---|---|---|")
     stills = {"reference": [truth.reference for truth in truths.values()]}
     for name in arm or ARMS:
         settings, rows = ZeroShotSettings.from_arguments(["batch_size=17", *name.split()]), []
