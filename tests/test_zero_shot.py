@@ -131,7 +131,7 @@ def test_each_fitting_stage_brings_the_reference_closer(pipeline, scene):
 
 def test_the_consistency_error_is_the_papers_and_its_correction_the_gradient_of_its_logarithm(pipeline, scene):
     still = pipeline.compose(scene).paste()
-    consistency = Consistency.of(settings().consistency, still, still.poses, "cpu")
+    consistency = Consistency.of(settings("paper").consistency, still, still.poses, "cpu")
     pictures = (consistency.reference[None] + 0.5).requires_grad_()
     background, joints = int(consistency.is_background.sum()), int(consistency.is_compared.sum())
     assert 0 < background < (still.labels == 0).sum() and joints > 30
@@ -231,7 +231,9 @@ def test_on_nano_the_method_beats_holding_still_and_its_baseline(tmp_path):
 def test_a_stored_fit_renders_as_it_did():
     stored, nano = Path(__file__).with_name("stored-scenes") / "1", MultiDanceZeroPipeline.from_pretrained()
     fitted = FittedScene.read(stored / "fitted.safetensors")
-    ((frame,),) = nano.render(fitted, fitted.reference.poses)
+    ((frame,),) = nano.render(
+        fitted, fitted.reference.poses, ZeroShotSettings.from_arguments(["consistency.strength=10"])
+    )
     assert np.abs(frame.movedim(0, -1).numpy() * 255 - read_picture(stored / "frame.png")).mean() < 1
 
 

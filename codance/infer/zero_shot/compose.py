@@ -119,7 +119,8 @@ def _find_mask(person: Person, picture: np.ndarray, pose: Poses | None, segmente
         return (Fit(Size.of(labels), size).mask(labels) > 0).astype(np.uint8)
     if boxes := skeleton_boxes(pose.lead(), 0) if pose else find_people(picture, segmenter.device):
         return segmenter(picture, [max(boxes, key=lambda box: (box[2] - box[0]) * (box[3] - box[1]))])
-    return segmenter(picture, [], [(size.width / 2, size.height / 2)])
+    clicks = [(size.width / 2, size.height * down) for down in (0.35, 0.5, 0.65)]  # one may get only a shirt
+    return (segmenter(picture, [], clicks) > 0).astype(np.uint8)
 
 
 def _find_pose(person: Person, picture: np.ndarray, mask: np.ndarray, given: Poses | None, estimator: DWPose) -> Poses:

@@ -39,7 +39,7 @@ class FitSettings(Schema):
 
 
 class ConsistencySettings(Schema):
-    strength: float = Field(10, ge=0)
+    strength: float = Field(25, ge=0)
     """Of stage 4, on latents of Stable Diffusion's 4 x 64 x 64. It grows with their size, and 0 is off."""
     background_weight: float = Field(100, ge=0)
     """Of the background's error."""
@@ -61,7 +61,7 @@ class Settings(Schema):
 
 PRESETS = {
     "paper": "fit.steps=50 fit.null_iterations=50 fit.null_lr=0.01 fit.iterations=100 "
-    "fit.variants_per_iteration=16 fit.warm_start=false",
+    "fit.variants_per_iteration=16 fit.warm_start=false consistency.strength=10",
     "stages-2-3": "consistency.strength=0",
     "stage-2": "stages-2-3 fit.iterations=0",
     "null-text": "stage-2 fit.pose_aware=false",
