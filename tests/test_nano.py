@@ -22,11 +22,13 @@ def scores():
     return lambda row, measure: np.mean([getattr(trial, measure)() for trial in run_trials(pipeline, row, 5, seed=1)])
 
 
+@pytest.mark.slow
 def test_a_group_follows_one_misplaced_skeleton(scores):
     own, other = (scores(Row(3, skeleton=skeleton), "error_ratio") for skeleton in ("misplaced", "another"))
     assert own < 0.4 and other > 1.8 * own
 
 
+@pytest.mark.slow
 def test_each_subject_follows_the_dance_assigned_to_it(scores):
     own, swapped = (scores(Row(2, skeleton=skeleton), "error_ratio") for skeleton in ("assigned", "swapped"))
     assert own < 0.35 and swapped > 2 * own

@@ -111,6 +111,7 @@ def test_windows_overlap_and_blend_without_a_trace(length, window):
     torch.testing.assert_close(video.flatten(), torch.arange(4.0 * length - 3))
 
 
+@pytest.mark.slow
 def test_the_background_keeps_its_colour_over_many_windows(tmp_path):
     main(["train", "steps=0", f"output={tmp_path}"])
     rng = np.random.default_rng(0)
