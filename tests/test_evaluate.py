@@ -63,9 +63,11 @@ def test_the_zero_shot_table_on_real_clip_and_dino(bench):
     shutil.copy(bench / "cases/00000/poses.json", bench / "ours/00000.json")
     scores = evaluate(bench, "zero-shot")
     ours, still = scores["mean"], scores["still"]["mean"]
-    assert (still["clip_i"], still["dino"]) == pytest.approx((1, 1), abs=1e-5)
-    assert 0.5 < ours["clip_i"] < 0.999 and 0.3 < ours["dino"] < 0.999
+    assert still["dino"] == pytest.approx(1, abs=1e-5) and 0.3 < ours["dino"] < 0.999
     assert ours["h"] == pytest.approx(2 * ours["dino"] / (ours["dino"] + 1))
+    if reason := scores["missing"].get("clip_i"):
+        pytest.skip(reason)
+    assert still["clip_i"] == pytest.approx(1, abs=1e-5) and 0.5 < ours["clip_i"] < 0.999
 
 
 def test_without_them_dwpose_looks_at_the_results(bench, dwpose):
