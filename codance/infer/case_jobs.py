@@ -35,7 +35,7 @@ class CaseJob(Job):
 
     def stage(self, stager: Stager) -> Shot:
         picture, labels = read_picture(self.image), read_mask(self.mask)
-        size, poses = Size.of(picture), self._poses()
+        poses = read_poses(self.motion, size := Size.of(picture))
         if not (Size.of(labels).has_shape_of(size) and poses.size.has_shape_of(size)):
             raise CodanceError(f"its mask is {Size.of(labels)} and its poses {poses.size}, but its picture is {size}")
         if self.protocol == "single":
@@ -64,10 +64,7 @@ class CaseJob(Job):
         size, canvas = Size.of(read_picture(self.image)), Size.of(shot.picture)
         fit = Fit(canvas, _padded(size, canvas))
         frames = (fit.picture(frame)[: size.height, : size.width] for frame in self._sample(pipeline, shot))
-        write_result(out, frames, self._poses().fps or pipeline.config.fps)
-
-    def _poses(self) -> Poses:
-        return read_poses(self.motion, Size.of(read_picture(self.image)))
+        write_result(out, frames, read_poses(self.motion, size).fps or pipeline.config.fps)
 
 
 def _padded(size: Size, canvas: Size) -> Size:

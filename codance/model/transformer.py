@@ -46,9 +46,10 @@ def fill_transformer(
         raise CodanceError(f"transformer of {backbone.name} has {len(unused)} unknown tensors, such as {unused[0]}")
     linears = {linear.weight: linear for linear in frozen_linears(transformer)} if fp8 else {}
     for key, weight in frozen.items():
-        weight.data = stored[key].read(weight.dtype)
         if offsets and key in offsets:
             weight.data = (stored[key].read(torch.float32) + offsets[key]).to(weight.dtype)
+        else:
+            weight.data = stored[key].read(weight.dtype)
         place(weight)
         if weight in linears:
             store_in_fp8(linears[weight])

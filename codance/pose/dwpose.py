@@ -1,6 +1,6 @@
 """DWPose: YOLOX finds the people, and RTMPose their joints. Both were given OpenCV's order of channels."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import cv2
@@ -69,7 +69,7 @@ def find_boxes(detector: Any, bgr: np.ndarray) -> np.ndarray:
     square = np.full((DETECTOR_SIDE, DETECTOR_SIDE, 3), GREY, np.uint8)
     square[:height, :width] = cv2.resize(bgr, (width, height), interpolation=cv2.INTER_LINEAR)
     ((found,),) = _run(detector, square)
-    cells = np.array([(x, y, s) for s in STRIDES for y, x in np.ndindex(DETECTOR_SIDE // s, DETECTOR_SIDE // s)])
+    cells = _cells()
     centres = (found[:, :2] + cells[:, :2]) * cells[:, 2:] / scale
     sides = np.exp(found[:, 2:4]) * cells[:, 2:] / scale
     corners, is_person = centres - sides / 2, found[:, 4] * found[:, 5]
@@ -85,6 +85,12 @@ def find_joints(estimator: Any, bgr: np.ndarray, box: np.ndarray) -> np.ndarray:
     axes = [axis[0] for axis in _run(estimator, (crop - MEAN) / STD)]
     points = np.stack([axis.argmax(1) for axis in axes], axis=1) / BINS_PER_PIXEL
     return np.column_stack([(points - shift) / zoom, np.minimum(*(axis.max(1) for axis in axes))])
+
+
+@cache
+def _cells() -> np.ndarray:
+    """The (x, y, stride) of each of the detector's outputs."""
+    return np.array([(x, y, s) for s in STRIDES for y, x in np.ndindex(DETECTOR_SIDE // s, DETECTOR_SIDE // s)])
 
 
 def _run(session: Any, picture: np.ndarray) -> list[np.ndarray]:

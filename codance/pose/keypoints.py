@@ -20,6 +20,7 @@ LIMBS = (
     (1, 2), (1, 5), (2, 3), (3, 4), (5, 6), (6, 7), (1, 8), (8, 9), (9, 10), (1, 11), (11, 12), (12, 13),
     (1, 0), (0, 14), (14, 16), (0, 15), (15, 17),
 )  # fmt: skip
+PARENTS, CHILDREN = np.array(LIMBS).T
 BODY, NECK = len(JOINTS), 1
 WRISTS, HIPS, ANKLES = [4, 7], [8, 11], [10, 13]  # right, left
 # After the body may come the toes and then the hands, each left before right, as in COCO-WholeBody.
@@ -74,8 +75,8 @@ class Poses:
     @property
     def limbs(self) -> np.ndarray:
         """frame x track x limb: from its parent joint to its child, as x + iy."""
-        parents, children = np.array(LIMBS).T
-        return self.points[..., children] - self.points[..., parents]
+        points = self.points
+        return points[..., CHILDREN] - points[..., PARENTS]
 
     @property
     def visible_limbs(self) -> np.ndarray:

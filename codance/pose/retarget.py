@@ -7,9 +7,22 @@ import numpy as np
 
 from codance.core.errors import CodanceError
 from codance.media.canvas import Size
-from codance.pose.keypoints import ANKLES, BODY, FEET, HANDS, HIPS, LIMBS, MIRRORED, NECK, STANDING, WRISTS, Poses
+from codance.pose.keypoints import (
+    ANKLES,
+    BODY,
+    CHILDREN,
+    FEET,
+    HANDS,
+    HIPS,
+    LIMBS,
+    MIRRORED,
+    NECK,
+    PARENTS,
+    STANDING,
+    WRISTS,
+    Poses,
+)
 
-PARENTS, CHILDREN = np.array(LIMBS).T
 OTHER_SIDE = [list(CHILDREN).index(MIRRORED[child]) for child in CHILDREN]  # of each limb
 TRUNK = [list(CHILDREN).index(hip) for hip in HIPS]
 CROWN, SOLES = -0.19, 0.84  # on the scale of `STANDING`

@@ -11,9 +11,8 @@ from typing import Self
 import numpy as np
 
 from codance.core.errors import CodanceError
-from codance.pose.keypoints import ANKLES, LIMBS, STANDING, Poses
+from codance.pose.keypoints import ANKLES, CHILDREN, LIMBS, PARENTS, STANDING, Poses
 
-PARENTS, CHILDREN = np.array(LIMBS).T
 REST_LIMBS = STANDING[CHILDREN] - STANDING[PARENTS]
 SHOULDERS, ARMS, TORSO, LEGS, HEAD = [0, 1], [2, 3, 4, 5], [6, 9], [7, 8, 10, 11], [12, 13, 14, 15, 16]
 # How far the feet lift, and the angles that limbs swing between.

@@ -1,5 +1,6 @@
 """A scene file: who stands where, on what background, and what each dances."""
 
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -74,4 +75,6 @@ class Scene(Schema):
         return fingerprint(self.background, self.prompt, self.height, self.width, people)
 
     def read_dances(self, estimator: DWPose) -> list[Poses]:
-        return [read_motion(person.motion, estimator, self.fps, person.motion_fps) for person in self.people]
+        """People often share a video, which DWPose then sees once."""
+        read = cache(lambda motion, given_fps: read_motion(motion, estimator, self.fps, given_fps))
+        return [read(person.motion, person.motion_fps) for person in self.people]
