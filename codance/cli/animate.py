@@ -1,14 +1,13 @@
-"""`codance animate` and `codance import`."""
+"""`codance animate`."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, echo
+from typer import Option, echo
 
 from codance.cli import options
-from codance.core.errors import CodanceError
-from codance.core.files import check_output, check_writable
-from codance.core.models import DWPOSE, SAM, UNIANIMATE_BACKBONE
+from codance.core.files import check_output
+from codance.core.models import DWPOSE, SAM
 
 ASSIGN = "What a subject dances: a dancer's number in --motion, another file, or FILE#NUMBER."
 RETARGET = "Give each subject a skeleton of its own, or leave the skeletons as they are. [default: as needed]"
@@ -71,22 +70,3 @@ def animate(
             pipeline.set_progress_bar_config(disable=True)
             job.assist(pipeline, shot)
         ranks.wait()
-
-
-def import_checkpoint(
-    checkpoint: Annotated[Path, Argument(help="UniAnimate-DiT's, as .ckpt or .safetensors.")],
-    out: Annotated[Path, Option(help="A new folder for the adapter.")],
-    backbone: Annotated[str, Option(help="The Wan that it was trained on.")] = UNIANIMATE_BACKBONE,
-) -> None:
-    """Turn UniAnimate-DiT's checkpoint into an adapter."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):  # hidden files too, as it is replaced
-        raise CodanceError(f"{out}: is not empty; choose a new folder")
-    check_writable(out / "config.json")
-
-    from codance.model.backbone import Backbone
-    from codance.model.names import read_foreign_weights
-    from codance.model.unianimate import import_unianimate
-
-    weights = read_foreign_weights(checkpoint)
-    import_unianimate(weights, Backbone(backbone), checkpoint).write(out)
-    echo(f"Wrote {out}, with all {len(weights)} tensors")
