@@ -30,6 +30,7 @@ def read_motion(
     frames: int | None = None,
     canvas: Size | None = None,
     default_fps: float | None = None,
+    sound: Path | None = None,
 ) -> Poses:
     """The first `frames` at `fps`, or else all at its own rate. The other options are for keypoints."""
     if isinstance(motion, Poses):
