@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import re
 import shutil
 import unicodedata
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from natsort import natsorted, ns
@@ -14,11 +15,15 @@ from safetensors import SafetensorError
 from codance.core.errors import CodanceError, first_line
 
 MAX_TEXT_BYTES = 256 * 2**20
-PARTIAL = ".partial-"
-os.umask(_UMASK := os.umask(0o077))  # it can only be read by setting it
+PARTIAL = ".partial-"  # starts the name of a file or folder that is still being written
+
+# The umask can only be read by setting it.
+_UMASK = os.umask(0o077)
+os.umask(_UMASK)
 
 
 def read_text(path: Path) -> str:
+    """Read a UTF-8 file, with or without a byte order mark. Any fault is a `CodanceError` that names the file."""
     try:
         check_size(path, MAX_TEXT_BYTES)
         return path.read_text(encoding="utf-8-sig")
@@ -29,38 +34,53 @@ def read_text(path: Path) -> str:
 
 
 def check_size(path: Path, limit: int) -> None:
+    """Refuse a file of more than `limit` bytes, without reading it."""
     if path.stat().st_size > limit:
         raise CodanceError(f"{path}: larger than the limit of {limit // 2**20:,} MB")
 
 
 def folded(name: str) -> str:
-    """Alike for names that differ only in letter case, or in whether an accent is stored apart, as macOS does."""
+    """Return a key that is equal for file names that differ only in case or Unicode normal form, as on macOS."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 def list_folder(folder: Path) -> list[Path]:
-    """Its entries with 2 before 10, less the hidden ones that operating systems leave behind."""
+    """List a folder in natural order (2 before 10), without hidden entries."""
     entries = (entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
     return natsorted(entries, key=lambda entry: entry.name, alg=ns.IGNORECASE)
 
 
-@contextlib.contextmanager
-def atomic(path: Path, keep_existing: bool = False) -> Iterator[Path]:
-    """Yield a hidden path to write a file or folder to, which replaces `path` once it is whole and on disk.
+def real_path(path: Path) -> Path:
+    """Return the absolute path with its links followed. Unlike `Path.resolve`, it does not raise on a loop of links."""
+    return Path(os.path.realpath(path))
 
-    With `keep_existing`, a folder that another job has written meanwhile stays, since that job may be reading it.
+
+@contextlib.contextmanager
+def atomic(
+    path: Path,
+    keep_existing: bool = False,
+    *,
+    before_replace: Callable[[Path], None] | None = None,
+    prefix: str = PARTIAL,
+) -> Iterator[Path]:
+    """Yield a hidden path to write a file or folder to, which is renamed to `path` once it is whole and on disk.
+
+    A file replaces a file. A folder that holds anything is never replaced: that is an error, unless `keep_existing`
+    says that another job may have written the same folder meanwhile. For outputs that may be replaced only if they
+    are codance's own, use `codance.core.ownership`.
+
+    `before_replace` is called with the finished hidden path, whose name starts with `prefix`, just before the rename.
     """
-    partial = path.with_name(f"{PARTIAL}{uuid.uuid4().hex}{path.suffix}")
-    is_nested = any(part.startswith(PARTIAL) for part in path.parts)  # then the outer one syncs it, and is named
+    partial = _partial_path(path, prefix)
+    # Inside another `atomic`, the outer one syncs everything and is the one that errors name.
+    is_nested = any(part.startswith(PARTIAL) for part in path.parts)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
-        for file in () if is_nested else filter(Path.is_file, [partial, *partial.rglob("*")]):
-            file.chmod(0o666 & ~_UMASK)  # safetensors makes files that a colleague could not read
-            with file.open("r+b") as written:
-                os.fsync(written.fileno())
-        if partial.is_dir() and path.is_dir() and not keep_existing:
-            shutil.rmtree(path)
+        if not is_nested:
+            _sync_files(partial)
+        if before_replace:
+            before_replace(partial)
         partial.replace(path)
         if not is_nested:
             _sync_folders(path.parent, *filter(Path.is_dir, [path, *path.rglob("*")]))
@@ -75,25 +95,41 @@ def atomic(path: Path, keep_existing: bool = False) -> Iterator[Path]:
         _remove(partial)
 
 
-def remove_partials(folder: Path) -> None:
-    """What killed writers left. Only for a folder that no other job writes to."""
-    for partial in folder.glob(f"{PARTIAL}*"):
-        _remove(partial)
+def discard(path: Path, prefix: str = PARTIAL) -> None:
+    """Delete a file or folder, if it exists. It is hidden first, so a kill never leaves half a folder by its name."""
+    hidden = _partial_path(path, prefix)
+    with contextlib.suppress(FileNotFoundError):
+        path.rename(hidden)
+    _remove(hidden)
+
+
+def remove_partials(folder: Path, prefix: str = PARTIAL) -> None:
+    """Delete what killed writers left in a folder that no other job writes to."""
+    for partial in folder.glob(f"{prefix}*"):
+        if re.search(r"-[0-9a-f]{32}(\.|$)", partial.name):
+            _remove(partial)
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 file atomically."""
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
 def check_writable(file: Path) -> None:
-    """Before long work, rather than after it."""
-    folder = next(parent for parent in file.absolute().parents if parent.exists())
-    if file.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+    """Refuse a file that could not be written, so that long work is not done in vain."""
+    if file.is_dir() or not _can_write_in(file.absolute().parent):
         raise CodanceError(f"{file}: cannot be written")
 
 
+def check_writable_folder(folder: Path) -> None:
+    """Refuse a folder that could not be made or written in, such as a file or a link that leads nowhere."""
+    if not _can_write_in(folder.absolute()):
+        raise CodanceError(f"{folder}: cannot be written, as it is not a folder that you can make or write in")
+
+
 def check_output(file: Path, suffix: str, *inputs: Path) -> None:
+    """Refuse an output that has the wrong suffix, cannot be written, or is one of `inputs`."""
     if file.suffix.lower() != suffix:
         raise CodanceError(f"{file}: the output's name must end in {suffix}")
     check_writable(file)
@@ -101,18 +137,39 @@ def check_output(file: Path, suffix: str, *inputs: Path) -> None:
 
 
 def check_inputs(out: Path, *inputs: Path) -> None:
-    """That they are there, and would outlive the writing of `out`."""
+    """Refuse inputs that are missing, or that writing `out` would replace."""
     for source in inputs:
-        if source.resolve(strict=True).is_relative_to(out.resolve()):
+        source.stat()
+        if real_path(source).is_relative_to(real_path(out)):
             raise CodanceError(f"{out}: is one of the inputs; choose another output")
 
 
+def _can_write_in(folder: Path) -> bool:
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
+
+
+def _partial_path(path: Path, prefix: str) -> Path:
+    return path.parent / f"{prefix}{uuid.uuid4().hex}{path.suffix}"
+
+
+def _sync_files(path: Path) -> None:
+    """Flush a file, or every file in a folder, to disk."""
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        file.chmod(0o666 & ~_UMASK)  # safetensors makes files that a colleague could not read
+        with file.open("r+b") as written:
+            os.fsync(written.fileno())
+
+
 def _sync_folders(*folders: Path) -> None:
-    """So that the names outlast a power cut, as the bytes do. Windows and some network file systems cannot."""
+    """Flush names to disk, so that they outlast a power cut. Windows and some network file systems cannot."""
     for folder in folders:
-        with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
-            opened.callback(os.close, handle := os.open(folder, os.O_RDONLY))
-            os.fsync(handle)
+        with contextlib.suppress(OSError):
+            handle = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(handle)
+            finally:
+                os.close(handle)
 
 
 def _remove(path: Path) -> None:

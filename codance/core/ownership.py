@@ -1,0 +1,292 @@
+"""Which files in an output folder codance wrote, whether they have changed since, and who may write there now.
+
+Every command writes its outputs through an `OutputFolder`, which replaces or deletes a file only if its checksum is
+one that codance recorded. The records are in `.codance/`, one for each output, and hold relative paths and checksums
+alone, so a folder can be moved or copied and ranks can write different outputs at once.
+
+An output's record is on disk before the output takes its name, and lists the old content as well as the new. So a
+kill at any moment leaves either version recognised, and never a name that is claimed for whatever appears under it.
+
+    with claim_folder(out) as output:
+        output.check_replaceable(out / "video.mp4")  # before the long work
+        with output.writing(out / "video.mp4") as partial:
+            write_video(partial, frames, fps)
+"""
+
+import contextlib
+import json
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from filelock import FileLock, Timeout
+
+from codance.core.errors import CodanceError, FromLaterRelease
+from codance.core.files import (
+    PARTIAL,
+    atomic,
+    check_writable,
+    check_writable_folder,
+    discard,
+    remove_partials,
+    write_text,
+)
+from codance.core.fingerprint import checksum
+
+logger = logging.getLogger(__name__)
+
+RECORDS = ".codance"
+FORMAT_VERSION = 1
+LOCK_POLL_SECONDS = 0.1
+# Marks the unfinished files of a command that holds a folder's lock, which the next holder can safely delete.
+LOCKED_PARTIAL = f"{PARTIAL}locked-"
+# File managers drop these into any folder that is opened, and make them again.
+FILE_MANAGER_CACHES = {".DS_Store", "Thumbs.db"}
+# In place of a checksum, for a folder inside an output.
+SUBFOLDER = "folder"
+
+Recogniser = Callable[[Path], bool]
+"""Says from its content whether an output that has no record is codance's, as in folders that have no `.codance/`."""
+
+Checksums = dict[str, list[str]]
+"""For each path inside an output (`.` for the output itself), the checksums of what codance wrote there."""
+
+
+class NotOurs(CodanceError):
+    """An output's path holds something that codance did not write, or that has been changed since."""
+
+
+class RankGroup(Protocol):
+    """What a lock needs of `codance.core.ranks.Ranks`, which cannot be imported without torch."""
+
+    @property
+    def is_first(self) -> bool:
+        """Whether this is rank 0."""
+
+    def wait(self) -> None:
+        """Block until every rank has called it."""
+
+
+def _recognise_nothing(path: Path) -> bool:
+    return False
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    """Writes and deletes the outputs under `folder`, and never loses anything else.
+
+    An output is a file, or a folder that is written and replaced as a whole. Methods take its full path. Get an
+    instance from `claim_folder` or `claim_beside` to write; one that is made directly holds no lock.
+    """
+
+    folder: Path
+    recognise: Recogniser = _recognise_nothing
+    partial_prefix: str = PARTIAL
+
+    def has_record(self, path: Path) -> bool:
+        """Whether codance has written an output at `path`, whatever has happened to it since."""
+        return self._read_record(path) is not None
+
+    def is_ours(self, path: Path) -> bool:
+        """Whether `path` exists and holds nothing but what codance wrote there. It reads the whole output."""
+        return os.path.lexists(path) and self._objection(path) is None
+
+    def check_replaceable(self, *paths: Path) -> None:
+        """Raise `NotOurs`, naming the file, if writing any of `paths` would lose something."""
+        for path in paths:
+            objection = self._objection(path)
+            if objection:
+                raise NotOurs(f"{objection}, so it is kept; move it away, or choose another output")
+
+    @contextlib.contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        """Yield a hidden path to write a file or folder to, which then atomically becomes the output at `path`.
+
+        Raises `NotOurs` if something else is at `path`, either at the start or once the new output is whole.
+        """
+
+        def make_way(partial: Path) -> None:
+            checksums = {name: [_checksum(entry)] for name, entry in _walk(partial)}
+            self.check_replaceable(path)
+            for name, old in self._present_checksums(path).items():
+                checksums[name] = sorted({*old, *checksums.get(name, [])})
+            self._write_record(path, checksums)
+            if path.is_dir() or partial.is_dir():  # a rename can only put a file over a file
+                discard(path, self.partial_prefix)
+
+        self.check_replaceable(path)
+        with atomic(path, before_replace=make_way, prefix=self.partial_prefix) as partial:
+            yield partial
+
+    def write_text(self, path: Path, text: str) -> None:
+        """Write a UTF-8 text file as an output."""
+        with self.writing(path) as partial:
+            partial.write_text(text, encoding="utf-8")
+
+    def remove(self, path: Path) -> bool:
+        """Delete an output that is no longer needed. Anything else is kept and named. Returns whether it is gone."""
+        objection = self._objection(path)
+        if objection:
+            logger.warning("%s, so it is kept", objection)
+            return False
+        discard(path, self.partial_prefix)
+        self._record_file(path).unlink(missing_ok=True)
+        return True
+
+    def remove_unfinished(self, folder: Path) -> None:
+        """Delete what killed holders of the lock left in `folder`. Call it before any rank starts to write there."""
+        remove_partials(folder, LOCKED_PARTIAL)
+
+    def _objection(self, path: Path) -> str | None:
+        """Why `path` must not be replaced, or None. Files that are missing from an output are no objection."""
+        for parent in path.relative_to(self.folder).parents[:-1]:
+            if os.path.lexists(self.folder / parent) and not (self.folder / parent).is_dir():
+                return f"{self.folder / parent}: was not written by codance"
+        recorded = self._read_record(path)
+        if not os.path.lexists(path):
+            return None
+        if path.is_symlink():
+            return f"{path}: is a link that codance did not make"
+        if path.is_dir() and not any(path.iterdir()):
+            return None
+        if recorded is None:
+            return None if self.recognise(path) else f"{path}: was not written by codance, or has been changed since"
+        for name, entry in _walk(path):
+            if name not in recorded:
+                return f"{entry}: was not written by codance"
+            if _checksum(entry) not in recorded[name]:
+                return f"{entry}: has been changed since codance wrote it"
+        return None
+
+    def _present_checksums(self, path: Path) -> Checksums:
+        if not path.exists():
+            return {}
+        return {name: [_checksum(entry)] for name, entry in _walk(path)}
+
+    def _record_file(self, path: Path) -> Path:
+        name = path.relative_to(self.folder).as_posix()
+        return self.folder / RECORDS / f"{checksum(os.fsencode(name))}.json"
+
+    def _read_record(self, path: Path) -> Checksums | None:
+        file = self._record_file(path)
+        try:
+            record = json.loads(file.read_bytes())
+            if record["format_version"] > FORMAT_VERSION:
+                version = record["format_version"]
+                raise FromLaterRelease(f"{file}: format version {version} is from a later release; upgrade codance")
+            return {name: list(checksums) for name, checksums in record["checksums"].items()}
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise NotOurs(f"{file}: the record of {path} is damaged, or not codance's; move it away") from error
+
+    def _write_record(self, path: Path, checksums: Checksums) -> None:
+        name = path.relative_to(self.folder).as_posix()
+        record = {"format_version": FORMAT_VERSION, "output": name, "checksums": checksums}
+        write_text(self._record_file(path), json.dumps(record, sort_keys=True) + "\n")
+
+
+@contextlib.contextmanager
+def claim_folder(
+    folder: Path, ranks: RankGroup | None = None, recognise: Recogniser = _recognise_nothing, wait_seconds: float = 0
+) -> Iterator[OutputFolder]:
+    """Lock `folder` against every other command, and yield the means to write in it.
+
+    Under a launcher every rank calls it, and the first holds the lock for all. The operating system releases the lock
+    if the process dies. A folder that another command holds is refused after `wait_seconds`. If nothing gets written,
+    no trace is left.
+    """
+    output = OutputFolder(folder, recognise, LOCKED_PARTIAL)
+    with contextlib.ExitStack() as held:
+        if ranks is None or ranks.is_first:
+            check_writable_folder(folder)
+            held.enter_context(_locked(folder / RECORDS / "lock", folder, wait_seconds))
+            output.remove_unfinished(folder)
+        if ranks is not None:
+            ranks.wait()
+        yield output
+        if ranks is not None:
+            ranks.wait()
+
+
+@contextlib.contextmanager
+def claim_beside(
+    file: Path, ranks: RankGroup | None = None, recognise: Recogniser = _recognise_nothing
+) -> Iterator[OutputFolder]:
+    """Like `claim_folder`, for the files that a command derives beside one that the user named.
+
+    Only the name of `file` is locked, so commands with other outputs can share its folder.
+    """
+    lock_file = file.parent / RECORDS / f"{checksum(os.fsencode(file.name))}.lock"
+    with contextlib.ExitStack() as held:
+        if ranks is None or ranks.is_first:
+            check_writable(file)
+            held.enter_context(_locked(lock_file, file, wait_seconds=0))
+        if ranks is not None:
+            ranks.wait()
+        yield OutputFolder(file.parent, recognise)
+        if ranks is not None:
+            ranks.wait()
+
+
+@contextlib.contextmanager
+def _locked(lock_file: Path, guarded: Path, wait_seconds: float) -> Iterator[None]:
+    """Hold `lock_file`. Afterwards delete it, and the folders that were made for it if they are still empty."""
+    for path, is_right_kind in ((lock_file.parent, Path.is_dir), (lock_file, _is_empty_file)):
+        if not is_right_kind(path) and os.path.lexists(path):
+            raise NotOurs(f"{path}: was not written by codance, so it is kept; move it away, or choose another output")
+    new_folders = [folder for folder in lock_file.parent.parents if not folder.exists()]
+    lock = _acquire(lock_file, guarded, wait_seconds)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            lock_file.unlink()
+        lock.release()
+        with contextlib.suppress(OSError):
+            for folder in (lock_file.parent, *new_folders):
+                folder.rmdir()
+
+
+def _acquire(lock_file: Path, guarded: Path, wait_seconds: float) -> FileLock:
+    deadline = time.monotonic() + wait_seconds
+    has_waited = False
+    while True:
+        lock = FileLock(lock_file)
+        try:
+            lock.acquire(blocking=False)
+            return lock
+        except (Timeout, FileNotFoundError) as error:  # the latter while another command tidies up
+            if time.monotonic() >= deadline:
+                advice = "wait for it to end, or choose another output"
+                raise CodanceError(f"{guarded}: another codance command is writing there; {advice}") from error
+        if not has_waited:
+            logger.warning("%s: waiting up to %g s for another command to stop writing there", guarded, wait_seconds)
+            has_waited = True
+        time.sleep(LOCK_POLL_SECONDS)
+
+
+def _is_empty_file(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink() and path.stat().st_size == 0
+
+
+def _walk(output: Path) -> Iterator[tuple[str, Path]]:
+    """An output and everything in it, hidden files too, each with its path relative to the output."""
+    yield ".", output
+    if output.is_dir():
+        for entry in sorted(output.rglob("*")):
+            if entry.name not in FILE_MANAGER_CACHES:
+                yield entry.relative_to(output).as_posix(), entry
+
+
+def _checksum(entry: Path) -> str:
+    """A file's checksum. Links and special files, which codance never writes, match no record."""
+    if entry.is_symlink():
+        return "link"
+    if entry.is_dir():
+        return SUBFOLDER
+    return checksum(entry) if entry.is_file() else "special"
