@@ -1,67 +1,208 @@
-"""A driving video's sound, carried over to the result."""
+"""The sound of a driving video or a music file: checked before sampling, and carried over to the result."""
 
-import contextlib
+import logging
+import math
+import wave
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 
 import av
+import numpy as np
 from av.container import OutputContainer
 
 from codance.core.errors import CodanceError, first_line
+from codance.media.containers import open_container, promised_seconds, start_seconds
+from codance.media.pictures import is_animated
+
+logger = logging.getLogger(__name__)
 
 SAMPLE_RATE = 48_000
+SAMPLE_FORMAT = "fltp"  # planar float, which the AAC encoder takes
+LAYOUT = "stereo"
+SLACK_SECONDS = 0.25  # encoders pad a track, and headers round its length
 
 
 def has_sound(path: Path) -> bool:
+    """Tell whether a file has a sound track that can be decoded."""
+    return _first_decodable(path, _list_tracks(path)) is not None
+
+
+def check_sound(path: Path | None, required: bool, seconds: float | None = None) -> None:
+    """Decode a file's sound as `write_video` will, to find any fault before the long work starts.
+
+    Where the sound is `required`, a missing, undecodable or damaged track raises `CodanceError`. Otherwise a fault is
+    logged as a warning, and `write_video` carries over what can be decoded. With `seconds`, the length of the result,
+    only that much is checked.
+    """
+    if path is None:
+        return
+    tracks = _list_tracks(path)
+    if not tracks:
+        if required:
+            raise CodanceError(f"{path}: holds no sound")
+        return
+
+    index = _first_decodable(path, tracks)
+    if index is None:
+        fault = "its sound is damaged, or in a format that cannot be decoded, such as spatial audio"
+        outcome = "the result will be silent"
+    else:
+        damage = _find_damage(path, index, math.inf if seconds is None else seconds)
+        if damage is None:
+            return
+        fault = f"its sound is damaged or cut short, at {damage:.1f} s"
+        outcome = "the result will be silent where sound is missing"
+    if required:
+        raise CodanceError(f"{path}: {fault}")
+    logger.warning("%s: %s; %s", path, fault, outcome)
+
+
+def check_has_sound(path: Path | None) -> None:
+    """Refuse a file that was given for its sound, unless all of that sound can be decoded."""
+    check_sound(path, required=True)
+
+
+def add_sound_track(output: OutputContainer, source: Path) -> av.AudioStream | None:
+    """Add an AAC track to `output` for the sound of `source`, or return None if it has none that can be decoded."""
+    return output.add_stream("aac", SAMPLE_RATE, layout=LAYOUT) if has_sound(source) else None
+
+
+def encode_sound(source: Path, track: av.AudioStream, seconds: float) -> Iterator[av.Packet]:
+    """Encode the first `seconds` of the sound of `source`, counted from its first picture, for `track`."""
+    index = _first_decodable(source, _list_tracks(source))
+    if index is None:
+        return
+    for frame in _aligned(_TrackReader(source, index), seconds):
+        yield from track.encode(frame)
+    yield from track.encode(None)
+
+
+class _TrackReader:
+    """Decodes one sound track to the output's sample format, passing over damage and noting where it was.
+
+    Times are in seconds on the file's clock.
+    """
+
+    def __init__(self, path: Path, index: int) -> None:
+        self.path = path
+        self.index = index
+        with open_container(path) as file:
+            track = file.streams[index]
+            self.origin = start_seconds(file.streams.best("video") or track)  # the result's time 0
+            self.position = start_seconds(track)  # the end of what has been decoded
+            self.promised_end = _wav_seconds(path) if file.format.name == "wav" else promised_seconds(track)
+        self.first_damage: float | None = None
+
+    def frames(self) -> Iterator[av.AudioFrame]:
+        """Yield the track as 48 kHz stereo. Its own format may change on the way, as in a broadcast."""
+        try:
+            for _, run in groupby(self._decode(), lambda each: (each.format.name, each.layout.name, each.sample_rate)):
+                resampler = av.AudioResampler(SAMPLE_FORMAT, LAYOUT, SAMPLE_RATE)
+                for frame in chain(run, [None]):
+                    yield from resampler.resample(frame)
+        except av.FFmpegError as error:
+            self._note_damage(error, self.position)
+
+    def _decode(self) -> Iterator[av.AudioFrame]:
+        # A stray packet at either end, such as a tag or the rest of a frame that was cut, loses no sound.
+        has_started = False
+        failure: av.FFmpegError | None = None
+        with open_container(self.path) as file:
+            track = file.streams[self.index]
+            assert isinstance(track, av.AudioStream)
+            for packet in file.demux(track):
+                try:
+                    frames = packet.decode()
+                except av.FFmpegError as error:
+                    failure = error
+                    if _packet_seconds(packet) > self.position + SLACK_SECONDS:
+                        self._note_damage(error, self.position)
+                    continue
+                for frame in frames:
+                    if failure and has_started:
+                        self._note_damage(failure, self.position)
+                    has_started, failure = True, None
+                    start = self.position if frame.time is None else frame.time
+                    self.position = start + frame.samples / frame.sample_rate
+                    yield frame
+
+    def _note_damage(self, error: av.FFmpegError, time: float) -> None:
+        if isinstance(error, MemoryError):
+            raise error  # no fault of the file
+        if self.first_damage is None:
+            self.first_damage = time
+
+
+def _packet_seconds(packet: av.Packet) -> float:
+    return float((packet.pts or 0) * (packet.time_base or 0))
+
+
+def _wav_seconds(path: Path) -> float:
+    """Return the length in a WAV's header, or 0 if it states none. FFmpeg reports the length of what is there."""
     try:
-        with av.open(str(path.absolute()), metadata_errors="ignore") as file:
-            return file.streams.best("audio") is not None
+        with wave.open(str(path)) as file:
+            data_bytes = file.getnframes() * file.getnchannels() * file.getsampwidth()
+            is_placeholder = data_bytes > 2**31 - 2**16  # as a program writes to a pipe
+            return 0 if is_placeholder else file.getnframes() / max(1, file.getframerate())
+    except (wave.Error, EOFError, RuntimeError):
+        return 0
+
+
+def _list_tracks(path: Path) -> list[int]:
+    """List the stream indices of a file's sound tracks, with the one that a player would choose first."""
+    if is_animated(path):
+        return []
+    try:
+        with open_container(path) as file:
+            best = file.streams.best("audio")
+            return [track.index for track in sorted(file.streams.audio, key=lambda track: track is not best)]
+    except av.InvalidDataError as error:
+        raise CodanceError(f"{path}: damaged, cut short, or neither sound nor video") from error
     except av.FFmpegError as error:
         raise CodanceError(f"{path}: {first_line(error)}") from error
 
 
-def check_has_sound(path: Path | None) -> None:
-    if path and not has_sound(path):
-        raise CodanceError(f"{path}: holds no sound")
+def _first_decodable(path: Path, tracks: list[int]) -> int | None:
+    """Return the first of the tracks that gives any sound. Phones store spatial audio beside a plain track."""
+    for index in tracks:
+        if next(_TrackReader(path, index).frames(), None) is not None:
+            return index
+    return None
 
 
-def add_sound_track(output: OutputContainer, source: Path) -> av.AudioStream | None:
-    return output.add_stream("aac", SAMPLE_RATE, layout="stereo") if has_sound(source) else None
+def _find_damage(path: Path, index: int, seconds: float) -> float | None:
+    """Return the time of the first sound that is lost in a track's first `seconds`, or None if it is whole."""
+    reader = _TrackReader(path, index)
+    for _ in reader.frames():
+        if reader.first_damage is not None or reader.position - reader.origin >= seconds:
+            break
+    damage = reader.first_damage
+    if damage is None and reader.position < reader.promised_end - SLACK_SECONDS:
+        damage = reader.position
+    if damage is None or damage - reader.origin >= seconds:
+        return None
+    return max(0, damage - reader.origin)
 
 
-def encode_sound(source: Path, track: av.AudioStream, seconds: float) -> Iterator[av.Packet]:
-    for frame in chain(_from_first_picture(source, seconds), [None]):
-        yield from track.encode(frame)
-
-
-def _from_first_picture(source: Path, seconds: float) -> Iterator[av.AudioFrame]:
-    """With silence where the file's own sound starts late or has a gap."""
-    with av.open(str(source.absolute()), metadata_errors="ignore") as file:
-        sound, video = file.streams.best("audio"), file.streams.best("video")
-        assert isinstance(sound, av.AudioStream)
-        origin = float(((first := video or sound).start_time or 0) * (first.time_base or 0))
-        graph = av.filter.Graph()
-        steps = {
-            "asetpts": f"PTS-({origin})/TB",
-            "aresample": f"{SAMPLE_RATE}:async=1:min_hard_comp=0.02:first_pts=0",
-            "atrim": f"end={seconds}",
-            "abuffersink": None,
-        }
-        graph.link_nodes(graph.add_abuffer(template=sound), *(graph.add(*step) for step in steps.items())).configure()
-        for frame in _with_end(file.decode(sound)):
-            graph.push(frame)
-            try:
-                while True:
-                    yield graph.pull()  # type: ignore[misc]
-            except av.BlockingIOError:
-                continue
-            except av.EOFError:
-                return
-
-
-def _with_end(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame | None]:
-    """Damaged sound is not worth an hour's pictures, so it just ends there."""
-    with contextlib.suppress(av.InvalidDataError):
-        yield from frames
-    yield None
+def _aligned(reader: _TrackReader, seconds: float) -> Iterator[av.AudioFrame]:
+    """Yield `seconds` of sound from the file's first picture on, with silence where it starts late or has a gap."""
+    written = 0  # samples
+    wanted = round(seconds * SAMPLE_RATE)
+    jitter = SAMPLE_RATE // 50  # timestamps are rounded, so a smaller gap or overlap is none
+    for frame in reader.frames():
+        samples = np.nan_to_num(frame.to_ndarray()).clip(-4, 4)  # [2, N]; the encoder refuses wild values
+        start = written if frame.time is None else round((frame.time - reader.origin) * SAMPLE_RATE)
+        gap = min(start, wanted) - written
+        if gap > jitter:
+            samples = np.pad(samples, ((0, 0), (gap, 0)))
+        elif gap < -jitter or (gap < 0 and written == 0):
+            samples = samples[:, -gap:]
+        samples = samples[:, : wanted - written]
+        if samples.size:
+            aligned = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples), SAMPLE_FORMAT, LAYOUT)
+            aligned.sample_rate, aligned.pts = SAMPLE_RATE, written
+            yield aligned
+            written += samples.shape[1]
+        if written == wanted:
+            return

@@ -1,9 +1,6 @@
-"""Users' video in, as a player would show it, and plain H.264 out."""
+"""Reading users' videos within the limits, and writing plain H.264."""
 
-import functools
-import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain
@@ -11,52 +8,74 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, Interpolation, VideoReformatter
+from av.container import OutputContainer
+from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 
 from codance.core.errors import CodanceError, first_line
 from codance.core.files import atomic, check_size
-from codance.media.pictures import GENERATED, Picture, read_picture
+from codance.media.containers import open_container, promised_seconds
+from codance.media.decode import EXACT, TimedFrame, decode_animation, decode_stream
+from codance.media.pictures import GENERATED, Picture, is_animated, open_picture_file, read_picture
 from codance.media.sound import add_sound_track, encode_sound
 from codance.media.timing import MAX_FRAMES, at_rate
 
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg", ".mpeg", ".mts", ".wmv", ".flv"}
-MAX_FRAME_PIXELS, MAX_BYTES = 40_000_000, 2**36  # 8K has 33 million
-SLACK_SECONDS = 0.5
-EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+MAX_FRAME_PIXELS = 40_000_000  # 8K has 33 million
+MAX_BYTES = 2**36
 
 
 @dataclass(frozen=True)
 class Video:
-    frames: np.ndarray  # uint8, time x height x width x 3
+    """A whole video in memory."""
+
+    frames: np.ndarray  # uint8, [T, H, W, 3]
     fps: float
 
 
 def read_video(path: str | Path, fps: float | None = None) -> Video:
-    """Every frame, with the mean rate; or with `fps`, the same duration at that rate."""
+    """Read every frame of a video, with its mean frame rate; or with `fps`, the same duration at that rate."""
+    path = Path(path)
     if fps is not None:
-        return Video(np.stack([frame for _, frame in stream_video(Path(path), fps)]), fps)
-    starts, durations, frames = zip(*_decode(Path(path)), strict=True)
-    return Video(np.stack([pixels() for pixels in frames]), len(frames) / (starts[-1] + durations[-1]))
+        return Video(np.stack([pixels for _, pixels in stream_video(path, fps)]), fps)
+    frames = list(_decode(path))
+    seconds = frames[-1].start + frames[-1].duration
+    return Video(np.stack([frame.pixels() for frame in frames]), len(frames) / seconds)
 
 
 def stream_video(path: Path, fps: float | None = None) -> Iterator[tuple[int, np.ndarray]]:
-    """Every frame or those at `fps`, one at a time, each with its number in the file."""
-    numbered = ((start, length, (number, pixels)) for number, (start, length, pixels) in enumerate(_decode(path)))
-    chosen = at_rate(numbered, fps) if fps else (frame for _, _, frame in numbered)
-    return ((number, pixels()) for number, pixels in chosen)
+    """Yield (number in the file, uint8 [H, W, 3]) for every frame, or for the nearest frame to each tick of `fps`."""
+    numbered: Iterator[tuple[int, TimedFrame]] = enumerate(_decode(path))
+    if fps:
+        numbered = at_rate(((frame.start, frame.duration, (number, frame)) for number, frame in numbered), fps)
+    return ((number, frame.pixels()) for number, frame in numbered)
 
 
 def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()
+    """Tell whether a path is a video: by its suffix, or for WebP, PNG and AVIF by whether the file is animated."""
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        return not path.is_dir()
+    return is_animated(path)
+
+
+def check_video_size(path: Path) -> None:
+    """Refuse a video file that is past the size limit, without reading any of it."""
+    try:
+        check_size(path, MAX_BYTES)
+    except OSError as error:
+        raise CodanceError(f"{path}: {first_line(error)}") from error
 
 
 def mean_rate(path: Path) -> float:
-    ((count, (start, duration, _)),) = deque(enumerate(_decode(path), 1), maxlen=1)
-    return round(count / (start + duration), 3)
+    """Measure a video's mean frame rate, in frames a second, by decoding it."""
+    count, seconds = 0, 0.0
+    for frame in _decode(path):
+        count += 1
+        seconds = frame.start + frame.duration
+    return round(count / seconds, 3)
 
 
 def count_frames(path: Path) -> int:
-    """By decoding: a header's count is wrong for a trimmed file, and absent in WebM."""
+    """Count a video's frames by decoding it. A header's count is wrong for a trimmed file, and absent in WebM."""
     return sum(1 for _ in _decode(path))
 
 
@@ -68,84 +87,85 @@ def write_video(
     sound: str | Path | None = None,
     generated: bool = True,
 ) -> None:
-    """Constant-rate 4:2:0 H.264 with its colours tagged. An odd side gains a pixel, which 4:2:0 needs.
+    """Write an MP4 of constant-rate 4:2:0 H.264, tagged as BT.709. An odd side gains a pixel, which 4:2:0 needs.
 
-    It gets the sound of the file `sound`, if that has any, for as long as the pictures last. `generated` says in
-    its metadata that a model made it.
+    The video gets whatever sound can be decoded from the file `sound`, for as long as the pictures last. With
+    `generated`, its metadata says that a model made it.
     """
-    path, frames = Path(path), map(read_picture, pictures)
+    frames = (_with_even_sides(read_picture(picture)) for picture in pictures)
     first = next(frames)
-    padding = ((0, first.shape[0] % 2), (0, first.shape[1] % 2), (0, 0))
     reformatter = VideoReformatter()
-    with atomic(path) as partial, av.open(partial.absolute(), "w", "mp4", options={"movflags": "faststart"}) as file:
+    with (
+        atomic(Path(path)) as partial,
+        av.open(partial.absolute(), "w", "mp4", options={"movflags": "faststart"}) as file,
+    ):
         if generated:
             file.metadata["comment"] = GENERATED
-        # With mbtree, x264 can encode the same frames differently from one call to the next.
-        options = {"crf": str(crf), "mbtree": "0"}
-        stream = file.add_stream("libx264", Fraction(fps).limit_denominator(1001), options=options)
-        stream.height, stream.width = np.pad(first, padding).shape[:2]
-        stream.pix_fmt = "yuv420p"
-        codec = stream.codec_context
-        codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
-        codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
+        stream = _add_h264_stream(file, first.shape[0], first.shape[1], fps, crf)
         track = add_sound_track(file, Path(sound)) if sound else None
-        for count, pixels in enumerate(chain([first], frames), 1):  # noqa: B007
-            rgb = av.VideoFrame.from_ndarray(np.pad(pixels, padding, "edge"), "rgb24")
+
+        count = 0
+        for pixels in chain([first], frames):
+            rgb = av.VideoFrame.from_ndarray(pixels, "rgb24")
             yuv = reformatter.reformat(
                 rgb, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range="MPEG", interpolation=EXACT
             )
             file.mux(stream.encode(yuv))
+            count += 1
         file.mux(stream.encode())
-        for packet in encode_sound(Path(sound), track, count / fps) if sound and track else ():
-            file.mux(packet)
+
+        if sound and track:
+            for packet in encode_sound(Path(sound), track, count / fps):
+                file.mux(packet)
 
 
-def _decode(path: Path) -> Iterator[tuple[float, float, Callable[[], np.ndarray]]]:
-    """Each frame's start, duration and pixels, which are converted only when asked for."""
-    reformatter = VideoReformatter()
+def _with_even_sides(pixels: np.ndarray) -> np.ndarray:
+    height, width = pixels.shape[:2]
+    return np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+
+
+def _add_h264_stream(file: OutputContainer, height: int, width: int, fps: float, crf: int) -> av.VideoStream:
+    # With mbtree, x264 can encode the same frames differently from one call to the next.
+    options = {"crf": str(crf), "mbtree": "0"}
+    stream = file.add_stream("libx264", Fraction(fps).limit_denominator(1001), options=options)
+    stream.height, stream.width = height, width
+    stream.pix_fmt = "yuv420p"
+    codec = stream.codec_context
+    codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
+    codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
+    return stream
+
+
+def _decode(path: Path) -> Iterator[TimedFrame]:
+    """Yield the frames of a video or an animated picture, after checking its header against the limits."""
+    check_video_size(path)
+    if is_animated(path):
+        with open_picture_file(path) as image:
+            _check_limits(path, image.width * image.height, getattr(image, "n_frames", 1))
+            yield from decode_animation(image, path)
+        return
     try:
-        # An absolute path cannot be taken for a URL.
-        with av.open(str(path.absolute()), metadata_errors="ignore") as file:
+        with open_container(path) as file:
             stream = file.streams.best("video")
             if not isinstance(stream, av.VideoStream):
                 raise CodanceError(f"{path}: holds no video")
-            _check_limits(path, stream, promised := _promised_seconds(stream))
-            usual = float(1 / (stream.average_rate or stream.guessed_rate or 25))
-            aspect = float(stream.sample_aspect_ratio or 1)
-            origin = None
-            for number, frame in enumerate(file.decode(stream)):
-                if number == MAX_FRAMES:
-                    raise CodanceError(f"{path}: longer than the limit of {MAX_FRAMES:,} frames")
-                time = number * usual if frame.pts is None else frame.time
-                origin = time if origin is None else origin
-                duration = float(frame.duration * (frame.time_base or 0)) or usual
-                yield time - origin, duration, functools.partial(_as_shown, frame, aspect, reformatter)
-            if origin is None:
-                raise CodanceError(f"{path}: holds no frames")
-            if time + duration < promised - SLACK_SECONDS:
-                raise CodanceError(f"{path}: damaged or cut short, at {time + duration:.1f} s of its {promised:.1f}")
+            if stream.codec_context is None:
+                raise CodanceError(f"{path}: its video is in a format that cannot be decoded")
+            frame_pixels = stream.width * stream.height * float(stream.sample_aspect_ratio or 1)
+            _check_limits(path, frame_pixels, promised_seconds(stream) * (stream.average_rate or 0))
+            for count, frame in enumerate(decode_stream(stream, path), 1):
+                _check_limits(path, frame_pixels, count)  # not every header gives the length
+                yield frame
     except av.InvalidDataError as error:
         raise CodanceError(f"{path}: damaged, cut short or not a video") from error
+    except MemoryError:
+        raise  # FFmpeg's is also an FFmpegError, but is no fault of the file
     except av.FFmpegError as error:
         raise CodanceError(f"{path}: {first_line(error)}") from error
 
 
-def _promised_seconds(stream: av.VideoStream) -> float:
-    """Where the header is sure of it, and otherwise 0. A file that is cut short may decode without an error."""
-    kind, tag = stream.container.format.name, stream.metadata.get("DURATION", "")
-    if "matroska" in kind and (clock := re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", tag)):
-        return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3])
-    return float((stream.duration or 0) * (stream.time_base or 0)) if "mp4" in kind else 0
-
-
-def _check_limits(path: Path, stream: av.VideoStream, seconds: float) -> None:
-    check_size(path, MAX_BYTES)
-    if stream.width * stream.height * (stream.sample_aspect_ratio or 1) > MAX_FRAME_PIXELS:
+def _check_limits(path: Path, frame_pixels: float, frames: float) -> None:
+    if frame_pixels > MAX_FRAME_PIXELS:
         raise CodanceError(f"{path}: its frames are larger than the limit of {MAX_FRAME_PIXELS // 10**6} megapixels")
-    if seconds * (stream.average_rate or 0) > MAX_FRAMES:
+    if frames > MAX_FRAMES:
         raise CodanceError(f"{path}: longer than the limit of {MAX_FRAMES:,} frames")
-
-
-def _as_shown(frame: av.VideoFrame, pixel_aspect: float, reformatter: VideoReformatter) -> np.ndarray:
-    rgb = reformatter.reformat(frame, round(frame.width * pixel_aspect), format="rgb24", interpolation=EXACT)
-    return np.rot90(rgb.to_ndarray(), round(frame.rotation / 90)).copy()

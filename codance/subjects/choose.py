@@ -29,6 +29,7 @@ def choose_subjects(
     points: Sequence[Point] = (),
     prompt: str | None = None,
     by_prompt: bool = False,
+    max_area: int | None = None,
 ) -> Subjects:
     """Those in the mask, at the boxes and points or in the prompt, or else every person. The prompt counts them."""
     if (mask is not None) + bool(boxes or points) + by_prompt > 1:
