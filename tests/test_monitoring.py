@@ -43,8 +43,8 @@ def test_the_average_weighs_each_step_by_its_decay_and_resumes(train, tmp_path):
 
 
 def test_samples_change_nothing_and_are_what_the_pipeline_makes(train, trained, monkeypatch):
-    videos, write_video = {}, samples.write_video
-    monkeypatch.setattr(samples, "write_video", lambda *given: videos.update([given[:2]]) or write_video(*given))
+    videos, write_video = [], samples.write_video
+    monkeypatch.setattr(samples, "write_video", lambda *given: videos.append(given[1]) or write_video(*given))
     run = train("sample_every=3", "samples=2", "sampling.negative_prompt=blur", "sampling.guidance_scale=3")
     assert_same_run(run, trained, 0)
     names = [f"step-0000000{step}-{number}.mp4" for step in (3, 4) for number in (0, 1)]
@@ -54,7 +54,7 @@ def test_samples_change_nothing_and_are_what_the_pipeline_makes(train, trained, 
     clip, generator = pick.clip.cut.clip, torch.Generator().manual_seed(pick.seed)
     pipeline = CoDancePipeline.from_pretrained(run)
     expected = pipeline(clip.reference(0), clip.poses, clip.mask(0), clip.caption(), num_frames=5, generator=generator)
-    _, result, _ = np.split(videos[run / "samples" / names[2]], 3, axis=2)
+    _, result, _ = np.split(videos[2], 3, axis=2)
     np.testing.assert_allclose(result, expected.frames[0] * 255, atol=0.51)
 
 

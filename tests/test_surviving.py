@@ -73,7 +73,7 @@ def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(train, trained, un
     damage(newest := unfinished / "checkpoints/step-00000003")
     damaged = fingerprint(newest)
     assert_same_run(train(f"output={unfinished}"), trained, 0)
-    said = capsys.readouterr().out
+    said = capsys.readouterr().err
     assert str(newest) in said and "resuming from step-00000002" in said
     assert [fingerprint(folder) for folder in unfinished.glob("checkpoints/damaged-*")] == [damaged]
 
@@ -104,7 +104,7 @@ def test_a_save_that_finds_no_room_leaves_the_last_checkpoint(small, train, trai
 
 
 def test_what_a_killed_job_half_wrote_is_cleared(train, trained, unfinished):
-    (unfinished / "checkpoints/.partial-1").mkdir()
+    (unfinished / ("checkpoints/.partial-" + "1f" * 16)).mkdir()
     (unfinished / "log.jsonl").write_text((unfinished / "log.jsonl").read_text()[:-20])
     assert_same_run(train(f"output={unfinished}"), trained, 0)
     assert not list(unfinished.rglob(".partial-*"))
@@ -112,5 +112,5 @@ def test_what_a_killed_job_half_wrote_is_cleared(train, trained, unfinished):
 
 def test_two_jobs_cannot_train_one_run(train, unfinished, monkeypatch):
     monkeypatch.setattr(runs, "LOCK_SECONDS", 0)
-    with runs.Run(unfinished).lock(), pytest.raises(CodanceError, match="another job is training there"):
+    with runs.Run(unfinished).lock(), pytest.raises(CodanceError, match="another codance command is writing there"):
         train(f"output={unfinished}")

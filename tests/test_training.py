@@ -33,7 +33,7 @@ def test_a_run_logs_every_step(trained):
     log = read_log(trained)
     assert [row["step"] for row in log] == [1, 2, 3, 4]
     assert [row["step"] for row in log if "held_out_loss" in row] == [1, 4]
-    names = {entry.name for entry in trained.iterdir()} - {".lock"}
+    names = {entry.name for entry in trained.iterdir()} - {".codance"}
     assert names == {"config.yaml", "log.jsonl", "checkpoints", "adapter"}
 
 
@@ -100,7 +100,9 @@ def test_init_outranks_a_preset_and_the_command_line_outranks_both(trained, tmp_
 
 def test_every_file_is_as_readable_as_the_users_others(trained, tmp_path):
     (tmp_path / "file").touch()
-    assert {file.stat().st_mode for file in trained.rglob("*.*")} == {(tmp_path / "file").stat().st_mode}
+    assert {file.stat().st_mode for file in trained.rglob("*") if file.is_file()} == {
+        (tmp_path / "file").stat().st_mode
+    }
 
 
 def test_old_checkpoints_are_deleted(train):

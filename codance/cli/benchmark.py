@@ -1,5 +1,6 @@
 """`codance cases`, `codance batch` and `codance evaluate`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,7 +9,7 @@ from typer import Argument, Option, echo
 from codance.cli import options
 from codance.cli.data import report_left_out
 from codance.core.errors import CodanceError
-from codance.core.files import check_writable
+from codance.core.files import check_writable_folder, real_path
 from codance.core.models import DWPOSE, SAM
 
 METRICS = "Names with commas between, or `paper` or `zero-shot` for a paper's table. [default: most]"
@@ -30,7 +31,8 @@ def cases(
     """Turn videos of groups into a benchmark."""
     from codance.data.sources import find_sources
 
-    sources = [each for each in find_sources(source, poses) if not each.path.resolve().is_relative_to(out.resolve())]
+    check_writable_folder(out)
+    sources = [each for each in find_sources(source, poses) if not real_path(each.path).is_relative_to(real_path(out))]
     if not sources:
         raise CodanceError(f"{out}: holds the videos themselves; choose another --out")
 
@@ -40,9 +42,10 @@ def cases(
     from codance.pose.dwpose import DWPose
     from codance.subjects.masks import Segmenter
 
-    settings = Settings("animation", fps, folder_fps, 1, max_short_side, 1)
+    settings = Settings("animation", fps, folder_fps, min_frames=1, max_short_side=max_short_side, references=1)
     with join_ranks() as ranks:
-        segmenter, estimator = Segmenter(local_device(), sam), None if poses else DWPose(dwpose, local_device())
+        segmenter = Segmenter(local_device(), sam)
+        estimator = None if poses else DWPose(dwpose, local_device())
         left_out = make_cases(sources, out, settings, frames, segmenter, estimator, ranks)
     if not ranks.is_first:
         return
@@ -72,23 +75,27 @@ def batch(
 ) -> None:
     """Animate many cases or jobs. Under torchrun or accelerate, the ranks share them."""
     jobs.stat()
-    check_writable(out / "result")
+    check_writable_folder(out)
 
     from codance.core.ranks import join_ranks
     from codance.data.cases import find_cases
     from codance.data.results import Results
     from codance.infer.batch import run_batch
     from codance.infer.case_jobs import CaseJob
+    from codance.infer.jobs import Job
     from codance.infer.manifest import read_manifest
     from codance.infer.studio import Studio
 
     shared = {"height": height, "width": width, "steps": steps, "guidance": guidance, "seed": seed, "fast": fast}
-    if jobs.is_dir() and out.resolve() == jobs.resolve():
+    if jobs.is_dir() and real_path(out) == real_path(jobs):
         raise CodanceError(f"{out}: holds the cases themselves; choose another --out")
     if protocol != "all" and not jobs.is_dir():
         raise CodanceError("--protocol is for a folder of cases; in a manifest, give the column `assign`")
-    found = find_cases(jobs) if jobs.is_dir() else {}
-    named = {name: CaseJob.of(case, protocol, shared) for name, case in found.items()} or read_manifest(jobs, shared)
+    named: Mapping[str, Job]
+    if jobs.is_dir():
+        named = {name: CaseJob.of(case, protocol, shared) for name, case in find_cases(jobs).items()}
+    else:
+        named = read_manifest(jobs, shared)
     with join_ranks() as ranks:
         studio = Studio(model, backbone, lora or [], memory, compile, sam, dwpose)
         outcome = run_batch(named, Results(out), form, studio, ranks)
@@ -117,4 +124,3 @@ def evaluate(
     from codance.evaluate.table import table_lines
 
     echo("\n".join(table_lines(evaluate(cases, results, names, networks, dwpose))))
-    echo(f"Wrote {results[0] / 'metrics.json'} and {results[0] / 'report.html'}")

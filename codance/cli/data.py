@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option, echo
 
 from codance.cli import options
 from codance.core.errors import CodanceError
+from codance.core.files import check_writable_folder
 from codance.core.models import DWPOSE, SAM
 
 
@@ -50,6 +51,7 @@ def prepare(
     """Turn footage into a dataset to train on."""
     from codance.data.sources import find_sources
 
+    check_writable_folder(out)
     sources = find_sources(source, poses)
 
     from codance.core.ranks import join_ranks, local_device
@@ -60,16 +62,18 @@ def prepare(
 
     settings = Settings(task, fps, folder_fps, min_frames, max_short_side, references)
     with join_ranks() as ranks:
-        segmenter, estimator = Segmenter(local_device(), sam), None if poses else DWPose(dwpose, local_device())
+        segmenter = Segmenter(local_device(), sam)
+        estimator = None if poses else DWPose(dwpose, local_device())
         dataset = preparation.prepare(sources, out, settings, segmenter, estimator, ranks)
     if not ranks.is_first:
         return
     left_out = dataset.record.left_out
     report_left_out(left_out, len(sources), source)
-    echo(f"Clips in {out}: {len(dataset.clips())} ({len(left_out)} left out). Check them in {out / 'contact-sheets'}")
+    echo(f"Clips in {out}: {len(dataset.clips())} ({len(left_out)} left out). Check them in {dataset.sheets_folder}")
 
 
-def report_left_out(reasons: Mapping[Any, str], clips: int, source: Path) -> None:
+def report_left_out(reasons: Mapping[str, str], clips: int, source: Path) -> None:
+    """Print why each clip was left out. It is an error if that was all of the `clips` that `source` holds."""
     for path, reason in reasons.items():
         echo(f"Left out {path}: {reason}", err=True)
     if len(reasons) == clips:

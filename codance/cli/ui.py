@@ -8,7 +8,7 @@ from typer import Option
 
 from codance.cli import options
 from codance.core.errors import CodanceError
-from codance.core.files import check_writable
+from codance.core.files import check_writable_folder
 from codance.core.models import DWPOSE, SAM
 
 
@@ -27,7 +27,7 @@ def ui(
     dwpose: options.Dwpose = DWPOSE,
 ) -> None:
     """Open a web page that animates pictures and composes scenes."""
-    check_writable(out / "video.mp4")
+    check_writable_folder(out)
     if not importlib.util.find_spec("gradio"):
         raise CodanceError("the page needs Gradio; install codance with its extra, as in `pip install '.[ui]'`")
 
@@ -36,4 +36,5 @@ def ui(
     from codance.ui.server import serve
 
     studio = Studio(model, backbone, lora or [], memory, compile, sam, dwpose)
-    serve(studio, open_pipeline(scene_model, controlnet, sam, dwpose).to(studio.device), out, port, browser)
+    zero_shot = open_pipeline(scene_model, controlnet, sam, dwpose).to(studio.device)
+    serve(studio, zero_shot, out, port, browser)

@@ -1,13 +1,15 @@
 """`codance zero-shot`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option, echo
 
 from codance.cli import options
-from codance.core.files import check_output
+from codance.core.files import check_output, check_writable_folder
 from codance.core.models import DWPOSE, SAM
+from codance.core.ownership import claim_beside
 
 SETTINGS = "Presets (paper, ddim, null-text, stage-2, stages-2-3) and keys, as in fit.steps=30."
 
@@ -26,27 +28,30 @@ def zero_shot(
     check_output(out, ".mp4", file)
 
     from codance.core.ranks import join_ranks, local_device
-    from codance.infer.zero_shot.job import open_pipeline, prepare_scene, render_video
+    from codance.infer.zero_shot import job
     from codance.infer.zero_shot.scene import Scene
     from codance.infer.zero_shot.settings import Settings
     from codance.media.sound import check_has_sound
 
-    scene, settings = Scene.read(file), Settings.from_arguments(arguments or [])
-    fitted, preview = fitted or out.with_suffix(".safetensors"), out.with_suffix(".preview.png")
+    scene = Scene.read(file)
+    settings = Settings.from_arguments(arguments or [])
+    fitted = fitted or out.with_suffix(".safetensors")
+    preview = out.with_suffix(".preview.png")
     for path, suffix in ((out, ".mp4"), (fitted, ".safetensors"), (preview, ".png")):
         check_output(path, suffix, *scene.files())
+    check_writable_folder(job.frames_folder(out))
     check_has_sound(scene.sound)
-    pipeline = open_pipeline(scene.model, scene.controlnet, sam, dwpose)
+    pipeline = job.open_pipeline(scene.model, scene.controlnet, sam, dwpose)
 
-    with join_ranks() as ranks:
+    with join_ranks() as ranks, claim_beside(out, ranks, partial(job.is_derived_picture, pipeline, scene)) as output:
         pipeline.to(local_device()).set_progress_bar_config(disable=not ranks.is_first)
-        poses = (
-            prepare_scene(pipeline, scene, settings, fitted, preview, until != "preview") if ranks.is_first else None
-        )
+        poses = None
+        if ranks.is_first:
+            poses = job.prepare_scene(pipeline, scene, settings, fitted, preview, output, fit=until != "preview")
         poses = ranks.from_first(poses)
         if until == "video":
             ranks.wait_for([fitted])
-            render_video(pipeline, scene, settings, fitted, poses, out, ranks)
+            job.render_video(pipeline, scene, settings, fitted, poses, out, job.frames_folder(out), output, ranks)
     if ranks.is_first:
         written = {"preview": preview, "fit": fitted, "video": out}
         echo(f"Wrote {written[until]}")

@@ -44,6 +44,11 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def printable(text: object) -> str:
+    r"""Return `str(text)` with any bytes of a file name that are not UTF-8 spelt out, as in `caf\xe9`."""
+    return str(text).encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def list_folder(folder: Path) -> list[Path]:
     """List a folder in natural order (2 before 10), without hidden entries."""
     entries = (entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))

@@ -17,7 +17,9 @@ import contextlib
 import json
 import logging
 import os
+import stat
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +35,6 @@ from codance.core.files import (
     check_writable_folder,
     discard,
     remove_partials,
-    write_text,
 )
 from codance.core.fingerprint import checksum
 
@@ -42,6 +43,7 @@ logger = logging.getLogger(__name__)
 RECORDS = ".codance"
 FORMAT_VERSION = 1
 LOCK_POLL_SECONDS = 0.1
+ADVICE = "move it away, or choose another output"
 # Marks the unfinished files of a command that holds a folder's lock, which the next holder can safely delete.
 LOCKED_PARTIAL = f"{PARTIAL}locked-"
 # File managers drop these into any folder that is opened, and make them again.
@@ -100,7 +102,13 @@ class OutputFolder:
         for path in paths:
             objection = self._objection(path)
             if objection:
-                raise NotOurs(f"{objection}, so it is kept; move it away, or choose another output")
+                raise NotOurs(f"{objection}, so it is kept; {ADVICE}")
+
+    def check_absent(self, *paths: Path) -> None:
+        """Raise `NotOurs` if there is anything but an empty folder at any of `paths`."""
+        for path in paths:
+            if os.path.lexists(path) and not _is_empty_folder(path):
+                raise NotOurs(f"{path}: is in the way, and is kept; {ADVICE}")
 
     @contextlib.contextmanager
     def writing(self, path: Path) -> Iterator[Path]:
@@ -122,6 +130,22 @@ class OutputFolder:
         with atomic(path, before_replace=make_way, prefix=self.partial_prefix) as partial:
             yield partial
 
+    @contextlib.contextmanager
+    def creating(self, path: Path) -> Iterator[Path]:
+        """Like `writing`, for an output that is written only once. It replaces nothing, and so needs no record."""
+        self.check_absent(path)
+        with atomic(path, before_replace=lambda _: self.check_absent(path), prefix=self.partial_prefix) as partial:
+            yield partial
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """Yield an unused hidden path in the folder. Whatever is written there is deleted afterwards."""
+        path = self.folder / f"{self.partial_prefix}{uuid.uuid4().hex}"
+        try:
+            yield path
+        finally:
+            discard(path, self.partial_prefix)
+
     def write_text(self, path: Path, text: str) -> None:
         """Write a UTF-8 text file as an output."""
         with self.writing(path) as partial:
@@ -134,8 +158,12 @@ class OutputFolder:
             logger.warning("%s, so it is kept", objection)
             return False
         discard(path, self.partial_prefix)
-        self._record_file(path).unlink(missing_ok=True)
+        self.forget(path)
         return True
+
+    def forget(self, path: Path) -> None:
+        """Delete the record of an output, which from then on is the user's."""
+        self._record_file(path).unlink(missing_ok=True)
 
     def remove_unfinished(self, folder: Path) -> None:
         """Delete what killed holders of the lock left in `folder`. Call it before any rank starts to write there."""
@@ -151,7 +179,7 @@ class OutputFolder:
             return None
         if path.is_symlink():
             return f"{path}: is a link that codance did not make"
-        if path.is_dir() and not any(path.iterdir()):
+        if _is_empty_folder(path):
             return None
         if recorded is None:
             return None if self.recognise(path) else f"{path}: was not written by codance, or has been changed since"
@@ -187,7 +215,8 @@ class OutputFolder:
     def _write_record(self, path: Path, checksums: Checksums) -> None:
         name = path.relative_to(self.folder).as_posix()
         record = {"format_version": FORMAT_VERSION, "output": name, "checksums": checksums}
-        write_text(self._record_file(path), json.dumps(record, sort_keys=True) + "\n")
+        with atomic(self._record_file(path), prefix=self.partial_prefix) as partial:
+            partial.write_text(json.dumps(record, sort_keys=True) + "\n", encoding="utf-8")
 
 
 @contextlib.contextmanager
@@ -206,6 +235,7 @@ def claim_folder(
             check_writable_folder(folder)
             held.enter_context(_locked(folder / RECORDS / "lock", folder, wait_seconds))
             output.remove_unfinished(folder)
+            output.remove_unfinished(folder / RECORDS)
         if ranks is not None:
             ranks.wait()
         yield output
@@ -236,9 +266,7 @@ def claim_beside(
 @contextlib.contextmanager
 def _locked(lock_file: Path, guarded: Path, wait_seconds: float) -> Iterator[None]:
     """Hold `lock_file`. Afterwards delete it, and the folders that were made for it if they are still empty."""
-    for path, is_right_kind in ((lock_file.parent, Path.is_dir), (lock_file, _is_empty_file)):
-        if not is_right_kind(path) and os.path.lexists(path):
-            raise NotOurs(f"{path}: was not written by codance, so it is kept; move it away, or choose another output")
+    _check_lock_path(lock_file)
     new_folders = [folder for folder in lock_file.parent.parents if not folder.exists()]
     lock = _acquire(lock_file, guarded, wait_seconds)
     try:
@@ -260,7 +288,10 @@ def _acquire(lock_file: Path, guarded: Path, wait_seconds: float) -> FileLock:
         try:
             lock.acquire(blocking=False)
             return lock
-        except (Timeout, FileNotFoundError) as error:  # the latter while another command tidies up
+        except FileNotFoundError:  # a command that was ending removed the empty folder
+            lock_file.parent.mkdir(parents=True, exist_ok=True)
+            continue
+        except Timeout as error:
             if time.monotonic() >= deadline:
                 advice = "wait for it to end, or choose another output"
                 raise CodanceError(f"{guarded}: another codance command is writing there; {advice}") from error
@@ -270,8 +301,23 @@ def _acquire(lock_file: Path, guarded: Path, wait_seconds: float) -> FileLock:
         time.sleep(LOCK_POLL_SECONDS)
 
 
-def _is_empty_file(path: Path) -> bool:
-    return path.is_file() and not path.is_symlink() and path.stat().st_size == 0
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink() and not any(path.iterdir())
+
+
+def _check_lock_path(lock_file: Path) -> None:
+    """Locking would empty the file and unlocking delete it, so it must hold nothing."""
+    with contextlib.suppress(FileNotFoundError):
+        if not stat.S_ISDIR(lock_file.parent.stat().st_mode):
+            raise NotOurs(f"{lock_file.parent}: was not written by codance, so it is kept; {ADVICE}")
+        status = lock_file.lstat()
+        if status.st_size or not stat.S_ISREG(status.st_mode):
+            raise NotOurs(f"{lock_file}: was not written by codance, so it is kept; {ADVICE}")
+
+
+def files_in(output: Path) -> list[str]:
+    """List everything inside an output folder by relative path, with hidden files. For use by a `Recogniser`."""
+    return [name for name, _ in _walk(output) if name != "."]
 
 
 def _walk(output: Path) -> Iterator[tuple[str, Path]]:

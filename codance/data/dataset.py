@@ -62,6 +62,10 @@ class Clip:
     def mask(self, number: int) -> Path:
         return self.folder / f"mask-{number}.png"
 
+    def exists(self) -> bool:
+        """Whether the folder holds a clip. One that has lost its record counts, so that the damage is reported."""
+        return self.record_file.is_file() or (self.video.is_file() and self.caption_file.is_file())
+
     def record(self) -> ClipRecord:
         return ClipRecord.read(self.record_file)
 
@@ -87,10 +91,22 @@ class Dataset:
             raise CodanceError(f"{folder}: the dataset is empty; {INDEX} lists any clips that were left out")
         return dataset
 
+    @property
+    def clips_folder(self) -> Path:
+        """The folder that has a subfolder for each clip."""
+        return self.folder / "clips"
+
+    @property
+    def sheets_folder(self) -> Path:
+        """The folder of contact sheets."""
+        return self.folder / "contact-sheets"
+
     def clip(self, name: str) -> Clip:
-        return Clip(self.folder / "clips" / name)
+        """Return the clip of this name, which need not exist yet."""
+        return Clip(self.clips_folder / name)
 
     def clips(self) -> list[Clip]:
-        """Whatever folders are there, so that deleting one takes it out of training."""
-        folder = self.folder / "clips"
-        return [Clip(entry) for entry in list_folder(folder) if entry.is_dir()] if folder.is_dir() else []
+        """List the clips that are on disk now, so that deleting one's folder takes it out of training."""
+        if not self.clips_folder.is_dir():
+            return []
+        return [clip for clip in map(Clip, list_folder(self.clips_folder)) if clip.exists()]

@@ -1,4 +1,4 @@
-"""A file of the cache: tensors, each with a checksum, so that a damaged one is never trained on."""
+"""A file of the training cache: tensors, each with a checksum, so that a damaged one is never trained on."""
 
 import json
 from pathlib import Path
@@ -12,9 +12,14 @@ from codance.core.errors import CodanceError
 from codance.core.files import atomic
 from codance.core.fingerprint import checksum
 from codance.core.hub import loading
+from codance.core.ownership import OutputFolder
+
+HEADER_START = 8  # a safetensors file has the length of its JSON header, and then the header
 
 
 def write_entry(file: Path, tensors: dict[str, Tensor]) -> None:
+    """Write tensors with their checksums. Jobs that share a cache may write the same entry at once, without a lock."""
+    OutputFolder(file.parent, _is_entry).check_replaceable(file)
     tensors = {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()}
     checksums = json.dumps({key: _checksum(tensor) for key, tensor in tensors.items()})
     with atomic(file) as partial:
@@ -22,6 +27,7 @@ def write_entry(file: Path, tensors: dict[str, Tensor]) -> None:
 
 
 def read_entry(file: Path, *keys: str) -> list[Tensor]:
+    """Read the tensors called `keys`. If one is damaged, the entry is deleted and a `CodanceError` raised."""
     with loading(file), safe_open(file, "pt") as entry:
         tensors = [entry.get_tensor(key) for key in keys]
         checksums = json.loads(entry.metadata()["checksums"])
@@ -32,12 +38,22 @@ def read_entry(file: Path, *keys: str) -> list[Tensor]:
 
 
 def is_whole(file: Path) -> bool:
-    """By its header and length alone, which is quick enough for every start."""
+    """Whether an entry exists and is complete, by its header and length alone. That is quick enough for every start."""
     try:
         with safe_open(file, "pt") as entry:
-            return json.loads((entry.metadata() or {})["checksums"]).keys() == set(entry.keys())
+            checksums = json.loads((entry.metadata() or {})["checksums"])
+            return checksums.keys() == set(entry.keys())
     except (FileNotFoundError, SafetensorError, KeyError, ValueError):
         return False
+
+
+def _is_entry(file: Path) -> bool:
+    """Whether a file that is named as an entry starts as one, or as the zeros that a power cut leaves of one."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as entry:
+        start = entry.read(HEADER_START + 2)
+    return start[HEADER_START:] == b'{"' or not any(start)
 
 
 def _checksum(tensor: Tensor) -> str:

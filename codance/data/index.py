@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import logging
+import os
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -12,43 +14,63 @@ from codance.core.ranks import Ranks
 from codance.data.windows import Cut
 from codance.pose.files import read_poses
 
+logger = logging.getLogger(__name__)
+
 INDEX = "index.json"
 
 
 class Summary(NamedTuple):
+    """What training needs to know of a clip before it opens the clip's cache entry."""
+
     content: str  # a fingerprint of the clip's video, poses, references and masks
     dancers: int
     caption: str
 
 
+Index = dict[str, Summary]
+"""Summaries by stamp. A stamp is a fingerprint of the inodes, sizes and times of a clip's files."""
+
+
 def summarise(cuts: dict[Cut, Path], ranks: Ranks) -> dict[Cut, Summary]:
-    """`cuts` has the folder that each is cached in."""
-    known = {folder: _read(folder / INDEX) for folder in set(cuts.values())}
-
-    def look_up(cut: Cut) -> tuple[Cut, str, Summary]:
-        clip = cut.clip
-        pictures = [file(number) for number in range(cut.references) for file in (clip.reference, clip.mask)]
-        files = [clip.video, *pictures, clip.poses if cut.references else None]
-        stats = [file.stat() for file in [*files, clip.caption_file] if file]
-        stamp = fingerprint([(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats])
-        if summary := known[cuts[cut]].get(stamp):
-            return cut, stamp, summary
-        dancers = read_poses(clip.poses).head_count if cut.references else 0
-        return cut, stamp, Summary(fingerprint(*files), dancers, clip.caption())
-
-    found = ranks.gather([look_up(cut) for cut in ranks.share(list(cuts))])
-    new: dict[Path, dict[str, Summary]] = defaultdict(dict)
-    for cut, stamp, summary in found if ranks.is_first else ():
-        if stamp not in known[cuts[cut]]:
-            new[cuts[cut]][stamp] = summary
-    for folder, summaries in new.items():
-        with contextlib.suppress(OSError):  # a cache that is complete may be read-only
-            write_text(folder / INDEX, json.dumps(known[folder] | summaries))
+    """Return every cut's summary on every rank, and add the new ones to the index in each cut's cache folder."""
+    indexes = {folder: _read_index(folder / INDEX) or {} for folder in set(cuts.values())}
+    found = ranks.gather([_look_up(cut, indexes[cuts[cut]]) for cut in ranks.share(list(cuts))])
+    if ranks.is_first:
+        additions: dict[Path, Index] = defaultdict(dict)
+        for cut, stamp, summary in found:
+            if stamp not in indexes[cuts[cut]]:
+                additions[cuts[cut]][stamp] = summary
+        for folder, added in additions.items():
+            _write_index(folder / INDEX, indexes[folder] | added)
     return {cut: summary for cut, _, summary in found}
 
 
-def _read(file: Path) -> dict[str, Summary]:
+def _look_up(cut: Cut, index: Index) -> tuple[Cut, str, Summary]:
+    """Return the cut with its stamp and summary. Its files are read only if the stamp is not in `index`."""
+    clip = cut.clip
+    pictures = [file for number in range(cut.references) for file in (clip.reference(number), clip.mask(number))]
+    files = [clip.video, *pictures, clip.poses if cut.references else None]
+    stats = [file.stat() for file in [*files, clip.caption_file] if file]
+    stamp = fingerprint([(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats])
+    if stamp in index:
+        return cut, stamp, index[stamp]
+    dancers = read_poses(clip.poses).head_count if cut.references else 0
+    return cut, stamp, Summary(fingerprint(*files), dancers, clip.caption())
+
+
+def _read_index(file: Path) -> Index | None:
+    """Return None if the file is missing, or is not an index."""
     try:
-        return {stamp: Summary(*values) for stamp, values in json.loads(file.read_bytes()).items()}
-    except (OSError, ValueError, TypeError):
-        return {}
+        index = {stamp: Summary(*values) for stamp, values in json.loads(file.read_bytes()).items()}
+    except (OSError, ValueError, TypeError, AttributeError):
+        return None
+    return index if all(isinstance(summary.dancers, int) for summary in index.values()) else None
+
+
+def _write_index(file: Path, index: Index) -> None:
+    """The index only saves time, so failing to write it is no error. A cache that is complete may be read-only."""
+    if os.path.lexists(file) and _read_index(file) is None:
+        logger.warning("%s is not codance's index, and is kept; without one, every start reads all the clips", file)
+        return
+    with contextlib.suppress(OSError):
+        write_text(file, json.dumps(index))

@@ -1,67 +1,83 @@
 """A folder of results: `NAME.mp4` or `NAME/*.png`, with a record of what `codance batch` made each from."""
 
-import shutil
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from codance.core.errors import CodanceError
-from codance.core.files import list_folder
+from codance.core.ownership import OutputFolder
 from codance.core.schema import Record
 from codance.data.cases import Case
+from codance.data.signatures import is_generated_frames, is_generated_video
 
 Format = Literal["mp4", "png"]
+ORIGINS = ".made-from"
 
 
 class _Origin(Record):
-    formats: tuple[str, ...] = ()  # in which a result of this name is ours
-    recipe: str = ""  # none while it is being replaced
+    formats: tuple[str, ...] = ()
+    """The formats in which a result of this name has been finished."""
+    recipe: str = ""
+    """A fingerprint of the model, options and input files. Empty while the result is being replaced."""
     case: str | None = None
-    is_wanted: bool = True  # by the latest batch
+    """A fingerprint of the case that the result answers, if any."""
+    is_wanted: bool = True
+    """Whether the result is what the latest batch asked for."""
 
 
 @dataclass(frozen=True)
 class Results:
+    """The results in `folder`, by job name."""
+
     folder: Path
 
     def path(self, name: str, form: str) -> Path:
+        """Return the video or the folder of frames for a job."""
         return self.folder / (f"{name}.mp4" if form == "mp4" else name)
 
     def has(self, name: str, form: Format, recipe: str) -> bool:
+        """Whether the job has a finished result that was made from this recipe."""
         return self.path(name, form).exists() and self._origin(name).recipe == recipe
 
     def is_outdated(self, name: str, case: Case) -> bool:
-        """Never for another system's result, of which nothing is known."""
+        """Whether the last batch failed to bring a result up to date, or its case has changed since.
+
+        Another system's result is never outdated, as nothing is known of it.
+        """
         origin = self._origin(name)
         return not origin.is_wanted or (origin.case is not None and origin.case != case.fingerprint())
 
     def mark(self, name: str, is_wanted: bool) -> None:
-        """Its recipe stays, so that a mistyped command costs nothing."""
-        if (origin := self._origin(name)).formats and origin.is_wanted != is_wanted:
-            origin.model_copy(update={"is_wanted": is_wanted}).write(self._record(name))
+        """Note whether a result is what the latest batch asked for.
 
-    def check_can_replace(self, name: str, form: Format) -> None:
-        if self.path(name, form).exists() and not self._is_ours(name, form):
-            advice = "so it is kept; choose another --out"
-            raise CodanceError(f"{self.path(name, form)}: was not all made by `codance batch`, {advice}")
+        Its recipe stays, so that it is not made again after a mistyped command.
+        """
+        origin = self._origin(name)
+        if origin.formats and origin.is_wanted != is_wanted:
+            origin.model_copy(update={"is_wanted": is_wanted}).write(self._origin_file(name))
 
-    def begin(self, name: str, form: Format) -> None:
-        _Origin(formats=tuple({form, *self._origin(name).formats}), is_wanted=False).write(self._record(name))
+    @contextlib.contextmanager
+    def writing(self, output: OutputFolder, name: str, form: Format, recipe: str, case: str | None) -> Iterator[Path]:
+        """Yield a path to render a job to. It replaces the job's earlier result in either format, if unchanged."""
+        earlier_formats = self._origin(name).formats
+        _Origin(formats=earlier_formats, is_wanted=False).write(self._origin_file(name))
+        with output.writing(self.path(name, form)) as partial:
+            yield partial
+        other_format = "png" if form == "mp4" else "mp4"
+        if other_format in earlier_formats or output.has_record(self.path(name, other_format)):
+            output.remove(self.path(name, other_format))
+        _Origin(formats=(form,), recipe=recipe, case=case).write(self._origin_file(name))
 
-    def finish(self, name: str, form: Format, recipe: str, case: str | None) -> None:
-        if form == "png" and self._is_ours(name, "mp4"):
-            self.path(name, "mp4").unlink()
-        elif form == "mp4" and self._is_ours(name, "png"):
-            shutil.rmtree(self.path(name, "png"))
-        _Origin(formats=(form,), recipe=recipe, case=case).write(self._record(name))
+    def recognise(self, path: Path) -> bool:
+        """Whether a result that has no checksum on record was made by `codance batch`, and looks unchanged."""
+        if path.is_dir():
+            return "png" in self._origin(path.name).formats and is_generated_frames(path)
+        return "mp4" in self._origin(path.stem).formats and is_generated_video(path)
 
-    def _is_ours(self, name: str, form: Format) -> bool:
-        if form not in self._origin(name).formats or not (path := self.path(name, form)).exists():
-            return False
-        return form == "mp4" or all(file.suffix == ".png" and file.stem.isdecimal() for file in list_folder(path))
-
-    def _record(self, name: str) -> Path:
-        return self.folder / ".made-from" / f"{name}.json"
+    def _origin_file(self, name: str) -> Path:
+        return self.folder / ORIGINS / f"{name}.json"
 
     def _origin(self, name: str) -> _Origin:
-        return _Origin.read(self._record(name)) if self._record(name).exists() else _Origin()
+        file = self._origin_file(name)
+        return _Origin.read(file) if file.exists() else _Origin()

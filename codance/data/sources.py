@@ -7,11 +7,11 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from codance.core.errors import CodanceError
-from codance.core.files import folded, list_folder, read_text
+from codance.core.files import check_size, folded, list_folder, printable, read_text
 from codance.data.cases import Case
 from codance.data.dataset import INDEX
 from codance.media.pictures import list_pictures
-from codance.media.video import count_frames, is_video
+from codance.media.video import MAX_BYTES, count_frames, is_video
 from codance.pose.formats import KEYPOINT_SUFFIXES
 
 
@@ -32,6 +32,12 @@ class Source:
     @cached_property
     def frame_count(self) -> int:
         return len(list_pictures(self.footage)) if self.footage.is_dir() else count_frames(self.footage)
+
+    def check_usable(self) -> None:
+        """Refuse a name that cannot be stored, or a file that is over the size limit, before anything is read."""
+        if printable(self.name) != self.name:
+            raise CodanceError("its name is not UTF-8; rename it")
+        check_sizes(self.path, *self.poses, *filter(None, [self.caption, self.masks]))
 
     def read_caption(self) -> str:
         return " ".join(read_text(self.caption).split()) if self.caption else ""
@@ -57,6 +63,13 @@ def name_clashes(sources: list[Source]) -> dict[Source, str]:
     owners = {folded(source.name): source for source in reversed(sources)}
     pairs = ((source, owners[folded(source.name)]) for source in sources)
     return {source: f"its name is taken by {owner.path}; rename one" for source, owner in pairs if source is not owner}
+
+
+def check_sizes(*inputs: Path) -> None:
+    """Refuse files, or files in folders, that are larger than any input may be. Hashing one would take minutes."""
+    for path in inputs:
+        for file in filter(Path.is_file, [path, *path.rglob("*")]):
+            check_size(file, MAX_BYTES)
 
 
 def _is_keypoints(file: Path) -> bool:

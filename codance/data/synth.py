@@ -1,4 +1,4 @@
-"""Folders of drawn cases."""
+"""Writing folders of drawn cases."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from tqdm import trange
 
 from codance.core.errors import CodanceError
 from codance.core.files import list_folder
+from codance.core.ownership import claim_folder
 from codance.data.cases import write_case
 from codance.data.drawn.dance import Dance
 from codance.data.drawn.scenes import FPS, draw_scene
@@ -28,17 +29,22 @@ def synthesise(
     other_actions: bool = False,
     seed: int = 0,
 ) -> None:
-    """Each case is a function of the seed and its number alone."""
-    if out.exists() and list_folder(out):
-        raise CodanceError(f"{out}: is not empty; choose a new folder")
+    """Draw `count` cases into the empty folder `out`. Each is a function of the seed and its number alone.
+
+    The subjects perform `motion`, an action that is not a dance if `other_actions` is set, or else a random dance.
+    """
     if size.width < MIN_PIXELS_PER_FIGURE * (subjects + bystanders):
         raise CodanceError(f"{subjects + bystanders} figures do not fit in a width of {size.width} pixels")
     if motion is not None and other_actions:
         raise CodanceError("give --motion or --other-actions, not both")
-    given, invent = None, Dance.other_action if other_actions else Dance.random
-    if motion is not None:
-        given = Dance.from_poses(motion.resampled(FPS).first(frames))
-    for number in trange(count, desc="Drawing", unit="case"):
-        rng = np.random.default_rng([seed, number])
-        dance = given or invent(rng, frames or DEFAULT_FRAMES, FPS)
-        write_case(out / f"{number:05}", draw_scene(rng, dance, size, subjects, bystanders))
+    given_dance = None if motion is None else Dance.from_poses(motion.resampled(FPS).first(frames))
+    invent_dance = Dance.other_action if other_actions else Dance.random
+
+    with claim_folder(out) as output:
+        if list_folder(out):
+            raise CodanceError(f"{out}: is not empty; choose a new folder")
+        for number in trange(count, desc="Drawing", unit="case"):
+            rng = np.random.default_rng([seed, number])
+            dance = given_dance or invent_dance(rng, frames or DEFAULT_FRAMES, FPS)
+            with output.creating(out / f"{number:05}") as partial:
+                write_case(partial, draw_scene(rng, dance, size, subjects, bystanders))

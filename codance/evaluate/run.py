@@ -1,28 +1,76 @@
-"""Scoring folders of results, a case at a time."""
+"""Scoring folders of results, and writing the scores and the report into each."""
 
+import contextlib
 import json
+import logging
 import tempfile
 from pathlib import Path
 
-from codance.core.files import check_writable, write_text
+from codance.core.errors import CodanceError
+from codance.core.files import real_path
+from codance.core.ownership import NotOurs, OutputFolder, claim_folder
 from codance.data.cases import find_cases
 from codance.evaluate.judge import score_cases
 from codance.evaluate.report import write_report
 from codance.evaluate.table import Row
 from codance.evaluate.videos import find_answers
 
+logger = logging.getLogger(__name__)
+
+SCORES, REPORT = "metrics.json", "report.html"
+OTHER_NAME_PREFIX = "codance-"  # for a file whose usual name another system has taken
+
 
 def evaluate(root: Path, folders: list[Path], metrics: list[str], weights: Path | None, dwpose: str) -> list[Row]:
-    """A row for each folder, and one for holding the reference still. Each folder gets its scores and the report."""
+    """Score each folder's results against the cases in `root`, and write its scores and the report into it.
+
+    Returns a row for each folder, and a last one for holding the reference still.
+    """
     cases = find_cases(root)
-    videos = [find_answers(cases, folder) for folder in folders]
-    for folder in folders:
-        check_writable(folder / "metrics.json")
-    with tempfile.TemporaryDirectory() as scratch:
-        results = list(zip(map(str, folders), videos, strict=True))
-        rows, exhibits = score_cases(cases, results, metrics, weights, dwpose, Path(scratch))
+    with contextlib.ExitStack() as held:
+        outputs: dict[Path, OutputFolder] = {}  # a folder may be given twice, and is locked once
+        for folder in folders:
+            if not folder.is_dir():
+                raise CodanceError(f"{folder}: no such folder")
+            if real_path(folder) not in outputs:
+                outputs[real_path(folder)] = held.enter_context(claim_folder(folder, recognise=_recognise))
+        results = [(str(folder), find_answers(cases, folder)) for folder in folders]
+        files = {key: (_free_name(output, SCORES), _free_name(output, REPORT)) for key, output in outputs.items()}
+
+        scratch = Path(held.enter_context(tempfile.TemporaryDirectory()))
+        rows, exhibits = score_cases(cases, results, metrics, weights, dwpose, scratch)
         for folder, row in zip(folders, rows, strict=False):
-            content = row.summary() | {"cases": row.cases, "still": rows[-1].summary()}
-            write_text(folder / "metrics.json", json.dumps(content, indent=1) + "\n")
-            write_report(folder / "report.html", rows, exhibits)
+            output, (scores_file, report_file) = outputs[real_path(folder)], files[real_path(folder)]
+            scores = row.summary() | {"cases": row.cases, "still": rows[-1].summary()}
+            output.write_text(scores_file, json.dumps(scores, indent=1) + "\n")
+            with output.writing(report_file) as partial:
+                write_report(partial, rows, exhibits)
+            logger.info("Wrote %s and %s", scores_file, report_file)
     return rows
+
+
+def _free_name(output: OutputFolder, name: str) -> Path:
+    """Return the file called `name`, or `codance-NAME` if that holds someone else's work."""
+    usual, other = output.folder / name, output.folder / f"{OTHER_NAME_PREFIX}{name}"
+    try:
+        output.check_replaceable(usual)
+    except NotOurs:
+        output.check_replaceable(other)
+        logger.warning("%s is not as codance wrote it, so it is kept, and %s is written instead", usual, other.name)
+        return other
+    return usual
+
+
+def _recognise(file: Path) -> bool:
+    """Whether scores or a report that have no checksum on record are in codance's own form."""
+    if not file.is_file():
+        return False
+    content = file.read_bytes()
+    if file.suffix == ".html":
+        return b"<title>codance report</title>" in content and content.rstrip().endswith(b"</html>")
+    try:
+        scores = json.loads(content)
+        has_our_keys = list(scores) == ["mean", "interval", "samples", "missing", "cases", "still"]
+    except (ValueError, TypeError, RecursionError):
+        return False
+    return has_our_keys and content.decode().splitlines() == json.dumps(scores, indent=1).splitlines()

@@ -11,8 +11,9 @@ from codance.core.errors import CodanceError, FromLaterRelease, describe
 from codance.core.files import atomic
 from codance.core.fingerprint import checksum
 from codance.core.hub import loading
+from codance.core.ownership import files_in
 from codance.core.schema import Record
-from codance.model.adapter import Adapter
+from codance.model.adapter import CONFIG, ENCODERS, LORA, Adapter
 
 RECORD, STATE = "checkpoint.json", "optimizer.safetensors"
 
@@ -48,6 +49,23 @@ class Checkpoint:
     def trained_weights(self) -> dict[str, Tensor]:
         """Where the adapter is their moving average, they are in the state."""
         return {key: self.state.get(f"{key}/weight", weight) for key, weight in self.adapter.weights.items()}
+
+
+def is_checkpoint(folder: Path) -> bool:
+    """Whether a folder was written as a checkpoint, however damaged it is now."""
+    return (folder / RECORD).is_file() or (folder / STATE).is_file()
+
+
+def is_unchanged(folder: Path) -> bool:
+    """Whether a folder holds nothing but a checkpoint's files, with the checksums that its record lists."""
+    try:
+        record = CheckpointRecord.read(folder / RECORD)
+    except CodanceError:
+        return False
+    names = set(files_in(folder)) - {RECORD}
+    if record.format_version == 1:
+        return names <= {STATE, CONFIG, LORA, ENCODERS}
+    return all((folder / name).is_file() and checksum(folder / name) == record.checksums.get(name) for name in names)
 
 
 def find_damage(folder: Path) -> str | None:

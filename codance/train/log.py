@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +11,11 @@ from typing import Any
 
 from codance.core.errors import CodanceError, first_line
 from codance.core.files import read_text, write_text
+from codance.core.ownership import ADVICE, NotOurs
 from codance.train.config import TrainConfig
+
+ROW_START = b'{"step": '
+ROW = re.compile(rb'\{"step": \d+, "loss": .*"grad_norm": .*\}\r?\n')
 
 
 class Log:
@@ -44,6 +49,21 @@ class Log:
         if self.file:
             with self.file.open("a") as file:
                 os.fsync(file.fileno())
+
+
+def check_log(file: Path) -> None:
+    """Refuse a log that has lines which training did not write, since resuming cuts it back and adds to it."""
+    if not os.path.lexists(file):
+        return
+    if file.is_symlink() or not file.is_file():
+        raise NotOurs(f"{file}: was not written by codance, so it is kept; {ADVICE}")
+    with file.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            is_row = ROW.fullmatch(line) is not None
+            # A kill may cut the last row short, and a power cut may leave zeros in its place.
+            is_cut_short = not line.endswith(b"\n") and ROW_START.startswith(line.strip(b"\0")[: len(ROW_START)])
+            if not (is_row or is_cut_short):
+                raise NotOurs(f"{file}: line {number} was not written by codance, so it is kept; take that line out")
 
 
 @contextlib.contextmanager

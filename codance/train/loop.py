@@ -1,6 +1,7 @@
 """The training loop, for one process and for many."""
 
 import contextlib
+import logging
 from pathlib import Path
 
 import torch
@@ -22,6 +23,8 @@ from codance.train.samples import write_samples
 from codance.train.step import learning_rate, measure_loss, take_step
 from codance.train.stopping import Stopped, stoppable
 
+logger = logging.getLogger(__name__)
+
 
 def train(config: TrainConfig, ranks: Ranks) -> Path:
     """Start the run at `config.output`, or resume it from its newest checkpoint. Returns the adapter's folder."""
@@ -33,7 +36,7 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
             held.enter_context(run.lock())
         checkpoint = run.newest_checkpoint(ranks)
         done = checkpoint.step if checkpoint else 0
-        is_finished = run.adapter.exists()
+        is_finished = run.is_finished()
         origin = config.init and (run.adapter if is_finished else config.init)
         start = checkpoint.adapter if checkpoint else Adapter.read(origin) if origin else None
         config = inherit(config, start) if start and config.init else config
@@ -41,9 +44,11 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
             run.check_continues(config, done)
         if is_finished:
             if ranks.is_first:
-                tqdm.write(f"Nothing was trained, as {run.folder} had already finished; {run.way_on()}")
+                logger.info("Nothing was trained, as %s had already finished; %s", run.folder, run.way_on())
             return run.adapter
 
+        if ranks.is_first:
+            run.check_can_write(config, done)
         inputs = check_inputs(config, start, ranks)
         if config.compile:
             check_compiler(local_device())
@@ -69,7 +74,7 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
             finished = engine.weights()
             if ranks.is_first:
                 with SAVING:
-                    Adapter(inputs.adapter_config(config), finished).write(run.adapter)
+                    run.finish(Adapter(inputs.adapter_config(config), finished))
             ranks.wait()
     return run.adapter
 
@@ -106,11 +111,12 @@ def _take_steps(engine: TorchEngine, feed: Feed, inputs: Inputs, run: Run, log: 
                 saved = save()
             if makes_samples:
                 files = [run.sample(step, number) for number in range(len(feed.shown))]
-                write_samples(engine, feed, inputs, files, ranks)
+                with run.writing_samples(files, ranks) as partials:
+                    write_samples(engine, feed, inputs, partials, ranks)
                 log.add_videos(files, step)
     except Stopped as stop:
         if done > saved:
             save()
         if ranks.is_first:
-            tqdm.write(f"Stopped by {stop.signal.name}, with every finished step saved; the same command resumes")
+            logger.info("Stopped by %s, with every finished step saved; the same command resumes", stop.signal.name)
         raise

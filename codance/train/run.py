@@ -1,19 +1,24 @@
 """A run's folder: its config, log, checkpoints, samples and, once it has finished, its adapter."""
 
 import contextlib
-import shutil
+import logging
+import os
+import re
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import AcquireReturnProxy, FileLock, Timeout
-from tqdm import tqdm
-
 from codance.core.errors import CodanceError
-from codance.core.files import check_writable, list_folder, remove_partials, write_text
+from codance.core.files import check_writable_folder, list_folder, remove_partials
+from codance.core.ownership import ADVICE, NotOurs, OutputFolder, claim_folder
 from codance.core.ranks import Ranks
-from codance.train.checkpoints import Checkpoint, find_damage
+from codance.data.signatures import is_generated_video
+from codance.model.adapter import CONFIG, Adapter, AdapterConfig
+from codance.train.checkpoints import Checkpoint, find_damage, is_checkpoint, is_unchanged
 from codance.train.config import RUN_CONFIG, RUN_LOG, TrainConfig, read_yaml
+from codance.train.log import check_log
+
+logger = logging.getLogger(__name__)
 
 # These change how a run is carried out, not what it learns.
 FREE_KEYS = {
@@ -23,43 +28,54 @@ FREE_KEYS = {
 }  # fmt: skip
 # These may move while a run is unfinished, since its checkpoints hold their fingerprints.
 MOVABLE_KEYS = {"backbone", "data.animation", "data.text"}
+# A run's config lists every key. Another tool's file has none of these, and one that a user wrote is unlikely to.
+TELLTALE_KEYS = {"backbone", "init", "output", "held_out_samples", "data.workers", "model.drawing.min_radius"}
 LOCK_SECONDS = 120  # for a stopped job to finish its save, or NFS to give up on a node that has gone
 JOB_LOG_SUFFIXES = {".log", ".out", ".err"}
 
 
 class Run:
+    """The files of one training run. A folder that holds anything else but a scheduler's logs is refused."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.adapter = folder, folder / "adapter"
         self.log_file, self.config_file = folder / RUN_LOG, folder / RUN_CONFIG
+        self.output = OutputFolder(folder, _recognise)
+        self._kept_checkpoints: set[Path] = set()
+        check_writable_folder(folder)
         entries = list_folder(folder) if folder.exists() else []
-        if self.log_file not in entries and any(entry.suffix not in JOB_LOG_SUFFIXES for entry in entries):
+        if any(entry.suffix not in JOB_LOG_SUFFIXES for entry in entries) and not self._is_run():
             raise CodanceError(f"{folder}: is not empty and not a run; choose another output")
-        check_writable(self.log_file)
+
+    def _is_run(self) -> bool:
+        if not self.log_file.is_file():
+            return False
+        if not os.path.lexists(self.config_file):
+            return self.log_file.stat().st_size == 0  # it was stopped while it filled the cache
+        return self.output.has_record(self.config_file) or _is_run_config(self.config_file)
+
+    def is_finished(self) -> bool:
+        """Whether the run has its adapter. Anything else by that name is refused."""
+        if not os.path.lexists(self.adapter):
+            return False
+        if not (self.adapter / CONFIG).is_file():
+            raise NotOurs(f"{self.adapter}: is not an adapter, and is kept; {ADVICE}")
+        AdapterConfig.read(self.adapter / CONFIG)
+        return True
 
     def checkpoints(self) -> list[Path]:
-        return sorted(self.folder.glob("checkpoints/step-*"))
+        """List the checkpoints' folders, oldest first."""
+        return sorted(path for path in self.folder.glob("checkpoints/*") if re.fullmatch(r"step-\d{8,}", path.name))
 
     def sample(self, step: int, number: int) -> Path:
+        """Return the file for one of a step's sample videos."""
         return self.folder / f"samples/step-{step:08}-{number}.mp4"
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
-        """The system lets go of it when the process dies. Folders that were made only to hold it are removed."""
-        new = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
-        file = self.folder / ".lock"
-        try:
-            lock = _acquire(FileLock(file))
-        except Timeout as error:
-            raise CodanceError(f"{file}: another job is training there; if none is, delete this file") from error
-        try:
-            with lock:
-                yield
-        finally:
-            if new and not self.log_file.exists():
-                file.unlink(missing_ok=True)
-                with contextlib.suppress(OSError):
-                    for folder in new:
-                        folder.rmdir()
+        """Keep every other command out of the folder. Only the first rank calls it."""
+        with claim_folder(self.folder, wait_seconds=LOCK_SECONDS):
+            yield
 
     def newest_checkpoint(self, ranks: Ranks) -> Checkpoint | None:
         """That is whole. The first rank decides which, once it holds the lock."""
@@ -70,16 +86,18 @@ class Run:
 
     def _newest_whole(self) -> list[Path]:
         """Damaged ones after it are renamed, and never deleted."""
-        if self.adapter.exists():
+        if self.is_finished():
             return []
         damaged: dict[Path, str] = {}
         for folder in reversed(self.checkpoints()):
+            if not is_checkpoint(folder):
+                raise NotOurs(f"{folder}: is not a checkpoint, and is kept; {ADVICE}")
             if damage := find_damage(folder):
                 damaged[folder] = damage
                 continue
             for later, damage in damaged.items():
                 aside = later.rename(later.with_name(f"damaged-{later.name}-{uuid.uuid4().hex[:6]}"))
-                tqdm.write(f"{damage}; resuming from {folder.name}, and keeping the damaged checkpoint as {aside}")
+                logger.warning("%s; resuming from %s, and keeping the damaged one as %s", damage, folder.name, aside)
             return [folder]
         if damaged:
             raise CodanceError(f"{damaged[max(damaged)]}, and no earlier checkpoint is whole; choose another output")
@@ -87,7 +105,7 @@ class Run:
 
     def check_continues(self, config: TrainConfig, done: int) -> None:
         """Refuses a config that would change what the steps so far mean."""
-        before, now = TrainConfig.from_flat(read_yaml(self.config_file), self.config_file).flat(), config.flat()
+        before, now = self._stored_config().flat(), config.flat()
         free, is_finished = set(FREE_KEYS), self.adapter.exists()
         if not is_finished:
             free |= MOVABLE_KEYS | {key for key in now if key.startswith("sampling.")}
@@ -97,23 +115,75 @@ class Run:
             kind = "a finished" if is_finished else "an unfinished"
             raise CodanceError(f"{self.folder}: holds {kind} run with {were}; {self.way_on()}")
 
+    def check_can_write(self, config: TrainConfig, done: int) -> None:
+        """Refuse now whatever is in the way of the files that the steps after `done` will write."""
+        check_log(self.log_file)
+        for name in ("checkpoints", "samples"):
+            check_writable_folder(self.folder / name)
+        for sample in self.folder.glob("samples/*"):
+            step = re.fullmatch(r"step-(\d{8,})-\d+\.mp4", sample.name)
+            if step and int(step[1]) > done:
+                self.output.check_replaceable(sample)
+        if not self._has_edited_config_for(config):
+            self.output.check_replaceable(self.config_file)
+
+    def _has_edited_config_for(self, config: TrainConfig) -> bool:
+        """Whether the user has edited `config.yaml` and it describes this run, so that it need not be written."""
+        if not self.config_file.is_file() or self.output.is_ours(self.config_file):
+            return False
+        stored, now = self._stored_config().flat(), config.flat()
+        return all(stored[key] == now[key] for key in now if key not in FREE_KEYS)
+
+    def _stored_config(self) -> TrainConfig:
+        return TrainConfig.from_flat(read_yaml(self.config_file), self.config_file)
+
     def way_on(self) -> str:
         weights = self.adapter if self.adapter.exists() else self.checkpoints()[-1]
         return f"choose another output, with init={weights} to go on from its weights"
 
     def start(self, config: TrainConfig) -> None:
+        """Clear what a killed job half wrote, and store the config."""
         for folder in (self.folder, self.folder / "checkpoints", self.folder / "samples"):
             remove_partials(folder)
-        write_text(self.config_file, config.to_yaml())
+        if not self._has_edited_config_for(config):
+            self.output.write_text(self.config_file, config.to_yaml())
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
-        checkpoint.write(self.folder / f"checkpoints/step-{checkpoint.step:08}")
+        """Write a checkpoint, and delete all but the newest `keep`. One that has been changed or added to stays."""
+        with self.output.creating(self.folder / f"checkpoints/step-{checkpoint.step:08}") as partial:
+            checkpoint.write(partial)
         for old in self.checkpoints()[:-keep]:
-            shutil.rmtree(old, ignore_errors=True)  # a reader may hold it; the next save tries again
+            with contextlib.suppress(OSError):  # a reader may hold it; the next save tries again
+                if old not in self._kept_checkpoints and not self.output.remove(old):
+                    self._kept_checkpoints.add(old)
+
+    @contextlib.contextmanager
+    def writing_samples(self, files: list[Path], ranks: Ranks) -> Iterator[list[Path]]:
+        """Yield hidden paths that any rank may write, which then become the sample videos `files`."""
+        with contextlib.ExitStack() as writing:
+            partials = [writing.enter_context(self.output.writing(file)) for file in files] if ranks.is_first else None
+            partials = ranks.from_first(partials)
+            yield partials
+            ranks.wait_for(partials if ranks.is_first else [])
+
+    def finish(self, adapter: Adapter) -> None:
+        """Write the adapter, which marks the run as finished."""
+        with self.output.creating(self.adapter) as partial:
+            adapter.write(partial)
 
 
-def _acquire(lock: FileLock) -> AcquireReturnProxy:
-    with contextlib.suppress(Timeout):
-        return lock.acquire(blocking=False)
-    tqdm.write(f"{lock.lock_file}: waiting up to {LOCK_SECONDS} s for another job to stop")
-    return lock.acquire(timeout=LOCK_SECONDS)
+def _recognise(path: Path) -> bool:
+    """Whether a run's checkpoint, config or sample that has no checksum on record is as codance wrote it."""
+    if path.is_dir():
+        return is_unchanged(path)
+    if path.name == RUN_CONFIG:
+        has_comments = re.search(rb"(^|\s)#", path.read_bytes()) is not None
+        return _is_run_config(path) and not has_comments
+    return is_generated_video(path)
+
+
+def _is_run_config(file: Path) -> bool:
+    try:
+        return read_yaml(file).keys() >= TELLTALE_KEYS
+    except CodanceError:
+        return False

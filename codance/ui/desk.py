@@ -16,6 +16,7 @@ import gradio as gr
 from torch import nn
 
 from codance.core.errors import CodanceError, describe
+from codance.core.ownership import claim_folder
 
 ONE_AT_A_TIME: dict[str, Any] = {"concurrency_id": "models", "concurrency_limit": 1, "api_visibility": "private"}
 AT_ONCE: dict[str, Any] = {"queue": False, "api_visibility": "private"}
@@ -73,11 +74,17 @@ class Desk:
             yield
 
     def run_buttons(self, handler: Callable, inputs: Any, label: str) -> None:
-        """With the video that `handler` makes."""
+        """With the video that `handler` makes. No other command can write in `out` meanwhile."""
+
+        @wraps(handler)
+        def run_locked(*given: Any) -> Any:
+            with claim_folder(self.out):
+                return handler(*given)
+
         with gr.Row():
             run, cancel = gr.Button(label, variant="primary"), gr.Button("Cancel")
         video = gr.Video(label="Result", interactive=False, autoplay=True, loop=True, height=360, buttons=["download"])
-        self.on(run.click(self._cancelled.clear, **AT_ONCE).then, handler, inputs, video)
+        self.on(run.click(self._cancelled.clear, **AT_ONCE).then, run_locked, inputs, video)
         cancel.click(self.cancel, **AT_ONCE)
 
 

@@ -1,15 +1,17 @@
 """The second tab: people from their own pictures, placed on a background, by MultiDance-Zero."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
 from codance.core.fingerprint import fingerprint
+from codance.core.ownership import OutputFolder
 from codance.core.ranks import Ranks
 from codance.infer import MultiDanceZeroPipeline, Scene, ZeroShotSettings
-from codance.infer.zero_shot.job import prepare_scene, render_video
+from codance.infer.zero_shot.job import frames_folder, is_derived_picture, prepare_scene, render_video
 from codance.infer.zero_shot.scene import Person
 from codance.media.sound import has_sound
 from codance.media.video import is_video
@@ -53,16 +55,19 @@ class SceneTab:
         )  # fmt: skip
 
     def preview(self, given: dict[Any, Any], _: gr.Progress = gr.Progress(track_tqdm=True)) -> str:  # noqa: B008
-        prepare_scene(self.pipeline, *self._read(given), preview := self.desk.temporary("preview.png"), fit=False)
+        preview = self.desk.temporary("preview.png")
+        prepare_scene(self.pipeline, *self._read(given), preview, OutputFolder(preview.parent), fit=False)
         return str(preview)
 
     def run(self, given: dict[Any, Any], _: gr.Progress = gr.Progress(track_tqdm=True)) -> str:  # noqa: B008
         (scene, settings, fitted), preview = self._read(given), self.desk.temporary("preview.png")
-        poses = prepare_scene(self.pipeline, scene, settings, fitted, preview, fit=False)
-        video = fitted.with_suffix(".mp4")  # under which a run after a cancel finds the finished frames
+        poses = prepare_scene(self.pipeline, scene, settings, fitted, preview, OutputFolder(preview.parent), fit=False)
+        video = self.desk.new_video("scene")
+        frames = frames_folder(fitted.with_suffix(".mp4"))  # where a run after a cancel finds the finished ones
+        output = OutputFolder(self.desk.out, partial(is_derived_picture, self.pipeline, scene))
         with self.desk.cancellable(self.pipeline.networks.unet):
-            render_video(self.pipeline, scene, settings, fitted, poses, video, Ranks())
-        return self.desk.shown(video.replace(self.desk.new_video("scene")))
+            render_video(self.pipeline, scene, settings, fitted, poses, video, frames, output, Ranks())
+        return self.desk.shown(video)
 
     def _read(self, given: dict[Any, Any]) -> tuple[Scene, ZeroShotSettings, Path]:
         """With the file of its fit, which another dance or a run after a cancel finds again."""

@@ -1,43 +1,78 @@
-"""`codance zero-shot`'s work: the first rank fits, all share the frames, and a kill loses little of either."""
+"""The work of `codance zero-shot`: the first rank fits, all share the frames, and a kill loses little of either."""
 
-import shutil
+import contextlib
+import logging
+import re
 from pathlib import Path
 
 import numpy as np
 import torch
 from einops import rearrange
-from tqdm import tqdm
 
+from codance.core.files import remove_partials
 from codance.core.fingerprint import fingerprint
+from codance.core.ownership import OutputFolder
 from codance.core.ranks import Ranks, local_device
+from codance.data.signatures import png_size
 from codance.infer.zero_shot.compose import Still, compose_dances
 from codance.infer.zero_shot.networks import ModelFiles
 from codance.infer.zero_shot.pipeline import MultiDanceZeroPipeline
 from codance.infer.zero_shot.scene import Scene
 from codance.infer.zero_shot.settings import Settings
-from codance.media.pictures import write_picture
+from codance.media.canvas import Size
+from codance.media.pictures import read_picture, write_picture
 from codance.media.video import write_video
 from codance.pose.keypoints import Poses
 from codance.pose.preview import preview_poses
 
+logger = logging.getLogger(__name__)
+
+PREVIEW_PANELS = 3
+
 
 def open_pipeline(model: str, controlnet: str | None, sam: str, dwpose: str) -> MultiDanceZeroPipeline:
-    """In the precision that suits this machine. Nothing is loaded yet."""
+    """Return a pipeline in the precision that suits this machine. No model is loaded yet."""
     dtype = torch.float16 if local_device().type == "cuda" else torch.float32
     return MultiDanceZeroPipeline(ModelFiles(model, controlnet), dtype, sam, dwpose)
 
 
+def frames_folder(video: Path) -> Path:
+    """Return the hidden folder beside a video in which its finished frames wait."""
+    return video.with_name(f".{video.name}.frames")
+
+
+def is_derived_picture(pipeline: MultiDanceZeroPipeline, scene: Scene, file: Path) -> bool:
+    """Whether a file that has no checksum on record looks like this scene's preview, or one of its waiting frames."""
+    height, width = pipeline.files.canvas(Size.of(read_picture(scene.background)), scene.height, scene.width)
+    if not re.fullmatch(r"[0-9a-f]{24}", file.stem):
+        width *= PREVIEW_PANELS
+    return png_size(file, metadata={}) == (height, width)
+
+
 def prepare_scene(
-    pipeline: MultiDanceZeroPipeline, scene: Scene, settings: Settings, fitted: Path, preview: Path, fit: bool
+    pipeline: MultiDanceZeroPipeline,
+    scene: Scene,
+    settings: Settings,
+    fit_file: Path,
+    preview: Path,
+    output: OutputFolder,
+    fit: bool,
 ) -> Poses:
-    """Checks the scene and writes the preview, and only then fits. Returns the dances, on the canvas."""
-    dances, stored = scene.read_dances(pipeline.estimator), pipeline.find_fit(scene, settings, fitted)
-    composition, reference = (None, stored.reference) if stored else (made := pipeline.compose(scene), made.paste())
+    """Check the scene, write its preview in `output`, and then fit it if asked. Returns the dances on the canvas."""
+    output.check_replaceable(preview)
+    dances = scene.read_dances(pipeline.estimator)
+    stored_fit = pipeline.find_fit(scene, settings, fit_file)
+    if stored_fit:
+        composition, reference = None, stored_fit.reference
+    else:
+        composition = pipeline.compose(scene)
+        reference = composition.paste()
     poses = compose_dances(scene, dances, reference)
-    write_picture(preview, _preview(reference, poses))
-    tqdm.write(f"{len(poses)} frames of {poses.size}; {preview} shows who stands where")
+    with output.writing(preview) as partial:
+        write_picture(partial, _draw_preview(reference, poses))
+    logger.info("%d frames of %s; %s shows who stands where", len(poses), poses.size, preview)
     if fit:
-        pipeline.fit(scene, settings, fitted, composition)
+        pipeline.fit(scene, settings, fit_file, composition)
     return poses
 
 
@@ -45,30 +80,48 @@ def render_video(
     pipeline: MultiDanceZeroPipeline,
     scene: Scene,
     settings: Settings,
-    file: Path,
+    fit_file: Path,
     poses: Poses,
-    out: Path,
+    video: Path,
+    frames: Path,
+    output: OutputFolder,
     ranks: Ranks,
 ) -> None:
-    """Frames wait in a hidden folder beside `out`, each named by all that it is made from."""
-    fitted, folder = pipeline.fit(scene, settings, file), out.with_name(f".{out.name}.frames")
-    recipe = fingerprint(file, settings.consistency.flat(), str(pipeline.dtype))
-    files = [folder / f"{fingerprint(recipe, joints.tobytes())}.png" for joints in poses.joints]
-    distinct = list({name: number for number, name in enumerate(files)}.values())
-    mine = [number for number in ranks.share(distinct) if not files[number].exists()]
-    pictures = (picture for batch in pipeline.render(fitted, poses[mine], settings) for picture in batch)
-    for number, picture in zip(mine, pictures, strict=True):
-        write_picture(files[number], rearrange(picture * 255, "c h w -> h w c").round().byte().numpy())
+    """Render a frame for each of `poses`, shared among the ranks, and join them into `video`.
+
+    Finished frames wait in the folder `frames` of `output`. Each is named by a fingerprint of all that it is made
+    from, so a later run finds them again, and a pose that repeats is rendered once.
+    """
+    fitted = pipeline.fit(scene, settings, fit_file)
+    recipe = fingerprint(fit_file, settings.consistency.flat(), str(pipeline.dtype))
+    files = [frames / f"{fingerprint(recipe, joints.tobytes())}.png" for joints in poses.joints]
+    frame_numbers = {file: number for number, file in enumerate(files)}
+    my_numbers = ranks.share(list(frame_numbers.values()))
+    output.check_replaceable(*(files[number] for number in my_numbers))
+    missing = [number for number in my_numbers if not files[number].is_file()]
+
+    pictures = (picture for batch in pipeline.render(fitted, poses[missing], settings) for picture in batch)
+    for number, picture in zip(missing, pictures, strict=True):
+        with output.writing(files[number]) as partial:
+            write_picture(partial, rearrange(picture * 255, "c h w -> h w c").round().byte().numpy())
     ranks.wait_for(files)
     ranks.wait()
     if ranks.is_first:
-        write_video(out, files, scene.fps, sound=scene.sound)
-        shutil.rmtree(folder)
+        write_video(video, files, scene.fps, sound=scene.sound)
+        _remove_frames(frames, output)
 
 
-def _preview(reference: Still, poses: Poses) -> np.ndarray:
-    """The reference, its own pose, and the middle of the dances."""
-    shown = (reference.poses, poses[[len(poses) // 2]])
-    return np.hstack(
-        [reference.picture, *(next(preview_poses(each, [reference.picture], max(each.size))) for each in shown)]
-    )
+def _remove_frames(folder: Path, output: OutputFolder) -> None:
+    remove_partials(folder)
+    for file in sorted(folder.iterdir()):
+        output.remove(file)
+    with contextlib.suppress(OSError):  # it holds something that was kept
+        folder.rmdir()
+
+
+def _draw_preview(reference: Still, poses: Poses) -> np.ndarray:
+    """Three panels [H, 3W, 3]: the reference, its own pose on it, and the middle of the dances on it."""
+    panels = [reference.picture]
+    for shown in (reference.poses, poses[[len(poses) // 2]]):
+        panels.append(next(preview_poses(shown, [reference.picture], max(shown.size))))
+    return np.hstack(panels)
