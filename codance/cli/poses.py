@@ -8,7 +8,7 @@ from typer import Argument, Option, echo
 
 from codance.cli import options
 from codance.core.errors import CodanceError
-from codance.core.files import check_output
+from codance.core.files import check_output, folded
 from codance.core.models import DWPOSE
 
 
@@ -30,13 +30,23 @@ def poses(
     from codance.core.ranks import local_device
     from codance.media.canvas import Size
     from codance.media.video import is_video, stream_video, write_video
+    from codance.pose.companion import companion_stems, companion_video
     from codance.pose.dwpose import DWPose
     from codance.pose.files import write_poses
     from codance.pose.motion import read_motion
     from codance.pose.preview import preview_poses
 
+    companion = companion_video(source)
+    if preview and companion:
+        check_output(preview, ".mp4", companion)
     size = Size(int(sides[2]), int(sides[1])) if canvas else None
     found = read_motion(source, DWPose(dwpose, local_device()), fps if is_video(source) else None, fps, canvas=size)
+    if preview and not found.fps and len(found) > 1:
+        # The preview's rate is then made up, and must not later be taken for that of the keypoints beside it.
+        for keypoints in (source, out):
+            is_beside = preview.absolute().parent.resolve() == keypoints.absolute().parent.resolve()
+            if is_beside and folded(preview.stem) in companion_stems(keypoints):
+                raise CodanceError(f"{source}: has no frame rate; give it with --fps, or name the preview differently")
     write_poses(out, found)
     rate = f"at {found.fps:g} fps" if found.fps else "with no rate"
     echo(f"Wrote {out}. Frames: {len(found)}, {rate}. Dancers: {len(found.dancers)}")

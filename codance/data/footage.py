@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from codance.pose.dwpose import DWPose
 from codance.pose.files import read_poses
 from codance.pose.keypoints import Poses
 from codance.pose.motion import estimate_video
+from codance.pose.numbering import ClipFrames
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def write_footage(
         raise CodanceError(f"several keypoint files match: {', '.join(file.name for file in source.poses)}")
     estimator = _loaded(estimator, source) if settings.task == "animation" and not source.poses else None
     size = Size.of(next(_frames(source, settings.fps, settings.folder_fps))[1])
-    poses = read_poses(source.poses[0], size) if source.poses else None
+    poses = read_poses(source.poses[0], size, clip=lambda: _clip_frames(source)) if source.poses else None
     folder_fps = settings.folder_fps
     if poses is not None:
         _check_placed_on(poses, size)
@@ -80,10 +81,15 @@ def write_footage(
     )
     if len(numbers) != limit and given > 1.05 * length + 1:
         raise CodanceError(f"the keypoints last {given} frames but the clip only {length}; is their `fps` right?")
-    on_video = poses.resampled(settings.fps)[: len(numbers)] if poses.fps else replace(poses[numbers], fps=settings.fps)
+    on_video = poses.resampled(settings.fps)[: len(numbers)] if poses.fps else poses[numbers].with_fps(settings.fps)
     if not on_video.present.any():
         raise CodanceError("nobody is in the frames that the video and the keypoints share")
     return on_video.fitted(fit), fit, numbers
+
+
+def _clip_frames(source: Source) -> ClipFrames:
+    pictures = list_pictures(source.footage) if source.footage.is_dir() else []
+    return ClipFrames(source.frame_count, [picture.stem for picture in pictures])
 
 
 def _loaded(estimator: DWPose | None, source: Source) -> DWPose:
@@ -101,7 +107,7 @@ def _loaded(estimator: DWPose | None, source: Source) -> DWPose:
 def _check_placed_on(poses: Poses, size: Size) -> None:
     if not poses.size.has_shape_of(size):
         raise CodanceError(f"the keypoints are for a {poses.size} frame, but the clip is {size}")
-    points = poses.joints[poses.visible][:, :2]
+    points = poses.visible_points()
     if (outside := ((points < 0) | (points > poses.size[::-1])).any(1).mean()) > 0.5:
         raise CodanceError(f"{outside:.0%} of the joints are outside the {poses.size} frame; give their canvas size")
 

@@ -1,7 +1,8 @@
-"""Skeletons over time."""
+"""Our joint layout, and `Poses`: the skeletons of several people over time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from codance.core.errors import CodanceError
 from codance.media.canvas import Fit, Size, centring_offset
 from codance.media.timing import at_rate, evenly_timed
+from codance.pose.skeletons import Skeletons
 
 JOINTS = (
     "nose", "neck", "right shoulder", "right elbow", "right wrist", "left shoulder", "left elbow", "left wrist",
@@ -34,59 +36,119 @@ STANDING = np.array([
     -0.03 - 0.13j, 0.03 - 0.13j, -0.06 - 0.11j, 0.06 - 0.11j,
 ])  # fmt: skip
 BODY_LIMBS = 12  # the rest are the head's
-MIN_CONFIDENCE = 0.3
-MAX_SIDE = 65_536
-UNISON_RADIANS = 0.1
+MIN_CONFIDENCE = 0.3  # a joint below it is not visible
+MAX_SIDE = 65_536  # of a canvas, in pixels
+UNISON_RADIANS = 0.1  # the mean angle between two dancers' limbs, up to which they are in unison
 
 
-@dataclass(frozen=True)
+class MissingFrameRate(CodanceError):
+    """Keypoints are to be played in time, but nothing says how many frames they have a second."""
+
+
+def limb_visibility(joints: np.ndarray) -> np.ndarray:
+    """Whether both ends of each of `LIMBS` are visible: from joints [..., J, 3] to bool [..., 17]."""
+    visible = joints[..., :BODY, 2] >= MIN_CONFIDENCE
+    return visible[..., PARENTS] & visible[..., CHILDREN]
+
+
+def limb_lengths(joints: np.ndarray) -> np.ndarray:
+    """The length of each of `LIMBS` in pixels, or 0 where it is not visible: from [..., J, 3] to [..., 17]."""
+    points = joints[..., :BODY, 0] + 1j * joints[..., :BODY, 1]
+    return np.abs(points[..., CHILDREN] - points[..., PARENTS]) * limb_visibility(joints)
+
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Poses:
-    """OpenPose's 18 joints, or the whole body's 62, for each track in each frame. An absent one has confidence 0."""
+    """The skeletons of P tracks over T frames, with OpenPose's J = 18 joints or the whole body's J = 62.
 
-    joints: np.ndarray  # frame x track x joint x (x, y, confidence), in pixels of `size`
+    A track is one person. An absent joint has confidence 0.
+
+    Poses made from `Skeletons`, as those read from a file are, stay sparse through the methods that return `Poses`.
+    The dense arrays (`joints`, `visible`, `points`, `limbs`) and `dataclasses.replace` take memory for T x P
+    skeletons, so choose the tracks or frames first where many people may come and go.
+    """
+
+    joints: np.ndarray  # [T, P, J, 3]: x and y in pixels of `size`, and confidence
     size: Size
-    ids: tuple[int, ...]
-    fps: float | None = None
+    ids: tuple[int, ...]  # each track's `person_id`
+    fps: float | None
+
+    def __init__(
+        self, joints: np.ndarray | Skeletons, size: Size, ids: tuple[int, ...], fps: float | None = None
+    ) -> None:
+        storage = "_sparse" if isinstance(joints, Skeletons) else "joints"
+        vars(self).update({storage: joints}, size=size, ids=ids, fps=fps)
+
+    @cached_property  # type: ignore[no-redef]
+    def joints(self) -> np.ndarray:
+        """The dense array, built on first use. It is the storage from then on, so changes to it are kept."""
+        skeletons = vars(self)["_sparse"]
+        return skeletons.to_table(skeletons.joints)
+
+    @property
+    def _stored(self) -> np.ndarray | Skeletons:
+        return vars(self)["joints" if "joints" in vars(self) else "_sparse"]
+
+    @property
+    def skeletons(self) -> Skeletons:
+        """The skeletons that exist, each with its frame and track."""
+        stored = self._stored
+        return stored if isinstance(stored, Skeletons) else Skeletons.from_dense(stored)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        """Their tracks, numbered afresh. They have one length and canvas."""
-        count = max(part.joints.shape[2] for part in parts)
-        padded = [np.pad(part.joints, ((0, 0), (0, 0), (0, count - part.joints.shape[2]), (0, 0))) for part in parts]
-        joints = np.concatenate(padded, axis=1)
-        return replace(parts[0], joints=joints, ids=tuple(range(joints.shape[1])))
+        """The tracks of all the parts, with ids from 0. The parts have the same length and canvas."""
+        tables = [part.skeletons for part in parts]
+        if len({table.frame_count for table in tables}) > 1:
+            raise ValueError("poses of different lengths cannot be joined")
+        joint_count = max(table.joints.shape[1] for table in tables)
+        joints, tracks, track_count = [], [], 0
+        for table in tables:
+            joints.append(np.pad(table.joints, ((0, 0), (0, joint_count - table.joints.shape[1]), (0, 0))))
+            tracks.append(table.tracks + track_count)
+            track_count += table.track_count
+        frames = np.concatenate([table.frames for table in tables])
+        joined = Skeletons(np.concatenate(joints), frames, np.concatenate(tracks), len(parts[0]), track_count)
+        return cls(joined.in_order(), parts[0].size, tuple(range(track_count)), parts[0].fps)
+
+    def __repr__(self) -> str:
+        return f"Poses({len(self)} frames, size={self.size}, ids={self.ids}, fps={self.fps})"
 
     def __len__(self) -> int:
-        return len(self.joints)
+        stored = self._stored
+        return stored.frame_count if isinstance(stored, Skeletons) else len(stored)
 
     def __getitem__(self, frames: slice | Sequence[int] | np.ndarray) -> Self:
-        return replace(self, joints=self.joints[frames])
+        stored = self._stored
+        chosen = stored.at_frames(np.arange(len(self))[frames]) if isinstance(stored, Skeletons) else stored[frames]
+        return type(self)(chosen, self.size, self.ids, self.fps)
 
     @property
     def visible(self) -> np.ndarray:
-        """frame x track x joint"""
+        """Whether each joint is visible: bool [T, P, J]."""
         return self.joints[..., 2] >= MIN_CONFIDENCE
 
     @property
     def points(self) -> np.ndarray:
-        """frame x track x joint, as x + iy."""
+        """Each joint as x + iy, in pixels: complex [T, P, J]."""
         return self.joints[..., 0] + 1j * self.joints[..., 1]
 
     @property
     def limbs(self) -> np.ndarray:
-        """frame x track x limb: from its parent joint to its child, as x + iy."""
+        """The vector from each limb's parent joint to its child, as x + iy: complex [T, P, 17]."""
         points = self.points
         return points[..., CHILDREN] - points[..., PARENTS]
 
     @property
     def visible_limbs(self) -> np.ndarray:
-        """frame x track x limb"""
-        return np.asarray(self.visible[..., LIMBS].all(-1))
+        """Whether both ends of each limb are visible: bool [T, P, 17]."""
+        return limb_visibility(self.joints)
 
     @property
     def present(self) -> np.ndarray:
-        """frame x track: whether enough of the track shows to draw a limb."""
-        return np.asarray(self.visible_limbs.any(-1))
+        """Whether enough of each track shows to draw a limb: bool [T, P]."""
+        skeletons = self.skeletons
+        return skeletons.to_table(np.asarray(limb_visibility(skeletons.joints).any(-1)))
 
     @property
     def dancers(self) -> list[int]:
@@ -95,7 +157,7 @@ class Poses:
 
     @property
     def head_count(self) -> int:
-        """The most tracks in any one frame; a tracker that loses someone gives them a second id."""
+        """The most people in any one frame, which is fewer than the tracks if people come and go."""
         return int(self.present.sum(1).max(initial=0))
 
     @property
@@ -108,32 +170,51 @@ class Poses:
         return bool((angles.sum((0, 2)) <= UNISON_RADIANS * shared.sum((0, 2))).all())
 
     def track(self, index: int | np.integer) -> Self:
-        return replace(self, joints=self.joints[:, [int(index)]], ids=(self.ids[index],))
+        """One track alone, by its index among the P. It keeps its id."""
+        stored, track = self._stored, range(len(self.ids))[index]
+        ids = (self.ids[track],)
+        if not isinstance(stored, Skeletons):
+            return type(self)(stored[:, [track]], self.size, ids, self.fps)
+        own = stored.select(stored.tracks == track)
+        return type(self)(replace(own, tracks=np.zeros_like(own.tracks), track_count=1), self.size, ids, self.fps)
 
     def lead(self) -> Self:
-        """The largest track, of those that show at least half as much as any."""
-        shown, sizes = self.visible_limbs.sum((0, 2)), (np.abs(self.limbs) * self.visible_limbs).sum((0, 2))
-        return self.track(int((sizes * (shown >= 0.5 * shown.max())).argmax()))
+        """The lead dancer: the largest track, of those that show at least half as much as any."""
+        skeletons = self.skeletons
+        shown = np.bincount(skeletons.tracks, limb_visibility(skeletons.joints).sum(1), skeletons.track_count)
+        sizes = np.bincount(skeletons.tracks, limb_lengths(skeletons.joints).sum(1), skeletons.track_count)
+        return self.track(np.where(shown >= 0.5 * shown.max(), sizes, 0).argmax())
 
     def mirrored(self) -> Self:
-        joints = self.joints[:, :, MIRRORED[: self.joints.shape[2]]]
+        """The poses flipped left to right on their canvas, with left and right joints swapped."""
+        skeletons = self.skeletons
+        joints = skeletons.joints[:, MIRRORED[: skeletons.joints.shape[1]]]
         joints[..., 0] = self.size.width - joints[..., 0]
-        return replace(self, joints=joints)
+        return type(self)(replace(skeletons, joints=joints), self.size, self.ids, self.fps)
+
+    def visible_points(self) -> np.ndarray:
+        """The (x, y) of every visible joint of every skeleton: [N, 2]."""
+        joints = self.skeletons.joints
+        return joints[joints[..., 2] >= MIN_CONFIDENCE][:, :2]
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and the highest (x, y) of any visible joint."""
-        points = self.joints[self.visible][:, :2]
+        points = self.visible_points()
         return points.min(0), points.max(0)
 
     def first(self, frames: int | None) -> Self:
+        """The first `frames` frames, or all for None. Asking for more than there are is the user's error."""
         if frames is not None and not 0 < frames <= len(self):
-            raise CodanceError(f"{frames} frames were asked for, but the motion has {len(self)} at {self.fps:g} fps")
-        return self[:frames]
+            rate = f" at {self.fps:g} fps" if self.fps else ""
+            raise CodanceError(f"{frames} frames were asked for, but the motion has {len(self)}{rate}")
+        return self if frames is None else self[:frames]
 
     def moved(self, scale: float, offset: Sequence[float] | np.ndarray, size: Size | None = None) -> Self:
-        joints = self.joints.copy()
-        joints[..., :2] = np.where(self.visible[..., None], joints[..., :2] * scale + offset, 0)
-        return replace(self, joints=joints, size=size or self.size)
+        """The poses scaled about the origin and then shifted by `offset` (x, y), on a canvas of `size` if given."""
+        skeletons = self.skeletons
+        joints = skeletons.joints.copy()
+        joints[..., :2] = np.where(joints[..., 2:] >= MIN_CONFIDENCE, joints[..., :2] * scale + offset, 0)
+        return type(self)(replace(skeletons, joints=joints), size or self.size, self.ids, self.fps)
 
     def fitted(self, fit: Fit) -> Self:
         """Follow a picture onto its canvas. Poses from a frame of another shape are first centred in it, whole."""
@@ -141,8 +222,14 @@ class Poses:
         in_picture = self.moved(scale, centring_offset(self.size, scale, fit.source))
         return in_picture.moved(fit.scale, fit.offset, fit.canvas)
 
+    def with_fps(self, fps: float | None) -> Self:
+        """The same frames, said to be at `fps`."""
+        return type(self)(self._stored, self.size, self.ids, fps)
+
     def resampled(self, fps: float) -> Self:
-        """The same duration at another rate, by nearest frame. Poses with no rate give one frame per entry."""
-        if self.fps is None:
-            return replace(self, fps=fps)
-        return replace(self[list(at_rate(evenly_timed(range(len(self)), self.fps), fps))], fps=fps)
+        """The same duration at another rate, by nearest frame. Only a single frame needs no rate of its own."""
+        if self.fps is not None:
+            return self[list(at_rate(evenly_timed(range(len(self)), self.fps), fps))].with_fps(fps)
+        if len(self) > 1:
+            raise MissingFrameRate("the keypoints have no frame rate; give it with --motion-fps or `motion_fps`")
+        return self.with_fps(fps)

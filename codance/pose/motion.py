@@ -1,7 +1,7 @@
-"""A dance, from a video or from keypoints."""
+"""Reading a dance from a video, a picture or keypoints, at the frame rate that is needed."""
 
+import logging
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -12,12 +12,16 @@ from tqdm import tqdm
 from codance.core.errors import CodanceError
 from codance.media.canvas import Size
 from codance.media.pictures import PICTURE_SUFFIXES, read_picture
-from codance.media.video import is_video, mean_rate, stream_video
+from codance.media.video import count_frames, is_video, mean_rate, stream_video
+from codance.pose.companion import companion_rate, companion_video
+from codance.pose.detections import Frame
 from codance.pose.dwpose import DWPose
 from codance.pose.files import gather_tracks, read_poses
-from codance.pose.formats import Frame
-from codance.pose.keypoints import Poses
+from codance.pose.keypoints import MissingFrameRate, Poses
+from codance.pose.numbering import ClipFrames
 from codance.pose.track import steadied
+
+logger = logging.getLogger(__name__)
 
 Motion = Poses | str | Path
 
@@ -32,51 +36,88 @@ def read_motion(
     default_fps: float | None = None,
     sound: Path | None = None,
 ) -> Poses:
-    """The first `frames` at `fps`, or else all at its own rate. The other options are for keypoints."""
-    if isinstance(motion, Poses):
-        poses = motion
-    elif not isinstance(motion, str | Path):
+    """Read the first `frames` of a dance at `fps`; by default, all of it at its own rate, which may be unknown.
+
+    The other options are for keypoints. `canvas` is their size if they record none. Their rate is the first there is
+    of: `given_fps`, their own, that of the video they go with (`sound`, or one beside them), and `default_fps`. With
+    none of these, more than one frame cannot be taken to `fps`, and is refused.
+    """
+    if not isinstance(motion, Poses | str | Path):
         raise CodanceError("motion is a video's or keypoints' path; save an array with numpy.save")
-    elif is_video(path := Path(motion)):
-        return estimate_video(path, estimator, fps or mean_rate(path), frames).first(frames)
-    elif path.suffix.lower() in PICTURE_SUFFIXES:
-        poses = _somebody(estimate([read_picture(path)], estimator, None), path)
+    path = None if isinstance(motion, Poses) else Path(motion)
+    name = path or "the motion"
+    if path and is_video(path):
+        poses = estimate_video(path, estimator, fps or mean_rate(path), frames)
     else:
-        poses = read_poses(path, canvas)
-    poses = replace(poses, fps=given_fps or poses.fps or default_fps)
-    return (poses.resampled(fps) if fps else poses).first(frames)
+        sound = Path(sound) if sound else None
+        poses = motion if isinstance(motion, Poses) else _read_file(Path(motion), estimator, canvas, sound)
+        rate = given_fps or poses.fps
+        if not rate and len(poses) > 1:
+            rate = companion_rate(path, sound)
+        poses = poses.with_fps(rate or default_fps)
+        if fps and not poses.fps and len(poses) > 1:
+            raise MissingFrameRate(
+                f"{name}: has no frame rate; give it with --motion-fps (`motion_fps` in Python, a manifest or a "
+                "scene), or put the video that the keypoints came from beside them, under the same name"
+            )
+        if fps:
+            poses = poses.resampled(fps)
+    poses = poses.first(frames)
+
+    empty = int((~poses.present.any(1)).sum())
+    if empty > len(poses) / 2:
+        logger.warning("%s: nobody is in %d of its %d frames, so they have no skeleton", name, empty, len(poses))
+    return poses
 
 
 def estimate_video(path: Path, estimator: DWPose, fps: float, frames: int | None = None) -> Poses:
+    """Find and follow the people in the first `frames` of a video, taken at `fps`."""
     if _is_drawn_skeleton([frame for _, frame in islice(stream_video(path, 1), 5)]):
         raise CodanceError(
             f"{path}: shows a drawn skeleton, not a dancer; give the video or keypoints it was made from"
         )
     estimator.load()
     pictures = (frame for _, frame in islice(stream_video(path, fps), frames))
-    return _somebody(estimate(tqdm(pictures, "Finding poses", frames, leave=False, unit="frame"), estimator, fps), path)
+    poses = estimate(tqdm(pictures, "Finding poses", frames, leave=False, unit="frame"), estimator, fps)
+    _check_somebody(poses, path)
+    return poses
 
 
 def estimate(pictures: Iterable[np.ndarray], estimator: DWPose, fps: float | None) -> Poses:
+    """Find and follow the people in RGB pictures [H, W, 3]. With a rate, their joints are also smoothed."""
     frames = []
     for picture in pictures:
-        people = estimator(picture)
-        frames.append(Frame(people, [-1] * len(people)))
+        frames.append(Frame.of(estimator(picture)))
     poses = gather_tracks(frames, Size.of(picture), fps, "DWPose")
     return steadied(poses) if fps else poses
 
 
-def _somebody(poses: Poses, path: Path) -> Poses:
+def _read_file(path: Path, estimator: DWPose, canvas: Size | None, sound: Path | None) -> Poses:
+    """The poses in a picture, or in a file or folder of keypoints."""
+    if path.suffix.lower() in PICTURE_SUFFIXES:
+        poses = estimate([read_picture(path)], estimator, None)
+        _check_somebody(poses, path)
+        return poses
+    video = companion_video(path, sound)
+    if video is None:
+        return read_poses(path, canvas)
+    return read_poses(path, canvas, clip=lambda: ClipFrames(count_frames(video)))
+
+
+def _check_somebody(poses: Poses, path: Path) -> None:
     if not poses.present.any():
         raise CodanceError(f"{path}: DWPose found nobody in it")
-    return poses
 
 
 def _is_drawn_skeleton(pictures: list[np.ndarray]) -> bool:
-    """Nothing but thin, strongly coloured strokes on black."""
+    """Whether the pictures show nothing but thin, strongly coloured strokes on black."""
     video = np.stack(pictures)
     brightest, darkest = video.max(-1), video.min(-1)
     lit = brightest > 24
-    brush = np.ones((max(5, min(video.shape[1:3]) // 20),) * 2, np.uint8)
+    if not 0 < lit.mean() < 0.15:
+        return False
+    thickness = max(5, min(video.shape[1:3]) // 20)
+    brush = np.ones((thickness, thickness), np.uint8)
     is_thin = not any(cv2.erode(frame.astype(np.uint8), brush).any() for frame in lit)
-    return bool(0 < lit.mean() < 0.15 and is_thin and (darkest < brightest // 4)[lit].mean() > 0.6)
+    is_saturated = darkest < brightest // 4
+    return bool(is_thin and is_saturated[lit].mean() > 0.6)

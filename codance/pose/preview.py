@@ -1,7 +1,6 @@
-"""Skeletons with their dancers' numbers, to choose among them by eye."""
+"""A video of the skeletons with their dancers' numbers, to choose among them by eye."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice, zip_longest
 
 import numpy as np
 
@@ -17,15 +16,24 @@ MAX_SIDE = 1280
 def preview_poses(
     poses: Poses, video: Iterable[np.ndarray] | None = None, side: int = MAX_SIDE
 ) -> Iterator[np.ndarray]:
-    """On the dimmed video, or on black."""
+    """Yield each frame, uint8 [H, W, 3] of at most `side` pixels a side, drawn on the dimmed video or on black."""
     scale = min(1, side / max(poses.size))
-    fit = Fit(poses.size, Size(*(max(1, round(each * scale)) for each in poses.size)))
+    fit = Fit(poses.size, Size(*(max(1, round(length * scale)) for length in poses.size)))
     poses = poses.fitted(fit)
-    for number, frame in islice(zip_longest(range(len(poses)), video or ()), len(poses)):
-        one = poses[[number]]
-        (drawn,) = draw_poses(one, DrawingStyle(extremities=True))
-        if frame is not None:
-            drawn = np.where(drawn.any(-1, keepdims=True), drawn, fit.picture(frame) // 2)
-        corners = {one.ids[track] + 1: one.track(track).bounds() for track in np.flatnonzero(one.present[0])}
-        above = min(fit.canvas) / 14
-        yield with_numbers(drawn, {k: ((low[0] + high[0]) / 2, low[1] - above) for k, (low, high) in corners.items()})
+    backgrounds = iter(video or ())
+    for number in range(len(poses)):
+        pose = poses[[number]]
+        (drawn,) = draw_poses(pose, DrawingStyle(extremities=True))
+        background = next(backgrounds, None)
+        if background is not None:
+            drawn = np.where(drawn.any(-1, keepdims=True), drawn, fit.picture(background) // 2)
+        yield with_numbers(drawn, _label_positions(pose))
+
+
+def _label_positions(pose: Poses) -> dict[int, tuple[float, float]]:
+    """An (x, y) just above each dancer in one frame, by the dancer's number."""
+    positions = {}
+    for track in np.flatnonzero(pose.present[0]):
+        (left, top), (right, _) = pose.track(track).bounds()
+        positions[pose.ids[track] + 1] = ((left + right) / 2, top - min(pose.size) / 14)
+    return positions

@@ -1,7 +1,7 @@
-"""Keeping who is who from frame to frame, and steadying what an estimator saw."""
+"""Following people from frame to frame where there are no ids, and smoothing what an estimator saw."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -9,102 +9,118 @@ from scipy.optimize import linear_sum_assignment
 from scipy.signal import savgol_filter
 
 from codance.pose.keypoints import BODY, MIN_CONFIDENCE, Poses
+from codance.pose.skeletons import Skeletons
 
 # Costs are distances from where a track is expected, in body sizes.
-NOISE = 0.015  # what is usual a frame later
-DOUBT = 0.5  # what each further frame adds to that, as a share
-NEWCOMER = 0.3  # beyond which someone rather takes an unused track
-JUMP = 1.5  # the most that a pairing costs, so that one cut does not upset the other pairs
-COASTING_FRAMES = 12  # for which a lost track is expected to keep its speed
-INERTIA, SWING = 0.9, 0.8  # how much of its speed a body keeps from frame to frame, and a limb of its own
-GUESSES, MARGIN = 8, 0.1  # how many readings of a crossing are kept, and how far behind the best
+NOISE = 0.015  # the usual distance one frame later
+DOUBT = 0.5  # what each further frame adds to that, as a share of it
+NEWCOMER = 0.3  # the cost of starting an unused track
+JUMP = 1.5  # the most that a match costs, so that one cut does not upset the other matches
+COASTING_FRAMES = 12  # for which a lost track is expected to keep its velocity
+INERTIA, SWING = 0.9, 0.8  # how much of its velocity a body keeps from frame to frame, and a joint of its own
+BEAM_WIDTH, BEAM_MARGIN = 8, 0.1  # how many hypotheses are kept, and how far behind the best
 GAP_SECONDS = 0.3
 SMOOTHING_SECONDS = 0.25
 
 
 def follow(frames: Sequence[np.ndarray]) -> list[list[int]]:
-    """The track of each person in each frame. There are as many tracks as people in the fullest frame.
+    """The track of each person in each frame [people, J, 3]. There are as many tracks as people in the fullest frame.
 
-    Where people overlap, a frame cannot tell them apart, so several guesses are kept until later frames do.
+    This is a beam search: where people overlap, one frame cannot tell them apart, so several hypotheses are kept until
+    later frames do. A newcomer may get the track of someone who has left; `identity.separate_strangers` mends that.
     """
-    guesses = [_Guess.start(max(map(len, frames)))]
+    track_count = max(map(len, frames))
+    if track_count <= 1:
+        return [[0] * len(people) for people in frames]
+    beam = [_Hypothesis.start(track_count)]
     for people in frames:
-        found, seen = people[:, :BODY, 0] + 1j * people[:, :BODY, 1], people[:, :BODY, 2] >= MIN_CONFIDENCE
-        guesses = sorted((new for old in guesses for new in old.successors(found, seen)), key=lambda new: new.cost)
-        guesses = [guess for guess in guesses[:GUESSES] if guess.cost <= guesses[0].cost + MARGIN]
-    history, backwards = guesses[0].history, []
+        found = people[:, :BODY, 0] + 1j * people[:, :BODY, 1]
+        seen = people[:, :BODY, 2] >= MIN_CONFIDENCE
+        options = [
+            (hypothesis.cost + costs.sum(), hypothesis, tracks, costs)
+            for hypothesis in beam
+            for tracks, costs in hypothesis.assignments(found, seen)
+        ]
+        options.sort(key=lambda option: option[0])
+        beam = [
+            hypothesis.extended(found, seen, tracks, costs)
+            for total, hypothesis, tracks, costs in options[:BEAM_WIDTH]
+            if total <= options[0][0] + BEAM_MARGIN
+        ]
+    history, backwards = beam[0].history, []
     while history:
-        history, tracks = history
-        backwards.append(tracks)
+        history, tracks_of_frame = history
+        backwards.append(tracks_of_frame)
     return backwards[::-1]
 
 
 @dataclass(frozen=True)
-class _Guess:
-    points: np.ndarray  # track x joint, as last seen
-    known: np.ndarray
-    swings: np.ndarray
-    speeds: np.ndarray  # track
-    gaps: np.ndarray  # frames since then
+class _Hypothesis:
+    """One account of who was who so far, with the state of its P tracks. Points and velocities are x + iy."""
+
+    points: np.ndarray  # [P, 18], as last seen
+    known: np.ndarray  # [P, 18]: which of them were visible
+    swings: np.ndarray  # [P, 18]: each joint's velocity relative to the body
+    velocities: np.ndarray  # [P], in pixels a frame
+    gaps: np.ndarray  # [P]: frames since each was last seen
     cost: float = 0
-    history: tuple = ()  # the history before, and the last frame's tracks
+    history: tuple = ()  # a linked list: (the history before, the last frame's tracks)
 
     @classmethod
-    def start(cls, count: int) -> Self:
-        points = np.zeros((count, BODY), complex)
-        return cls(points, points != 0, points, points[:, 0], np.ones(count))
+    def start(cls, track_count: int) -> Self:
+        points = np.zeros((track_count, BODY), complex)
+        return cls(points, points != 0, points, points[:, 0], np.ones(track_count))
 
-    def successors(self, found: np.ndarray, seen: np.ndarray) -> Iterator[Self]:
-        """By the best pairing of people with tracks, and by the best that goes without one of its doubtful pairs."""
-        # The body keeps its speed. A limb's own swing soon dies away.
+    def assignments(self, found: np.ndarray, seen: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield (tracks, costs) for the people: the best assignment, and the best without each doubtful match of it."""
+        # The body keeps its velocity. A joint's own swing soon dies away.
         swung = self.swings * SWING * np.minimum(self.gaps, 2)[:, None]
-        expected, spread = self.points + (self.speeds * self.gaps)[:, None] + swung, 1 + DOUBT * (self.gaps - 1)
+        expected = self.points + (self.velocities * self.gaps)[:, None] + swung
+        spread = 1 + DOUBT * (self.gaps - 1)
         distances = _distances(found, seen, expected, self.known)
         costs = np.nan_to_num(distances / spread + NOISE * np.log(spread), nan=NEWCOMER).clip(max=JUMP)
         # Among equals, newcomers keep their order.
         costs += 1e-9 * np.square(np.arange(len(found))[:, None] - np.arange(len(spread)))
+
         people, best = linear_sum_assignment(costs)
-        pairings, own = {tuple(best)}, costs[people, best]
-        is_doubtful = ((costs < own[:, None] + MARGIN).sum(1) > 1) & (own < NEWCOMER)
-        for person in np.flatnonzero(is_doubtful)[:GUESSES]:
-            (barred := costs.copy())[person, best[person]] = np.inf
-            pairings.add(tuple(linear_sum_assignment(barred)[1]))
-        for tracks in map(list, sorted(pairings)):
-            yield self._after(found, seen, tracks, costs[people, tracks])
+        best_costs = costs[people, best]
+        has_rival = (costs < best_costs[:, None] + BEAM_MARGIN).sum(1) > 1
+        assignments = {tuple(best)}
+        for person in np.flatnonzero(has_rival & (best_costs < NEWCOMER))[:BEAM_WIDTH]:
+            barred = costs.copy()
+            barred[person, best[person]] = np.inf
+            assignments.add(tuple(linear_sum_assignment(barred)[1]))
+        for assignment in sorted(assignments):
+            tracks = np.array(assignment, int)
+            yield tracks, costs[people, tracks]
 
-    def _after(self, found: np.ndarray, seen: np.ndarray, tracks: list[int], costs: np.ndarray) -> Self:
-        points, known, swings, speeds = (each.copy() for each in (self.points, self.known, self.swings, self.speeds))
-        gaps = np.minimum(self.gaps + 1, COASTING_FRAMES)
-        for person, track in enumerate(tracks):
-            shared = seen[person] & known[track] & (costs[person] < JUMP / 2)
-            steps = (found[person] - points[track]) / self.gaps[track]
-            step = complex(np.median(steps[shared].real), np.median(steps[shared].imag)) if shared.any() else 0
-            speeds[track] = (INERTIA * speeds[track] + (1 - INERTIA) * step) * shared.any()
-            swings[track] = (steps - speeds[track]) * shared
-            if seen[person].any():
-                points[track], known[track], gaps[track] = found[person], seen[person], 1
-        history = (self.history, list(map(int, tracks)))
-        return type(self)(points, known, swings, speeds, gaps, self.cost + costs.sum(), history)
+    def extended(self, found: np.ndarray, seen: np.ndarray, tracks: np.ndarray, costs: np.ndarray) -> Self:
+        """This hypothesis one frame later, with the people `found` [people, 18] given to `tracks`."""
+        shared = seen & self.known[tracks] & (costs < JUMP / 2)[:, None]
+        steps = (found - self.points[tracks]) / self.gaps[tracks, None]
+        body_steps = _median(steps.real, shared) + 1j * _median(steps.imag, shared)
+        velocities, swings = self.velocities.copy(), self.swings.copy()
+        velocities[tracks] = (INERTIA * velocities[tracks] + (1 - INERTIA) * body_steps) * shared.any(1)
+        swings[tracks] = (steps - velocities[tracks, None]) * shared
+
+        shows = seen.any(1)
+        points, known, gaps = self.points.copy(), self.known.copy(), np.minimum(self.gaps + 1, COASTING_FRAMES)
+        points[tracks[shows]] = found[shows]
+        known[tracks[shows]] = seen[shows]
+        gaps[tracks[shows]] = 1
+        history = (self.history, tracks.tolist())
+        return type(self)(points, known, swings, velocities, gaps, self.cost + costs.sum(), history)
 
 
-def steadied(poses: Poses) -> Poses:
-    """Short gaps are bridged. A parabola is fitted around each frame, which takes out jitter and adds no lag."""
-    assert poses.fps
-    joints, frames, visible = np.zeros_like(poses.joints), np.arange(len(poses)), poses.visible
-    window = max(5, round(SMOOTHING_SECONDS * poses.fps) | 1)
-    for track, joint in np.argwhere(visible.any(0)):
-        seen = frames[visible[:, track, joint]]
-        for run in np.split(seen, 1 + np.flatnonzero(np.diff(seen) > 1 + GAP_SECONDS * poses.fps)):
-            span = frames[run[0] : run[-1] + 1]
-            values = np.stack([np.interp(span, run, axis) for axis in poses.joints[run, track, joint].T], axis=1)
-            if len(span) >= window:
-                values[:, :2] = savgol_filter(values[:, :2], window, 2, axis=0)
-            joints[span, track, joint] = values
-    return replace(poses, joints=joints)
+def _median(values: np.ndarray, included: np.ndarray) -> np.ndarray:
+    """The median of the included values in each row of [N, J], or 0 if there are none."""
+    ordered = np.sort(np.where(included, values, np.inf), axis=1)
+    rows, counts = np.arange(len(values)), included.sum(1)
+    return np.where(counts > 0, (ordered[rows, (counts - 1) // 2] + ordered[rows, counts // 2]) / 2, 0)
 
 
 def _distances(found: np.ndarray, seen: np.ndarray, expected: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """person x track: the mean over the joints that both have, in body sizes; NaN if there is none."""
+    """The mean distance over the joints that both have, in body sizes, or NaN if there is none: [people, P]."""
     shared = seen[:, None] & known
     sizes = np.maximum(_extents(found, seen)[:, None], _extents(expected, known))
     total = (np.abs(found[:, None] - expected) * shared).sum(-1) / np.maximum(sizes, 1e-6)
@@ -112,4 +128,29 @@ def _distances(found: np.ndarray, seen: np.ndarray, expected: np.ndarray, known:
 
 
 def _extents(points: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """The greatest distance between two visible joints of each skeleton in [N, 18]."""
     return (np.abs(points[:, :, None] - points[:, None]) * seen[:, :, None] * seen[:, None]).max((1, 2))
+
+
+def steadied(poses: Poses) -> Poses:
+    """Bridge short gaps in each joint, and take out jitter with a Savitzky-Golay filter, which adds no lag."""
+    if not poses.ids:
+        return poses
+    joined = Poses.join([_steadied_track(poses.track(track)) for track in range(len(poses.ids))])
+    return Poses(joined.skeletons, poses.size, poses.ids, poses.fps)
+
+
+def _steadied_track(track: Poses) -> Poses:
+    assert track.fps
+    given, visible = track.joints[:, 0], track.visible[:, 0]
+    joints = np.zeros_like(given)
+    window = max(5, round(SMOOTHING_SECONDS * track.fps) | 1)
+    for joint in np.flatnonzero(visible.any(0)):
+        seen = np.flatnonzero(visible[:, joint])
+        for run in np.split(seen, 1 + np.flatnonzero(np.diff(seen) > 1 + GAP_SECONDS * track.fps)):
+            span = np.arange(run[0], run[-1] + 1)
+            values = np.stack([np.interp(span, run, axis) for axis in given[run, joint].T], axis=1)
+            if len(span) >= window:
+                values[:, :2] = savgol_filter(values[:, :2], window, 2, axis=0)
+            joints[span, joint] = values
+    return Poses(Skeletons.from_dense(joints[:, None]), track.size, track.ids, track.fps)

@@ -14,6 +14,7 @@ from codance.media.pictures import write_picture
 from codance.media.sound import has_sound
 from codance.media.video import is_video, stream_video, write_video
 from codance.pose.files import write_poses
+from codance.pose.keypoints import MissingFrameRate
 from codance.pose.motion import read_motion
 from codance.pose.preview import preview_poses
 from codance.ui.desk import WITHOUT_MODELS, Desk, required
@@ -22,6 +23,7 @@ from codance.ui.subjects import Choice
 
 CLICK, BOX = "Click on each", "Click two corners of a box"
 LEAD, ROWS = 0, 12  # subjects past the last row follow the lead
+RATE = "Frames a second, for keypoints that record none"
 NANO = "This is the small built-in model, which animates **only drawings**. Photographs need `codance ui --model ...`."
 
 
@@ -56,6 +58,7 @@ class AnimateTab:
                     mask = gr.File(example[1], label="Subjects on black", height=120)
             with gr.Column():
                 motion = gr.File(example[2], label="2. A dance: a video, or keypoints", height=120, elem_id="dance")
+                rate = gr.Number(None, label=RATE, placeholder="Type it and press Enter", elem_id="rate")
                 skeletons = gr.Video(
                     label="Dancers", show_label=False, interactive=False, autoplay=True, loop=True, elem_id="dancers"
                 )
@@ -72,12 +75,15 @@ class AnimateTab:
                 self.desk.run_buttons(self.run, {self.choice, self.dance, *self.options, *roles}, "Animate")
 
         chosen, found = [self.choice, canvas], [self.dance, skeletons]
+        # If a new dance is refused, the one before it must not be animated in its place.
+        uploaded = on(motion.upload, lambda: (None, None), None, found, **WITHOUT_MODELS)
         changes = [
             on(page.load, self.open_with_mask, [picture, mask], chosen, **WITHOUT_MODELS),
-            on(page.load, self.read_dance, motion, found, **WITHOUT_MODELS),
+            on(page.load, self.read_dance, [motion, rate], found, **WITHOUT_MODELS),
             on(picture.upload, lambda file: _showing(Choice.open(Path(file))), picture, chosen),
             on(mask.upload, self.open_with_mask, [picture, mask], chosen),
-            on(motion.upload, self.read_dance, motion, found),
+            on(uploaded.then, self.read_dance, [motion, rate], found),
+            on(rate.submit, self.read_dance, [motion, rate], found),
             on(canvas.select, self.click, [self.choice, way], chosen),
             on(everyone.click, lambda old: _showing(_opened(old).every_person(self.segment)), self.choice, chosen),
             on(undo.click, lambda old: _showing(_opened(old).undone()), self.choice, chosen),
@@ -97,10 +103,20 @@ class AnimateTab:
     def click(self, old: Choice | None, way: str, event: gr.SelectData) -> tuple:
         return _showing(_opened(old).clicked(event.index[0], event.index[1], way == BOX, self.segment))
 
-    def read_dance(self, file: str, _: gr.Progress = gr.Progress(track_tqdm=True)) -> tuple[Dance, str]:  # noqa: B008
-        path, fps = Path(file), self.studio.adapter.config.fps
+    def read_dance(
+        self,
+        file: str | None,
+        rate: float | None = None,
+        _: gr.Progress = gr.Progress(track_tqdm=True),  # noqa: B008
+    ) -> tuple[Dance, str]:
+        """Read the dance, and make a preview of its dancers. `rate` is that of keypoints which record none."""
+        path, fps = required(file, "a dance"), self.studio.adapter.config.fps
+        if rate and not 1 <= rate <= 1000:
+            raise CodanceError(f'"{RATE}" must be from 1 to 1000')
         try:
-            poses = read_motion(path, self.studio.stager.estimator, fps)
+            poses = read_motion(path, self.studio.stager.estimator, fps, default_fps=rate or None)
+        except MissingFrameRate as error:
+            raise CodanceError(f'{path.name} has no frame rate. Type it under "{RATE}", and press Enter') from error
         except ModelUnavailable as error:
             raise CodanceError(f"A video needs DWPose, which is downloaded once; keypoints do not ({error})") from error
         write_poses(keypoints := self.desk.temporary("dance.json"), poses)

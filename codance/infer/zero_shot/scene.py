@@ -13,6 +13,7 @@ from codance.core.hub import is_hub_name, shipped
 from codance.core.schema import Schema, UserPath
 from codance.core.yaml import read_mapping
 from codance.media.masks import MAX_LABEL
+from codance.pose.companion import companion_video
 from codance.pose.dwpose import DWPose
 from codance.pose.keypoints import Poses
 from codance.pose.motion import read_motion
@@ -78,5 +79,11 @@ class Scene(Schema):
 
     def read_dances(self, estimator: DWPose) -> list[Poses]:
         """People often share a video, which DWPose then sees once."""
-        read = cache(lambda motion, given_fps: read_motion(motion, estimator, self.fps, given_fps))
+
+        @cache
+        def read(motion: Path, given_fps: float | None) -> Poses:
+            # People may have different dances, so a dance's own video says more about its rate than the scene's sound.
+            sound = None if companion_video(motion) else self.sound
+            return read_motion(motion, estimator, self.fps, given_fps, sound=sound)
+
         return [read(person.motion, person.motion_fps) for person in self.people]

@@ -1,0 +1,58 @@
+"""The video that keypoints go with, which gives them a frame rate if they record none."""
+
+import logging
+from pathlib import Path
+
+from codance.core.files import folded, list_folder
+from codance.media.video import is_video, mean_rate
+from codance.pose.keypoints import MissingFrameRate
+
+logger = logging.getLogger(__name__)
+
+RATE_TOLERANCE = 0.01  # as a share: 29.97 and 30 are one rate
+
+
+def companion_video(keypoints: Path | None, sound: Path | None = None) -> Path | None:
+    """The video that keypoints go with: `sound` if it is a video, or else one of the same stem beside them."""
+    return next(iter(_candidates(keypoints, sound)), None)
+
+
+def companion_rate(keypoints: Path | None, sound: Path | None = None) -> float | None:
+    """The frame rate of the `companion_video`, or None if there is none. Videos that disagree are refused."""
+    videos = _candidates(keypoints, sound)
+    if not videos:
+        return None
+    rates = [mean_rate(video) for video in videos]
+    if max(rates) > (1 + RATE_TOLERANCE) * min(rates):
+        listed = ", ".join(f"{video.name} has {rate:g} fps" for video, rate in zip(videos, rates, strict=True))
+        raise MissingFrameRate(f"{keypoints}: has no frame rate, and {listed}; give --motion-fps or `motion_fps`")
+    logger.info("The keypoints have no frame rate, so they take that of %s: %g fps", videos[0], rates[0])
+    return rates[0]
+
+
+def companion_stems(keypoints: Path) -> list[str]:
+    """The stems, case-folded, that a companion may have, longest first: `x.pose` and `x` for `x.pose.json`."""
+    name = folded(keypoints.absolute().name)
+    stems = [name] if keypoints.is_dir() else []
+    while "." in name:
+        name = name.rpartition(".")[0]
+        stems.append(name)
+    return stems
+
+
+def _candidates(keypoints: Path | None, sound: Path | None) -> list[Path]:
+    if keypoints is not None and is_video(keypoints):
+        return []
+    if sound is not None and is_video(sound):
+        return [sound]
+    if keypoints is None or not keypoints.exists():
+        return []
+    try:
+        beside = list_folder(keypoints.absolute().parent)
+    except PermissionError:  # a folder may let its files be read without letting them be listed
+        return []
+    for stem in companion_stems(keypoints):
+        videos = [file for file in beside if folded(file.stem) == stem and is_video(file)]
+        if videos:
+            return videos
+    return []
