@@ -23,23 +23,30 @@ def mask(
     """Choose a picture's subjects: every person, or whatever is in boxes or at points."""
     if out == preview:
         raise CodanceError("give --out, --preview, or both with different names")
-    for file in filter(None, (out, preview)):
-        check_output(file, ".png", image, *filter(None, [mask]))
+    inputs = [image] if mask is None else [image, mask]
+    outputs = [file for file in (out, preview) if file is not None]
+    for file in outputs:
+        check_output(file, ".png", *inputs)
 
     from codance.core.ranks import local_device
     from codance.media.canvas import Fit, Size
     from codance.media.pictures import read_picture, write_picture
     from codance.subjects.boxes import parse_places
-    from codance.subjects.choose import choose_subjects
+    from codance.subjects.choose import WORKING_AREA, default_prompt, label_subjects
     from codance.subjects.labels import coloured, preview_labels
     from codance.subjects.masks import Segmenter
 
-    picture, boxes, points = read_picture(image), parse_places(box or [], 4), parse_places(point or [], 2)
-    labels, prompt = choose_subjects(picture, Segmenter(local_device(), sam), mask, boxes, points)
-    assert labels is not None
-    labels = Fit(Size.of(labels), Size.of(picture)).mask(labels)
+    boxes, points = parse_places(box or [], 4), parse_places(point or [], 2)
+    needs_full_size = bool(out or boxes or points)  # all three are in the picture's own pixels
+    picture = read_picture(image, None if needs_full_size else WORKING_AREA)
+    found = label_subjects(picture, Segmenter(local_device(), sam), mask, boxes, points, WORKING_AREA)
+
+    labels_size = Size.of(found.labels)
     if out:
-        write_picture(out, coloured(labels))
+        labels = Fit(labels_size, Size.of(picture)).mask(found.labels)
+        write_picture(out, coloured(labels, found.are_people))
     if preview:
-        write_picture(preview, preview_labels(picture, labels))
-    echo(f'"{prompt}". Wrote {" and ".join(map(str, filter(None, (out, preview))))}')
+        shown = read_picture(picture, WORKING_AREA) if needs_full_size else picture
+        labels = Fit(labels_size, Size.of(shown)).mask(found.labels)
+        write_picture(preview, preview_labels(shown, labels))
+    echo(f'"{default_prompt(found)}". Wrote {" and ".join(map(str, outputs))}')

@@ -89,12 +89,14 @@ def is_animated(path: Path) -> bool:
         return False  # reading it as a picture will name the fault
 
 
-def is_jpeg(picture: Picture) -> bool:
-    """Tell whether a picture is stored as a JPEG, whatever its name."""
+def stored_as(picture: Picture) -> tuple[str | None, str | None]:
+    """Return Pillow's names for a picture's file format and pixel mode, such as ("PNG", "P"). An array has neither."""
     if isinstance(picture, str | Path):
         with open_picture_file(Path(picture)) as image:
-            return image.format == "JPEG"
-    return isinstance(picture, Image.Image) and picture.format == "JPEG"
+            return image.format, image.mode
+    if isinstance(picture, Image.Image):
+        return picture.format, picture.mode
+    return None, None
 
 
 def open_picture_file(path: Path) -> Image.Image:
