@@ -134,7 +134,7 @@ def paths_written(command, out, monkeypatch):
     "name",
     [
         *["synth", "prepare", "cases", "batch mp4", "batch png", "batch mp4 to png", "batch png to mp4"],
-        *["evaluate", "train", "import", "zero-shot", "demo"],
+        *["evaluate", "train", "import", "zero-shot", pytest.param("demo", marks=pytest.mark.slow)],
     ],
 )
 def test_a_strangers_file_at_every_path_that_a_command_writes_is_kept(name, commands, case, tmp_path, monkeypatch):
@@ -332,6 +332,13 @@ def test_your_pictures_and_folders_in_a_dataset_are_left_alone(videos, tmp_path)
     assert [file.read_bytes() for file in files] == [THEIRS] * 3
     assert [clip.folder.name for clip in Dataset.open(tmp_path / "data").clips()] == ["a"]
     assert Image.open(tmp_path / "data/contact-sheets/002.jpg").width == 1600
+
+
+def test_an_edited_dataset_index_is_not_overwritten(videos, tmp_path):
+    run(prepare := f"prepare {videos[0]} --references 1 --out {tmp_path}/data")
+    index = tmp_path / "data/dataset.json"
+    put(index, edited := index.read_bytes().replace(b"{}", b'{"b.mp4": "blurry"}'))
+    assert "has been edited" in run(prepare) and index.read_bytes() == edited
 
 
 def test_a_cache_does_not_replace_a_strangers_index_or_entry(train, small, tmp_path):

@@ -284,21 +284,31 @@ def _acquire(lock_file: Path, guarded: Path, wait_seconds: float) -> FileLock:
     deadline = time.monotonic() + wait_seconds
     has_waited = False
     while True:
-        lock = FileLock(lock_file)
-        try:
-            lock.acquire(blocking=False)
+        lock = _try_to_lock(lock_file)
+        if lock is not None:
             return lock
-        except FileNotFoundError:  # a command that was ending removed the empty folder
-            lock_file.parent.mkdir(parents=True, exist_ok=True)
-            continue
-        except Timeout as error:
-            if time.monotonic() >= deadline:
-                advice = "wait for it to end, or choose another output"
-                raise CodanceError(f"{guarded}: another codance command is writing there; {advice}") from error
+        if time.monotonic() >= deadline:
+            advice = "wait for it to end, or choose another output"
+            raise CodanceError(f"{guarded}: another codance command is writing there; {advice}")
         if not has_waited:
             logger.warning("%s: waiting up to %g s for another command to stop writing there", guarded, wait_seconds)
             has_waited = True
         time.sleep(LOCK_POLL_SECONDS)
+
+
+def _try_to_lock(lock_file: Path, attempts: int = 20) -> FileLock | None:
+    """Return the acquired lock, or None if another process holds it."""
+    lock = FileLock(lock_file)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        return None
+    except (FileNotFoundError, FileExistsError):
+        # A command that was ending removed the lock's folder while it was being made.
+        if attempts == 1:
+            raise
+        return _try_to_lock(lock_file, attempts - 1)
+    return lock
 
 
 def _is_empty_folder(path: Path) -> bool:

@@ -27,7 +27,7 @@ def prepare(
     dataset = Dataset(out, DatasetRecord(task=settings.task, fps=settings.fps, finished=False))
     with claim_folder(out, ranks, _recognise) as output:
         if ranks.is_first:
-            _check_destination(dataset)
+            _check_destination(dataset, output)
             output.remove_unfinished(dataset.clips_folder)
             output.remove_unfinished(dataset.sheets_folder)
             _write_record(dataset, output)
@@ -56,11 +56,13 @@ def prepare(
     return dataset
 
 
-def _check_destination(dataset: Dataset) -> None:
+def _check_destination(dataset: Dataset, output: OutputFolder) -> None:
     """Refuse a folder that holds anything but a dataset which these clips can join."""
     out, wanted = dataset.folder, dataset.record
     if (out / INDEX).exists():
         found = DatasetRecord.read(out / INDEX)
+        if not output.is_ours(out / INDEX):
+            raise CodanceError(f"{out / INDEX}: has been edited, and is kept; undo the edit, or choose another --out")
         if dataset.clips() and (found.task, found.fps) != (wanted.task, wanted.fps):
             raise CodanceError(f"{out}: holds {found.task} clips at {found.fps:g} fps; choose another --out")
     elif list_folder(out):
