@@ -25,6 +25,16 @@ GOOD = {
         "images": [{"id": 1, "height": 99, "width": 99}],
         "annotations": [{"image_id": 1, "track_id": 0, "keypoints": JOINTS[:17].ravel().tolist()}],
     },
+    "mmpose.json": {
+        "meta_info": {"dataset_name": "coco"},
+        "instance_info": [
+            {"frame_id": n, "instances": [{"keypoints": JOINTS[:17, :2].tolist(), "keypoint_scores": [1] * 17}]}
+            for n in (1, 3)
+        ],
+    },
+    "ultralytics.json": [[{"track_id": 1, "keypoints": {"x": JOINTS[:17, 0].tolist(), "y": [5] * 17}}], []],
+    "alphapose.json": [{"image_id": f"{n}.jpg", "idx": 1, "keypoints": JOINTS.ravel().tolist()} for n in (0, 2)],
+    "lists.json": [[JOINTS.tolist()], []],
     "jobs.jsonl": JOB | {"delay": {"1": 0.5}, "point": [[1, 2]]},
     "scene.yaml": {
         "model": "nano", "controlnet": None, "background": "a.png",

@@ -15,7 +15,7 @@ from codance.pose.arrays import frames_from_array
 from codance.pose.detections import NO_ID, BadKeypoints, Frame, UnknownFormat, check_limits
 from codance.pose.keypoints import FEET, HANDS, MAX_SIDE, WHOLE_BODY
 from codance.pose.layouts import KNOWN_LAYOUTS, LAYOUTS, from_layout, known_only
-from codance.pose.numbering import ClipLookup, place_by_name, place_by_number
+from codance.pose.numbering import ClipLookup, numbers_in, place_by_name, place_by_number
 
 EXTREMITIES = {"foot_keypoints_2d": FEET, "hand_left_keypoints_2d": HANDS[0], "hand_right_keypoints_2d": HANDS[1]}
 COCO_WHOLE_BODY_EXTRAS = 116  # joints after the body's 17
@@ -79,6 +79,7 @@ class _MMPoseDemo(BaseModel):
 
 class _CocoImage(BaseModel):
     id: int | str
+    file_name: str | None = None
     height: Side
     width: Side
 
@@ -227,7 +228,12 @@ def _from_coco(coco: _Coco, clip: ClipLookup | None) -> list[Frame]:
     size = Size(max(image.height for image in coco.images), max(image.width for image in coco.images))
     frames = _within_limits(replace(_frame(people.get(name, [])), size=size) for name in names)
     could_be_one_video = len({(image.height, image.width) for image in coco.images}) == 1
-    return place_by_name(frames, names, clip) if could_be_one_video else frames
+    if not could_be_one_video:
+        return frames
+    # An exporter may number only the pictures that it lists, while their files keep the video's frame numbers.
+    file_of = {image.id: image.file_name for image in coco.images}
+    files = [file_of.get(name) or "" for name in names]
+    return place_by_name(frames, files if numbers_in(files) else names, clip)
 
 
 def _from_detections(entries: Iterable[Any], clip: ClipLookup | None) -> list[Frame]:

@@ -19,6 +19,7 @@ FOOT_LIMBS = tuple(zip(ANKLES[::-1], FEET, strict=True))
 FINGER_BONES = [(0 if joint % 4 == 1 else joint - 1, joint) for joint in range(1, 21)]
 LIMB_BRIGHTNESS = 0.6
 SUBPIXEL_BITS = 4
+FRAMES_AT_ONCE = 64  # a skeleton's outlines take about 50 kB while they are worked out
 _CIRCLE = np.exp(2j * np.pi * np.arange(24) / 24)  # the corners of a polygon that stands in for one
 
 
@@ -32,7 +33,9 @@ def draw_poses(poses: Poses, style: DrawingStyle) -> np.ndarray:
     points = skeletons.joints[..., 0] + 1j * skeletons.joints[..., 1]
     visible = skeletons.joints[..., 2] >= MIN_CONFIDENCE
     has_extremities = style.extremities and points.shape[1] > BODY
-    _draw_bodies(video, skeletons.frames, points, visible, radius, with_feet=has_extremities)
+    for first in range(0, len(poses), FRAMES_AT_ONCE):
+        rows = slice(*np.searchsorted(skeletons.frames, [first, first + FRAMES_AT_ONCE]))
+        _draw_bodies(video, skeletons.frames[rows], points[rows], visible[rows], radius, with_feet=has_extremities)
     if has_extremities:
         hands, seen = subpixel_points(points[:, HANDS]), visible[:, HANDS]
         for side, row in np.argwhere(np.transpose(seen.any(-1))):

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -101,7 +102,7 @@ def _read_file(path: Path, estimator: DWPose, canvas: Size | None, sound: Path |
     video = companion_video(path, sound)
     if video is None:
         return read_poses(path, canvas)
-    return read_poses(path, canvas, clip=lambda: ClipFrames(count_frames(video)))
+    return read_poses(path, canvas, clip=cache(lambda: ClipFrames(count_frames(video))))
 
 
 def _check_somebody(poses: Poses, path: Path) -> None:

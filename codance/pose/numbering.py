@@ -11,7 +11,9 @@ from codance.pose.detections import Frame, check_limits
 
 MAX_USUAL_STEP = 3  # between the numbers of a detector that often fails
 MAX_STRIDE = 30  # between those of one that was run on every n-th frame
-MAX_LATE_START = 1000  # with no clip to go by, numbers that start later are an excerpt's or a camera's
+# With no clip to go by, numbers that start later than this, and later than they last, are an excerpt's or a camera's.
+MAX_LATE_START = 60
+_ALPHAPOSE_NAME = re.compile(r"[1-9][0-9]*\.jpg")  # of a video's frames, which it counts from 0
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,12 @@ def place_by_name(
     numbers = numbers_in(names)
     if numbers is None:
         return list(frames)
-    if _count_frames(sorted(numbers)):
-        return place_by_number(frames, numbers, clip, base)
-    positions = _among_pictures(numbers, clip()) if clip else None
-    return _spread(frames, positions) if positions else list(frames)
+    if not _are_frame_numbers(sorted(numbers)):
+        positions = _among_pictures(numbers, clip()) if clip else None
+        return _spread(frames, positions) if positions else list(frames)
+    if clip and all(_ALPHAPOSE_NAME.fullmatch(str(name)) for name in names) and max(numbers) < clip().count:
+        base = 0
+    return place_by_number(frames, numbers, clip, base)
 
 
 def place_by_number(
@@ -71,7 +75,7 @@ def place_by_number(
     return _spread(frames, [number - start for number in numbers])
 
 
-def _count_frames(numbers: list[int]) -> bool:
+def _are_frame_numbers(numbers: list[int]) -> bool:
     """Whether sorted numbers count a video's frames. The ids of a data set's pictures are far apart and irregular."""
     steps = [after - before for before, after in pairwise(numbers)]
     if numbers[-1] - numbers[0] >= MAX_FRAMES:
@@ -90,7 +94,7 @@ def _among_pictures(numbers: Sequence[int], clip: ClipFrames) -> list[int] | Non
 
 def _first_frame_number(lowest: int, highest: int, clip: ClipFrames | None, base: int | None) -> int:
     """The number that the clip's first frame has, or would have had if the detector had found anyone in it."""
-    is_excerpt = highest > clip.count if clip else lowest >= MAX_LATE_START
+    is_excerpt = highest > clip.count if clip else lowest > max(MAX_LATE_START, highest - lowest)
     if is_excerpt and lowest > 1:
         return lowest
     if base is not None:
