@@ -30,7 +30,13 @@ def companion_rate(keypoints: Path | None, sound: Path | None = None) -> float |
     return rates[0]
 
 
-def companion_stems(keypoints: Path) -> list[str]:
+def would_be_companion(video: Path, keypoints: Path) -> bool:
+    """Whether a video written at that path would be taken to go with the keypoints. Neither need exist yet."""
+    is_beside = video.absolute().parent.resolve() == keypoints.absolute().parent.resolve()
+    return is_beside and folded(video.stem) in _stems(keypoints)
+
+
+def _stems(keypoints: Path) -> list[str]:
     """The stems, case-folded, that a companion may have, longest first: `x.pose` and `x` for `x.pose.json`."""
     name = folded(keypoints.absolute().name)
     stems = [name] if keypoints.is_dir() else []
@@ -51,7 +57,7 @@ def _candidates(keypoints: Path | None, sound: Path | None) -> list[Path]:
         beside = list_folder(keypoints.absolute().parent)
     except PermissionError:  # a folder may let its files be read without letting them be listed
         return []
-    for stem in companion_stems(keypoints):
+    for stem in _stems(keypoints):
         videos = [file for file in beside if folded(file.stem) == stem and is_video(file)]
         if videos:
             return videos

@@ -8,10 +8,12 @@ from codance.core.schema import Schema
 
 
 class DrawingStyle(Schema):
+    """The options of `draw_poses`."""
+
     radius: float = Field(4.0, gt=0)
-    """Of joints and limbs, in pixels on a canvas whose short side is 512."""
+    """The radius of joints and limbs, in pixels on a canvas whose short side is 512."""
     min_radius: float = Field(1.0, gt=0)
-    """In pixels, so that limbs show on a small canvas."""
+    """The least radius in pixels, so that limbs show on a small canvas."""
     channels: Literal["rgb", "bgr"] = "rgb"
     """The order of the channels of OpenPose's colours."""
     extremities: bool = False

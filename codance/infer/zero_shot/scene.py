@@ -24,6 +24,8 @@ Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
 
 
 class Person(Schema):
+    """One person of a scene: their picture, their place on the background, and their dance."""
+
     image: UserPath
     motion: UserPath
     at: tuple[float, float]
@@ -38,6 +40,8 @@ class Person(Schema):
 
 
 class Scene(Schema):
+    """What MultiDance-Zero renders: people on a background, each with a dance. docs/zero-shot.md lists the keys."""
+
     model: str = "nano"
     controlnet: str | None = None
     background: UserPath
@@ -51,34 +55,32 @@ class Scene(Schema):
 
     @classmethod
     def read(cls, file: str | Path) -> Self:
-        """Paths are relative to the file."""
+        """Read a scene file, and check that the files it names exist. Its paths are relative to it."""
         file = Path(file)
         scene = cls.parse(read_mapping(file), file)
-
-        def paths(part: Schema) -> dict[str, object]:
-            return {key: file.parent / value for key, value in part if isinstance(value, Path)}
-
-        def model(name: str | None) -> str | None:
-            is_named = name and (shipped("zero-shot", name) or is_hub_name(name))
-            return str(file.parent / name) if name and (_exists(file.parent / name) or not is_named) else name
-
-        people = [person.model_copy(update=paths(person)) for person in scene.people]
-        models = {"model": model(scene.model), "controlnet": model(scene.controlnet)}
-        scene = scene.model_copy(update=paths(scene) | models | {"people": people})
-        if missing := [path for path in scene.files() if not _exists(path)]:
-            raise CodanceError(f"{file}: {missing[0]}: no such file")
+        folder = file.parent
+        located = _paths_under(folder, scene) | {
+            "model": _locate_model(folder, scene.model),
+            "controlnet": _locate_model(folder, scene.controlnet),
+            "people": [person.model_copy(update=_paths_under(folder, person)) for person in scene.people],
+        }
+        scene = scene.model_copy(update=located)
+        for path in scene.files():
+            if not _exists(path):
+                raise CodanceError(f"{file}: {path}: no such file")
         return scene
 
     def files(self) -> list[Path]:
+        """Every path that the scene and its people name, other than the models."""
         return [value for part in (self, *self.people) for _, value in part if isinstance(value, Path)]
 
     def fingerprint(self) -> str:
-        """Of all that a fit depends on, which the dances are not among."""
+        """A hash of everything that fitting the model to the scene depends on. The dances are not part of it."""
         people = [fingerprint(p.image, p.mask, p.pose, p.at, p.height, p.layer) for p in self.people]
         return fingerprint(self.background, self.prompt, self.height, self.width, people)
 
     def read_dances(self, estimator: DWPose) -> list[Poses]:
-        """People often share a video, which DWPose then sees once."""
+        """Each person's dance at the scene's rate. A video that several share goes through DWPose once."""
 
         @cache
         def read(motion: Path, given_fps: float | None) -> Poses:
@@ -87,3 +89,16 @@ class Scene(Schema):
             return read_motion(motion, estimator, self.fps, given_fps, sound=sound)
 
         return [read(person.motion, person.motion_fps) for person in self.people]
+
+
+def _paths_under(folder: Path, part: Schema) -> dict[str, object]:
+    """The fields of a scene or a person that are paths, taken as relative to `folder`."""
+    return {key: folder / value for key, value in part if isinstance(value, Path)}
+
+
+def _locate_model(folder: Path, name: str | None) -> str | None:
+    """A model's path under `folder`, unless nothing is there and it names a built-in model or one on the Hub."""
+    if not name:
+        return name
+    is_named = shipped("zero-shot", name) or is_hub_name(name)
+    return name if is_named and not _exists(folder / name) else str(folder / name)
