@@ -53,7 +53,7 @@ def is_contact_sheet(file: Path) -> bool:
     """Whether a file has a contact sheet's size, and none of the metadata that an editor would add."""
     try:
         with Image.open(file, formats=["JPEG"]) as image:
-            is_plain = all(key.startswith("jfif") for key in image.info)
+            is_plain = all(str(key).startswith("jfif") for key in image.info)
             return is_plain and image.width == PAGE_WIDTH and image.height % ROW_HEIGHT == 0
     except (OSError, Image.DecompressionBombError):
         return False

@@ -70,7 +70,7 @@ def _recognise(file: Path) -> bool:
         return b"<title>codance report</title>" in content and content.rstrip().endswith(b"</html>")
     try:
         scores = json.loads(content)
-        has_our_keys = list(scores) == ["mean", "interval", "samples", "missing", "cases", "still"]
+        has_our_keys = {"mean", "interval", "samples", "missing", "cases", "still"} <= set(scores)
     except (ValueError, TypeError, RecursionError):
         return False
     return has_our_keys and content.decode().splitlines() == json.dumps(scores, indent=1).splitlines()
