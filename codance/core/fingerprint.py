@@ -10,12 +10,15 @@ from codance.core.files import list_folder
 
 
 def fingerprint(*parts: object) -> str:
-    """Of JSON values, bytes, and the content of files and folders."""
+    """Return 24 hex digits of SHA-256 that identify `parts`: JSON values, bytes, files and folders.
+
+    A file counts by its content alone. A folder counts by the names and content of its entries that are not hidden.
+    """
     return hashlib.sha256(b"".join(map(_digest, parts))).hexdigest()[:24]
 
 
 def checksum(content: Path | bytes) -> str:
-    """Only to tell that bytes were damaged, and quick enough for gigabytes."""
+    """Return the XXH3 of a file or of bytes, to tell whether they have changed. It is quick enough for gigabytes."""
     if isinstance(content, bytes):
         return xxhash.xxh3_64_hexdigest(content)
     with content.open("rb") as file:
@@ -23,9 +26,11 @@ def checksum(content: Path | bytes) -> str:
 
 
 def _digest(part: object) -> bytes:
+    if isinstance(part, bytes):
+        return hashlib.sha256(part).digest()
     if isinstance(part, Path) and part.is_dir():
-        part = [(entry.name, fingerprint(entry)) for entry in list_folder(part)]
-    elif isinstance(part, Path):
+        return _digest([(entry.name, fingerprint(entry)) for entry in list_folder(part)])
+    if isinstance(part, Path):
         with part.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()
-    return hashlib.sha256(part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode()).digest()
+    return _digest(json.dumps(part, sort_keys=True).encode())

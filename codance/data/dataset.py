@@ -11,21 +11,29 @@ from codance.media.canvas import Size
 
 Task = Literal["animation", "text"]
 INDEX = "dataset.json"
-CRF = 12  # of prepared video
+CRF = 12  # x264's constant rate factor for prepared video, at which the loss is not visible
 
 
 class DatasetRecord(Record):
+    """The content of `dataset.json`."""
+
     task: Task
     fps: float
     finished: bool
     left_out: dict[str, str] = {}  # noqa: RUF012
+    """The reason for each source that the last `prepare` could not use, by its path."""
 
 
 class ClipRecord(Record):
+    """The content of a clip's `clip.json`."""
+
     source: str
     footage_fingerprint: str
+    """Of the source's video or frames."""
     inputs_fingerprint: str
-    files_fingerprint: str  # as they were written, before any correction
+    """Of every file and setting that the clip was made from."""
+    files_fingerprint: str
+    """Of the clip's own files as they were written, before any correction."""
     frames: int
     height: int
     width: int
@@ -33,33 +41,42 @@ class ClipRecord(Record):
 
     @property
     def size(self) -> Size:
+        """The prepared video's size in pixels."""
         return Size(self.height, self.width)
 
 
 @dataclass(frozen=True)
 class Clip:
+    """The paths of one prepared clip's files. A text clip has no poses, references or masks."""
+
     folder: Path
 
     @property
     def record_file(self) -> Path:
+        """The clip's `ClipRecord`, as JSON."""
         return self.folder / "clip.json"
 
     @property
     def video(self) -> Path:
+        """H.264 at the dataset's constant frame rate."""
         return self.folder / "video.mp4"
 
     @property
     def poses(self) -> Path:
+        """Keypoints, with an entry for each frame of the video."""
         return self.folder / "poses.json"
 
     @property
     def caption_file(self) -> Path:
+        """The caption, as UTF-8 text."""
         return self.folder / "caption.txt"
 
     def reference(self, number: int) -> Path:
+        """Return the file of a reference picture, counting from 0."""
         return self.folder / f"reference-{number}.png"
 
     def mask(self, number: int) -> Path:
+        """Return the file with the subjects' labels for a reference picture."""
         return self.folder / f"mask-{number}.png"
 
     def exists(self) -> bool:
@@ -67,19 +84,24 @@ class Clip:
         return self.record_file.is_file() or (self.video.is_file() and self.caption_file.is_file())
 
     def record(self) -> ClipRecord:
+        """Read the clip's record."""
         return ClipRecord.read(self.record_file)
 
     def caption(self) -> str:
+        """Read the clip's caption."""
         return read_text(self.caption_file).strip()
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A folder that `codance prepare` writes."""
+
     folder: Path
     record: DatasetRecord
 
     @classmethod
     def open(cls, folder: Path) -> Self:
+        """Open a dataset to train on. One that is unfinished or empty is refused."""
         if not folder.exists():
             raise CodanceError(f"{folder}: no such folder")
         if not (folder / INDEX).is_file():

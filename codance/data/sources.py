@@ -1,7 +1,7 @@
 """Finding clips in a user's folders, with the keypoints, captions and masks that go with them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -17,6 +17,8 @@ from codance.pose.formats import KEYPOINT_SUFFIXES
 
 @dataclass(frozen=True)
 class Source:
+    """One clip of a user's footage, with the files that go with it."""
+
     path: Path  # the video, or the clip's folder
     footage: Path  # the video, or the folder of its frames
     name: str = ""
@@ -27,10 +29,12 @@ class Source:
 
     @property
     def stem(self) -> str:
+        """The clip's file name without its suffix, or its folder's name."""
         return self.path.name if self.path.is_dir() else self.path.stem
 
     @cached_property
     def frame_count(self) -> int:
+        """The number of frames at the source's own rate."""
         return len(list_pictures(self.footage)) if self.footage.is_dir() else count_frames(self.footage)
 
     def check_usable(self) -> None:
@@ -40,29 +44,40 @@ class Source:
         check_sizes(self.path, *self.poses, *filter(None, [self.caption, self.masks]))
 
     def read_caption(self) -> str:
+        """Read the caption as one line, which is empty if there is none."""
         return " ".join(read_text(self.caption).split()) if self.caption else ""
 
 
 def find_sources(root: Path, poses: Path | None = None) -> list[Source]:
+    """Find the clip that `root` is, and the clips in it at any depth.
+
+    Their keypoints are looked for in the folder `poses`, or else beside each clip.
+    """
     if not root.exists():
         raise CodanceError(f"{root}: no such file or folder")
     if poses and not poses.is_dir():
         raise CodanceError(f"{poses}: no such folder")
     root = root.absolute()
     if root.is_file():
-        itself, inside = [source for source in _in_folder(root.parent, recurse=False) if source.path == root], []
+        found = [source for source in _in_folder(root.parent, recurse=False) if source.path == root]
     else:
         found = list(_from_folder(root, _entries(root.parent)))
-        itself, inside = [s for s in found if s.path == root], [s for s in found if s.path != root]
-    if not itself and not inside:
+    if not found:
         raise CodanceError(f"{root}: holds no videos, folders of frames or cases")
-    return _named_with_poses(itself, root.parent, poses) + _named_with_poses(inside, root, poses)
+    itself = [source for source in found if source.path == root]
+    inside = [source for source in found if source.path != root]
+    return _with_names_and_poses(itself, root.parent, poses) + _with_names_and_poses(inside, root, poses)
 
 
 def name_clashes(sources: list[Source]) -> dict[Source, str]:
-    owners = {folded(source.name): source for source in reversed(sources)}
-    pairs = ((source, owners[folded(source.name)]) for source in sources)
-    return {source: f"its name is taken by {owner.path}; rename one" for source, owner in pairs if source is not owner}
+    """Return why each source whose name an earlier one has taken must be left out."""
+    owners: dict[str, Source] = {}
+    clashes = {}
+    for source in sources:
+        owner = owners.setdefault(folded(source.name), source)
+        if owner is not source:
+            clashes[source] = f"its name is taken by {owner.path}; rename one"
+    return clashes
 
 
 def check_sizes(*inputs: Path) -> None:
@@ -77,10 +92,12 @@ def _is_keypoints(file: Path) -> bool:
 
 
 def _entries(folder: Path) -> dict[str, Path]:
+    """A folder's entries by folded name."""
     return {folded(entry.name): entry for entry in list_folder(folder)}
 
 
 def _in_folder(folder: Path, recurse: bool = True) -> Iterator[Source]:
+    """Yield the videos in a folder and, with `recurse`, the clips in its subfolders."""
     entries = _entries(folder)
     if INDEX in entries and "clips" in entries:
         return  # already prepared
@@ -95,49 +112,73 @@ def _in_folder(folder: Path, recurse: bool = True) -> Iterator[Source]:
 
 
 def _from_folder(folder: Path, beside: dict[str, Path]) -> Iterator[Source]:
-    """The clip that the folder is, if it is one, and the clips in it."""
+    """Yield the clip that a folder is, if it is one, and the clips in it. `beside` has its parent's entries."""
     inside, stem = _entries(folder), folded(folder.name)
-    caption, masks = beside.get(f"{stem}.txt"), inside.get("masks") or beside.get(f"{stem}.masks")
-    if (case := Case(folder)).reference.is_file() and (target := case.find_target()):
+    case = Case(folder)
+    target = case.find_target()
+    if target and case.reference.is_file():
         poses = (inside[case.poses.name],) if case.poses.name in inside else ()
         yield Source(folder, target, poses=poses, caption=inside.get(case.prompt_file.name), is_case=True)
-    elif "images" in inside and inside["images"].is_dir():
+        return
+
+    caption = beside.get(f"{stem}.txt")
+    masks = inside.get("masks") or beside.get(f"{stem}.masks")
+    if "images" in inside and inside["images"].is_dir():
         yield Source(folder, inside["images"], caption=caption, masks=masks)
-    else:
-        others = list(_in_folder(folder))
-        thumbnails = {source.stem for source in others}
-        if sum(picture.stem not in thumbnails for picture in list_pictures(folder)) > 1:
-            yield Source(folder, folder, caption=caption, masks=masks)
-            others = [source for source in others if source.path != masks]
-        yield from others
+        return
+
+    others = list(_in_folder(folder))
+    # A picture that is named after a clip is its thumbnail, and not a frame.
+    clip_stems = {source.stem for source in others}
+    frames = [picture for picture in list_pictures(folder) if picture.stem not in clip_stems]
+    if len(frames) > 1:
+        yield Source(folder, folder, caption=caption, masks=masks)
+        others = [source for source in others if source.path != masks]
+    yield from others
 
 
-def _named_with_poses(sources: list[Source], top: Path, poses: Path | None) -> list[Source]:
-    """`a/x.mp4` takes `x.json`, `x.*.json` or `x/` from the poses' `a/`, or from their top if no other clip is `x`."""
-    folder = poses or top
-    stems = Counter(folded(source.stem) for source in sources)
+def _with_names_and_poses(sources: list[Source], top: Path, poses: Path | None) -> list[Source]:
+    """Name each source by its path below `top`, and find its keypoints.
+
+    `a/x.mp4` takes `x.json`, `x.*.json` or `x/` from the poses' `a/`, or from their top if no other clip is `x`.
+    """
+    poses_root = poses or top
+    stem_counts = Counter(folded(source.stem) for source in sources)
 
     @cache
-    def files_by_stem(place: Path) -> dict[str, list[Path]]:
-        found = defaultdict(list)
-        for name, entry in _entries(folder / place).items() if (folder / place).is_dir() else ():
-            if entry.is_dir() and name in stems and any(map(_is_keypoints, list_folder(entry))):
-                found[name].append(entry)
-            elif _is_keypoints(entry):
-                # The longest stem wins, so that `x.2.json` is not also taken for `x`.
-                while "." in name and (name := name.rpartition(".")[0]) not in stems:
-                    pass
-                found[name].append(entry)
-        return found
+    def keypoints_in(subfolder: Path) -> dict[str, list[Path]]:
+        return _keypoints_by_stem(poses_root / subfolder, stem_counts)
 
-    def keypoint_files(source: Source, place: Path) -> tuple[Path, ...]:
-        stem = folded(source.stem)
-        files = files_by_stem(place).get(stem) or (files_by_stem(Path()).get(stem) if stems[stem] == 1 else None) or []
-        files = [file for file in files if file.suffix.lower() == ".json" or file.is_dir()] or files
-        return tuple([file for file in files if folded(file.name) == f"{stem}.json"] or files)
+    named = []
+    for source in sources:
+        subfolder, stem = source.path.parent.relative_to(top), folded(source.stem)
+        candidates = keypoints_in(subfolder).get(stem, [])
+        if not candidates and stem_counts[stem] == 1:
+            candidates = keypoints_in(Path()).get(stem, [])
+        name = "-".join([*subfolder.parts, source.stem])
+        named.append(replace(source, name=name, poses=source.poses or _best_matches(candidates, stem)))
+    return named
 
-    places = [source.path.parent.relative_to(top) for source in sources]
-    return [
-        replace(source, name="-".join([*place.parts, source.stem]), poses=source.poses or keypoint_files(source, place))
-        for source, place in zip(sources, places, strict=True)
-    ]
+
+def _keypoints_by_stem(folder: Path, clip_stems: Container[str]) -> dict[str, list[Path]]:
+    """Group the keypoint files and folders in `folder` by the folded stem of the clip that each belongs to."""
+    if not folder.is_dir():
+        return {}
+    found = defaultdict(list)
+    for name, entry in _entries(folder).items():
+        if entry.is_dir() and name in clip_stems and any(map(_is_keypoints, list_folder(entry))):
+            found[name].append(entry)
+        elif _is_keypoints(entry):
+            # The longest stem wins, so that `x.2.json` is not also taken for `x`.
+            stem = name.rpartition(".")[0]
+            while "." in stem and stem not in clip_stems:
+                stem = stem.rpartition(".")[0]
+            found[stem].append(entry)
+    return found
+
+
+def _best_matches(candidates: list[Path], stem: str) -> tuple[Path, ...]:
+    """Prefer `STEM.json`, then any JSON file or folder, and then other formats."""
+    exact = [file for file in candidates if folded(file.name) == f"{stem}.json"]
+    json_or_folders = [file for file in candidates if file.suffix.lower() == ".json" or file.is_dir()]
+    return tuple(exact or json_or_folders or candidates)
