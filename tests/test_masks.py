@@ -99,6 +99,14 @@ def test_erasing_subjects_leaves_the_others_their_numbers(chosen, paint, erased)
     np.testing.assert_array_equal(chosen(paint(TRIO) * is_kept[..., None]), TRIO * is_kept)
 
 
+@pytest.mark.parametrize("radius", [25, 40, 55])
+def test_the_shades_that_a_soft_eraser_leaves_are_no_subjects(chosen, radius):
+    labels = TRIO.repeat(4, 0).repeat(4, 1)
+    rows, columns = np.indices(labels.shape)
+    kept = np.clip(1.5 * np.hypot(rows - 200, columns - 300) / radius - 0.5, 0, 1)
+    assert_same_subjects(chosen((coloured(labels) * kept[..., None]).astype(np.uint8)), labels * (kept > 0.5))
+
+
 def test_a_subject_that_is_painted_in_gets_the_next_number(chosen):
     pixels, expected = coloured(TRIO), TRIO.copy()
     pixels[20:80, 145:158], expected[20:80, 145:158] = (0, 0, 128), 4

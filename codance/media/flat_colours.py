@@ -17,6 +17,7 @@ SMOOTH = 16  # the most that a pixel inside a painted area differs from its neig
 CLUSTER_RADIUS = 14  # shades this close are one colour
 PEAK_RADIUS = 5
 MATCH_RADIUS = 28  # a pixel this close to a colour is of that colour
+RIM_RADIUS = 40  # under the distance between any two of codance's own colours
 MAX_CLUSTERS = 256
 MAX_SAMPLES = 100_000
 JPEG_BLOCK = 16  # pixels over which JPEG may smear a colour
@@ -45,7 +46,7 @@ def find_flat_colours(rgb: np.ndarray, background: np.ndarray) -> FlatColours | 
     matched = _match(shades, colours)[shade_of]
     if (matched >= 0).mean() < 0.5 or (matched == 0).mean() < 0.01:
         return None
-    colours = colours[~_find_fringes(colours, np.where(is_smooth, matched, 0).clip(0))]
+    colours = colours[~_find_fringes(colours, matched, is_smooth)]
     indices = _assign(rgb, colours, _match(shades, colours)[shade_of], is_smooth)
     if indices is None:
         return None
@@ -152,29 +153,39 @@ def _match(shades: np.ndarray, colours: np.ndarray) -> np.ndarray:
     return np.where(distances <= MATCH_RADIUS, nearest, -1).astype(np.int16)
 
 
-def _find_fringes(colours: np.ndarray, cores: np.ndarray) -> np.ndarray:
-    """Mark the colours that are only the smear of JPEG, or of a soft brush, along the edge of a larger area.
+def _find_fringes(colours: np.ndarray, matched: np.ndarray, is_smooth: np.ndarray) -> np.ndarray:
+    """Mark the colours that are only the smear of JPEG, or of a soft brush, at the edge of a larger area.
 
-    colours: [N, 3], with the background first; cores: [H, W], their indices where the picture is smooth, and else 0.
+    colours: [N, 3], with the background first; matched: [H, W], the result of `_match` for each pixel.
     """
+    cores = np.where(is_smooth, matched, 0).clip(0)
     areas = np.bincount(cores.ravel(), minlength=len(colours))
+    islands = connected_regions(matched != 0)
+    is_on_island = np.zeros((len(colours), islands.max() + 1), bool)
+    is_on_island[cores, islands] = True
+    reach = np.ones((JPEG_BLOCK + 1, JPEG_BLOCK + 1), np.uint8)
+
     is_fringe = areas == 0
     is_fringe[0] = False
-    reach = np.ones((JPEG_BLOCK + 1, JPEG_BLOCK + 1), np.uint8)
     for index, bounds in enumerate(ndimage.find_objects(cores), 1):
         if bounds is None:
             continue
-        window = cores[tuple(slice(max(0, axis.start - JPEG_BLOCK), axis.stop + JPEG_BLOCK) for axis in bounds)]
-        is_own = (window == index).astype(np.uint8)
-        around = np.unique(window[cv2.dilate(is_own, reach) > 0])
-        larger = around[(around > 0) & (areas[around] > 2 * areas[index])]
-        if len(larger) == 0:
-            continue
-        is_similar = np.abs(colours[larger].astype(int) - colours[index]).max(1).min() < 40
-        is_blend = _is_blend(colours[index], colours[np.union1d(0, around[around != index])])
-        is_small = 4 * areas[index] < areas[larger].max()
-        is_thin = not cv2.erode(is_own, np.ones((7, 7), np.uint8)).any()
-        is_fringe[index] = is_similar or (is_small and (is_blend or is_thin))
+        window = tuple(slice(max(0, axis.start - JPEG_BLOCK), axis.stop + JPEG_BLOCK) for axis in bounds)
+        is_near = np.zeros(len(colours), bool)
+        is_near[cores[window][cv2.dilate((cores[window] == index).astype(np.uint8), reach) > 0]] = True
+        is_joined = is_on_island @ is_on_island[index]  # whether each colour shares an island with this one
+        is_near[0] = is_joined[0] = False
+        distances = max_channel(np.abs(colours.astype(int) - colours[index]))
+
+        # JPEG shifts the colour of an area's rim a little, and that of a thin line along it a lot.
+        is_rim = (is_near & (areas > 2 * areas[index]) & (distances < RIM_RADIUS)).any()
+        is_much_larger = areas > 4 * areas[index]
+        is_thin = not cv2.erode((matched[window] == index).astype(np.uint8), np.ones((7, 7), np.uint8)).any()
+        is_line = is_thin and (is_near & is_much_larger).any()
+        # A soft brush fades one colour into another, or into the background.
+        parents = colours[(is_near | is_joined) & is_much_larger]
+        is_fade = _is_blend(colours[index], np.vstack([colours[0], parents]))
+        is_fringe[index] = is_rim or is_line or is_fade
     return is_fringe
 
 

@@ -121,7 +121,7 @@ def _is_dab(area: np.ndarray, largest_area: int, shape: tuple[int, ...]) -> np.n
 
 
 def _is_background(is_white: np.ndarray) -> bool:
-    """Tell whether white, [H, W], surrounds the rest. The bottom edge says nothing, since subjects often stand on it."""
+    """Tell whether white, [H, W], surrounds the rest. The bottom edge is left out, as subjects often stand on it."""
     if is_white.all():
         return False
     share = np.concatenate([is_white[0], is_white[:, 0], is_white[:, -1]]).mean()

@@ -62,7 +62,8 @@ def with_numbers(picture: np.ndarray, places: dict[int, tuple[float, float]]) ->
     """Draw each number on a copy of the picture, at its (x, y) in pixels or as near as keeps it in view."""
     image = Image.fromarray(picture)
     draw = ImageDraw.Draw(image)
-    font_size = max(12, min(image.size) // 12)
+    lines = max(12, len(places) // 3)  # of text that would fill the shorter side; a crowd needs smaller numbers
+    font_size = max(12, min(image.size) // lines)
     outline = 1 + font_size // 12
     for number, place in places.items():
         x, y = np.clip(place, font_size / 2, np.array(image.size) - font_size / 2)

@@ -17,52 +17,60 @@ from codance.core.hub import loading
 from codance.core.models import DETR
 from codance.pose.keypoints import BODY, Poses
 
-MIN_SCORE = 0.9
-MAX_OVERLAP = 0.7  # beyond which two boxes are of one person
+MIN_SCORE = 0.9  # the detector's confidence in a person
+MAX_OVERLAP = 0.7  # the IoU beyond which two boxes are of one person
+SKELETON_MARGINS = np.array([-0.08, -0.14, 0.08, 0.08])  # added to a box's sides, as shares of its longer side
 
 Box = tuple[float, float, float, float]
 Point = tuple[float, float]
 
 
 class PlaceError(CodanceError, ValueError):
-    """As a `ValueError`, it gains its row and column when a manifest is parsed."""
+    """A malformed box or point. It is a `ValueError` so that pydantic adds its row and column in a manifest."""
 
 
 def parse_places(given: Sequence[Any], count: int) -> list[Any]:
-    """Boxes of four numbers or points of two, each as text or a list."""
-    places = []
-    for each in [given] if len(given) and isinstance(given[0], Real) else given:
-        try:
-            numbers = tuple(map(float, re.findall(r"[^\s,;()[\]]+", each) if isinstance(each, str) else each))
-        except (ValueError, TypeError):
-            numbers = ()
-        if len(numbers) != count or not all(map(math.isfinite, numbers)):
-            wanted = "four numbers, X0,Y0,X1,Y1" if count == 4 else "two numbers, X,Y"
-            raise PlaceError(f"{each}: expected {wanted}")
-        places.append(numbers)
-    return places
+    """Parse boxes (`count` 4) or points (`count` 2), each text or a list of numbers. One may stand alone."""
+    is_single = len(given) > 0 and isinstance(given[0], Real)
+    places = [given] if is_single else given
+    return [_parse_place(place, count) for place in places]
 
 
 def skeleton_boxes(poses: Poses, frame: int) -> list[Box]:
-    """One for each track in the frame, widened to take in the hair, hands and feet that lie past the joints."""
+    """Box each track that is present in a frame, with a margin for the hair, hands and feet past the joints."""
+    pose = poses[[frame]]
+    height, width = poses.size
     boxes = []
-    one = poses[[frame]]
-    for track in np.flatnonzero(one.present[0]):
-        points = one.joints[0, track, :BODY][one.visible[0, track, :BODY], :2]
-        margin = np.ptp(points, axis=0).max() * np.array([-0.08, -0.14, 0.08, 0.08])
-        corners = np.concatenate([points.min(0), points.max(0)]) + margin
-        boxes.append(tuple(corners.clip(0, poses.size[::-1] * 2).tolist()))
+    for track in np.flatnonzero(pose.present[0]):
+        points = pose.joints[0, track, :BODY][pose.visible[0, track, :BODY], :2]
+        longer_side = np.ptp(points, axis=0).max()
+        corners = np.concatenate([points.min(0), points.max(0)]) + longer_side * SKELETON_MARGINS
+        boxes.append(tuple(corners.clip(0, (width, height, width, height)).tolist()))
     return boxes
 
 
 @torch.no_grad()
 def find_people(picture: np.ndarray, device: torch.device) -> list[Box]:
-    """From left to right."""
+    """Detect the people in a picture, uint8 [H, W, 3], with DETR. Returns their boxes from left to right."""
     processor, model = _detector(device)
     outputs = model(**processor(picture, input_data_format="channels_last", return_tensors="pt").to(device))
     (found,) = processor.post_process_object_detection(outputs, MIN_SCORE, [picture.shape[:2]])
-    boxes, scores = (found[key][found["labels"] == model.config.label2id["person"]] for key in ("boxes", "scores"))
-    return sorted(map(tuple, boxes[nms(boxes, scores, MAX_OVERLAP)].tolist()), key=lambda box: box[0] + box[2])
+    is_person = found["labels"] == model.config.label2id["person"]
+    boxes, scores = found["boxes"][is_person], found["scores"][is_person]
+    distinct = boxes[nms(boxes, scores, MAX_OVERLAP)]
+    return sorted(map(tuple, distinct.tolist()), key=lambda box: box[0] + box[2])
+
+
+def _parse_place(place: Any, count: int) -> tuple[float, ...]:
+    parts = re.findall(r"[^\s,;()[\]]+", place) if isinstance(place, str) else place
+    try:
+        numbers = tuple(float(part) for part in parts)
+    except (ValueError, TypeError):
+        numbers = ()
+    if len(numbers) != count or not all(map(math.isfinite, numbers)):
+        expected = "four numbers, X0,Y0,X1,Y1" if count == 4 else "two numbers, X,Y"
+        raise PlaceError(f"{place}: expected {expected}")
+    return numbers
 
 
 @cache

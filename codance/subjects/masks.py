@@ -1,4 +1,4 @@
-"""From boxes to masks, with SAM 2.1."""
+"""Segmenting subjects from boxes and points, with SAM 2.1."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,17 +14,20 @@ from codance.core.fingerprint import checksum
 from codance.core.hub import loading
 from codance.core.models import SAM
 from codance.media.canvas import Size
-from codance.media.masks import MAX_LABEL
+from codance.media.palette import MAX_LABEL
 from codance.subjects.boxes import Box, Point
 from codance.subjects.labels import SPECK
 
 
 class Segmenter:
-    """Loads its model on first use, so that work which needs no new mask never fetches one."""
+    """SAM 2.1. The model loads on first use, so that work which needs no new mask never fetches it."""
 
     def __init__(self, device: torch.device, name: str = SAM) -> None:
-        self.device, self.name = device, name
-        self._last: tuple[str, list[torch.Tensor]] = "", []  # a picture's checksum and embeddings, for further clicks
+        self.device = device
+        self.name = name
+        # The last picture's embeddings are kept, since a user clicks on one picture many times.
+        self._embedded_picture = ""
+        self._embeddings: list[torch.Tensor] = []
 
     @cached_property
     def _sam(self) -> tuple[Sam2Processor, Sam2Model]:
@@ -34,51 +37,78 @@ class Segmenter:
 
     @torch.no_grad()
     def __call__(self, picture: np.ndarray, boxes: Sequence[Box], points: Sequence[Point] = ()) -> np.ndarray:
-        """A label for each box and then each point, from 1. A pixel that two claim goes to the surer."""
-        check_places(boxes, points, Size.of(picture))
-        processor, model = self._sam
-        if (content := f"{picture.shape} {checksum(picture.tobytes())}") != self._last[0]:
-            pixels = processor(Image.fromarray(picture), return_tensors="pt").pixel_values
-            self._last = content, model.get_image_embeddings(pixels.to(self.device))
-        embeddings = self._last[1]
+        """Segment a picture, uint8 [H, W, 3], into labels, uint8 [H, W]: one for each box and then each point, from 1.
 
-        def guess(**places: list) -> torch.Tensor:
-            """subject x guess x height x width"""
-            given = processor(original_sizes=[list(picture.shape[:2])], **places, return_tensors="pt").to(self.device)
-            prompt = {"image_embeddings": embeddings} | {name: given[name] for name in places}
-            return torch.cat([model(**prompt, multimask_output=many).pred_masks[0] for many in (False, True)], dim=1)
-
+        A pixel that two subjects claim goes to the one with the higher logit.
+        """
+        size = Size.of(picture)
+        check_places(boxes, points, size)
+        processor, _ = self._sam
+        embeddings = self._embed(picture)
         if points:
-            clicked = guess(input_points=[[[list(point)] for point in points]])
-            boxes = [*boxes, *(_box_of_largest(each, Size.of(picture)) for each in clicked)]
-        coarse = map(_whole_subject, guess(input_boxes=[list(map(list, boxes))])) if boxes else ()
-        surest, labels = torch.zeros(picture.shape[:2]), torch.zeros(picture.shape[:2], dtype=torch.uint8)
-        for label, each in enumerate(coarse, 1):
-            logits = processor.post_process_masks([each[None, None]], [labels.shape], binarize=False)[0][0, 0].cpu()
-            labels[logits > surest] = label
-            surest = surest.maximum(logits)
+            clicked = self._predict(embeddings, size, input_points=[[[list(point)] for point in points]])
+            boxes = [*boxes, *(_box_of_largest(candidates, size) for candidates in clicked)]
+        labels = torch.zeros(size, dtype=torch.uint8)
+        if not boxes:
+            return labels.numpy()
+
+        highest = torch.zeros(size)
+        boxed = self._predict(embeddings, size, input_boxes=[[list(box) for box in boxes]])
+        for label, candidates in enumerate(boxed, 1):
+            coarse = _whole_subject(candidates)[None, None]
+            logits = processor.post_process_masks([coarse], [labels.shape], binarize=False)[0][0, 0].cpu()
+            labels[logits > highest] = label
+            highest = highest.maximum(logits)
         return labels.numpy()
 
+    def _embed(self, picture: np.ndarray) -> list[torch.Tensor]:
+        processor, model = self._sam
+        identity = f"{picture.shape} {checksum(picture.tobytes())}"
+        if identity != self._embedded_picture:
+            pixels = processor(Image.fromarray(picture), return_tensors="pt").pixel_values
+            self._embeddings = model.get_image_embeddings(pixels.to(self.device))
+            self._embedded_picture = identity
+        return self._embeddings
 
-def _box_of_largest(guesses: torch.Tensor, size: Size) -> Box:
-    """From a click, SAM's best-scored guess is often only a hand, and its largest has holes that a box mends."""
-    largest = guesses[(guesses > 0).sum((1, 2)).argmax()]
-    _, regions = cv2.connectedComponents((largest >= min(0, largest.max().item())).byte().cpu().numpy())
+    def _predict(self, embeddings: list[torch.Tensor], size: Size, **places: list) -> torch.Tensor:
+        """Predict logits, [subjects, 4, h, w] at SAM's resolution: its single mask, and then its three alternatives."""
+        processor, model = self._sam
+        inputs = processor(original_sizes=[list(size)], **places, return_tensors="pt").to(self.device)
+        prompt = {"image_embeddings": embeddings} | {name: inputs[name] for name in places}
+        single = model(**prompt, multimask_output=False).pred_masks[0]
+        alternatives = model(**prompt, multimask_output=True).pred_masks[0]
+        return torch.cat([single, alternatives], dim=1)
+
+
+def _box_of_largest(candidates: torch.Tensor, size: Size) -> Box:
+    """Box the largest of a click's candidate masks, logits [4, h, w], in a picture of `size`, leaving out specks.
+
+    SAM's best-scored mask for a click is often only a hand, and its largest has holes that a box mends.
+    """
+    largest = candidates[(candidates > 0).sum((1, 2)).argmax()]
+    threshold = min(0, largest.max().item())  # so that the mask is never empty
+    _, regions = cv2.connectedComponents((largest >= threshold).byte().cpu().numpy())
     areas = np.bincount(regions.ravel())[1:]
-    cells = np.argwhere(np.append(False, areas > SPECK * areas.max())[regions])[:, ::-1]
+    is_large = np.append(False, areas > SPECK * areas.max())
+    cells = np.argwhere(is_large[regions])[:, ::-1]  # (x, y)
     scale = np.divide(size, largest.shape)[::-1]
     return tuple(np.concatenate([cells.min(0) * scale, (cells.max(0) + 1) * scale]).tolist())
 
 
-def _whole_subject(guesses: torch.Tensor) -> torch.Tensor:
-    """SAM's first guess, unless that is only part of another: a person's skin, say, without their clothes."""
-    masks = guesses > 0
-    areas, shared = masks.sum((1, 2)), (masks & masks[0]).sum((1, 2))
+def _whole_subject(candidates: torch.Tensor) -> torch.Tensor:
+    """Choose among a box's candidate masks, logits [4, h, w].
+
+    The first is taken, unless it is only part of another: a person's skin, say, without their clothes.
+    """
+    masks = candidates > 0
+    areas = masks.sum((1, 2))
+    shared = (masks & masks[0]).sum((1, 2))
     holds_first = (shared > 0.7 * areas[0]) & (areas > 1.5 * areas[0])
-    return guesses[(areas * holds_first).argmax()]
+    return candidates[torch.where(holds_first, areas, 0).argmax()]
 
 
 def check_places(boxes: Sequence[Box], points: Sequence[Point], size: Size) -> None:
+    """Refuse too many boxes and points, or any that lies outside a picture of `size`."""
     if len(boxes) + len(points) > MAX_LABEL:
         raise CodanceError(f"{len(boxes) + len(points)} subjects is over the limit of {MAX_LABEL}")
     for x, y in points:

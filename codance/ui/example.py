@@ -16,11 +16,12 @@ FRAMES = 25
 
 
 def write_example(folder: Path) -> tuple[str, str, str]:
-    """The picture, its mask, and two dancers' keypoints."""
+    """Draw three figures and a duet into `folder`. Returns the paths of the picture, its mask and the keypoints."""
     rng = np.random.default_rng(SEED)
     scene = draw_scene(rng, Dance.random(rng, 1, FPS), SIZE, subjects=3)
     duet = draw_scene(rng, [Dance.random(rng, FRAMES, FPS) for _ in range(2)], SIZE, subjects=2).poses
-    write_picture(picture := folder / "example.png", scene.reference)
-    write_picture(mask := folder / "example-mask.png", coloured(scene.mask))
-    write_poses(dance := folder / "example-duet.json", replace(duet, fps=FPS))
+    picture, mask, dance = folder / "example.png", folder / "example-mask.png", folder / "example-duet.json"
+    write_picture(picture, scene.reference)
+    write_picture(mask, coloured(scene.mask))
+    write_poses(dance, replace(duet, fps=FPS))
     return str(picture), str(mask), str(dance)
