@@ -20,7 +20,7 @@ def preview_poses(
     scale = min(1, side / max(poses.size))
     fit = Fit(poses.size, Size(*(max(1, round(length * scale)) for length in poses.size)))
     poses = poses.fitted(fit)
-    backgrounds = iter(video or ())
+    backgrounds = iter(() if video is None else video)
     for number in range(len(poses)):
         pose = poses[[number]]
         (drawn,) = draw_poses(pose, DrawingStyle(extremities=True))
