@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 
 from codance.cli import main
@@ -7,7 +9,7 @@ from codance.data.drawn.scenes import draw_scene
 from codance.media.canvas import Size
 from codance.media.masks import read_mask
 from codance.media.pictures import list_pictures, read_picture
-from codance.pose.files import read_poses
+from codance.pose.files import read_poses, write_poses
 
 
 def synth(out, options):
@@ -54,7 +56,14 @@ def test_other_actions_are_captioned(tmp_path):
 
 def test_figures_perform_a_given_motion(tmp_path, footage):
     file = footage / "poses/solo_lakeside_hiphop.openpose18.json"
-    drawn = read_poses(synth(tmp_path, f"--count 1 --frames 20 --motion {file}") / "00000/poses.json")
+    drawn = read_poses(synth(tmp_path, f"--count 1 --frames 20 --motion {file} --motion-fps 16") / "00000/poses.json")
     given = read_poses(file)[:20]
     ours, theirs = ((poses.joints[:, 0, 4] - poses.joints[:, 0, 3])[:, :2] @ [1, 1j] for poses in (drawn, given))
     assert np.abs(np.angle(ours / theirs))[given.visible[:, 0, 3:5].all(1)].max() < 0.01
+
+
+def test_a_motion_without_a_rate_needs_one(tmp_path, cases, refusal):
+    write_poses(file := tmp_path / "dance.json", replace(read_poses(cases / "wide/00000/poses.json")[:10], fps=None))
+    assert "--motion-fps" in refusal("synth", "--motion", file, "--out", tmp_path / "out")
+    drawn = synth(tmp_path / "out", f"--count 1 --motion {file} --motion-fps 32")
+    assert len(read_poses(drawn / "00000/poses.json")) == 5

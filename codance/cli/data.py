@@ -19,17 +19,24 @@ def synth(
     bystanders: Annotated[int, Option(min=0, max=32, help="Figures who stay still.")] = 0,
     frames: Annotated[int | None, Option(min=1, max=2000, help="At 16 fps. [default: 33, or all of --motion]")] = None,
     motion: Annotated[Path | None, Option(help="Keypoints to perform, in place of a random dance.")] = None,
+    motion_fps: options.MotionFps = None,
     other_actions: Annotated[bool, Option("--other-actions", help="Waving, jumping and so on, as text data.")] = False,
     height: Annotated[int, Option(min=32, max=1280, help="In pixels.")] = 96,
     width: Annotated[int, Option(min=32, max=1280, help="In pixels.")] = 160,
     seed: Annotated[int, Option(min=0, help="The same seed draws the same cases.")] = 0,
 ) -> None:
     """Draw dancers, with exact poses, masks and true video."""
+    from codance.data.drawn.scenes import FPS
     from codance.data.synth import synthesise
     from codance.media.canvas import Size
-    from codance.pose.files import read_poses
 
-    poses = read_poses(motion) if motion else None
+    poses = None
+    if motion:
+        from codance.core.ranks import local_device
+        from codance.pose.dwpose import DWPose
+        from codance.pose.motion import read_motion
+
+        poses = read_motion(motion, DWPose(DWPOSE, local_device()), FPS, motion_fps, frames)
     synthesise(out, count, Size(height, width), subjects, bystanders, frames, poses, other_actions, seed)
     echo(f"Cases in {out}: {count}")
 
