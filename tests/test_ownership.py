@@ -35,10 +35,11 @@ QUICK_FIT = "fit.steps=1 fit.null_iterations=1 fit.iterations=1 fit.variants=1 f
 
 
 def run(command):
-    """Returns None, or the line that the command stopped with. Any other exception fails the test."""
+    """Returns None, or the line that the command stopped with. A bug fails the test."""
     try:
         main(command.split())
     except SystemExit as stop:
+        assert stop.__cause__ is None or isinstance(stop.__cause__, CodanceError | OSError), stop.code
         return str(stop.code)
     return None
 
