@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 import typer
@@ -16,7 +17,7 @@ from codance.cli.poses import poses
 from codance.cli.train import describe_keys, plan, train
 from codance.cli.ui import ui
 from codance.cli.zero_shot import zero_shot
-from codance.core.errors import CodanceError, describe
+from codance.core.errors import describe
 from codance.core.logs import log_to_terminal
 
 # The libraries' advice would bury our own lines. A user's own settings win.
@@ -37,14 +38,22 @@ for stage in (cases, batch, evaluate, zero_shot):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one command, by default from `sys.argv`. Any error exits with status 1 and one line.
+
+    With the environment variable `CODANCE_DEBUG=1`, the error's traceback is printed before that line.
+    """
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     log_to_terminal()
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
     try:
-        if status := app(arguments or ["--help"], prog_name="codance", standalone_mode=False):
-            sys.exit(status)
+        status = app(arguments or ["--help"], prog_name="codance", standalone_mode=False)
     except typer.TyperException as error:
         sys.exit(f"error: {error.format_message()}")
-    except (CodanceError, OSError) as error:
-        sys.exit(f"error: {describe(error)}")
+    except Exception as error:
+        if os.environ.get("CODANCE_DEBUG", "") not in ("", "0"):
+            traceback.print_exception(error)
+        raise SystemExit(f"error: {describe(error)}") from error
+    if status:
+        sys.exit(status)
