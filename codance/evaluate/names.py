@@ -6,16 +6,18 @@ from codance.core.errors import CodanceError
 
 
 class Metric(NamedTuple):
+    """How a metric is shown in the table and the report."""
+
     title: str
     is_higher_better: bool
-    form: str
+    form: str  # the format spec of its values
     meaning: str
 
 
 METRICS = {
     "lpips": Metric("LPIPS", False, ".3f", "VGG, on frames of at most 256 pixels on the short side"),
     "lpips_disco": Metric("LPIPS (DisCo)", False, ".3f", "VGG at full size, fed 0 to 1 where it expects -1 to 1"),
-    "psnr": Metric("PSNR", True, ".2f", "in decibels, and 100 for identical frames"),
+    "psnr": Metric("PSNR", True, ".2f", "in decibels, and 100 for an identical video"),
     "ssim": Metric("SSIM", True, ".3f", "of grey frames, with scikit-image's defaults"),
     "l1": Metric("L1", False, ".2f", "the mean absolute error, on 0 to 255"),
     "l1_disco": Metric("L1 (DisCo)", False, ".2e", "L1, divided again by height times width"),
@@ -29,19 +31,21 @@ METRICS = {
     "clip_i": Metric("CLIP-I", True, ".3f", "CLIP ViT-B/32's cosine between each frame and the reference"),
     "dino": Metric("DINO", True, ".3f", "the same, by DINO ViT-B/16"),
     "h": Metric("H", True, ".3f", "the harmonic mean of DINO and keypoint mAP"),
-    "count": Metric("Count", True, ".3f", "the share of frames with the right number of subjects"),
+    "count": Metric("Count", True, ".3f", "the fraction of frames with the right number of subjects"),
     "background_change": Metric("Background change", False, ".2f", "from the reference, where the truth stays still"),
     "bystander_change": Metric("Bystander change", False, ".2f", "the same, on the bystanders"),
 }
+# Names that stand for several metrics. `h` is computed from the other two in its list.
 TABLES = {
     "paper": ["lpips_disco", "psnr", "ssim", "l1_disco", "fid", "fid_vid", "fvd"],
     "zero_shot": ["clip_i", "dino", "keypoint_map", "h"],
     "h": ["dino", "keypoint_map", "h"],
 }
-ON_REQUEST = ("lpips_disco", "clip_i", "dino", "h")
+ON_REQUEST = ("lpips_disco", "clip_i", "dino", "h")  # not computed by default
 
 
 def choose_metrics(text: str | None) -> list[str]:
+    """Return the metrics that the text of `--metrics` names, in the table's order. None gives the default set."""
     if text is None:
         return [name for name in METRICS if name not in ON_REQUEST]
     words = text.lower().replace("-", "_").replace(",", " ").split()

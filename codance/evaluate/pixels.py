@@ -1,52 +1,105 @@
-"""Metrics that need no network."""
+"""Metrics that need no network: PSNR, SSIM, L1, the error ratio, and change where nothing should move."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from statistics import fmean
 
 import cv2
 import numpy as np
 from skimage.metrics import structural_similarity
 
+from codance.evaluate.frames import mean_squared_error
 from codance.evaluate.videos import Answer, Scores, Truth
 from codance.media.canvas import Size
 
-IDENTICAL = 100.0  # decibels
-STILL = 24  # of 255: the most that a pixel of the truth changes by, and counts as still
+ERROR_METRICS = ("psnr", "ssim", "l1", "l1_disco", "error_ratio")
+CHANGE_METRICS = ("background_change", "bystander_change")
+
+MAX_PSNR = 100.0  # decibels
+ROUNDING_MSE = 1 / 12  # of rounding to 8 bits, which is 58.9 dB
+MAX_STILL_CHANGE = 24  # of 255: a pixel of the truth that never changes by more counts as still
 
 
-def score_pixels(truth: Truth, answers: list[Answer]) -> list[Scores]:
-    moved = np.zeros_like(truth.reference)
-    for frame in truth.frames:
-        moved = np.maximum(moved, cv2.absdiff(frame, truth.reference))
-    is_still = cv2.dilate((moved.max(-1) > STILL).astype(np.uint8), np.ones((5, 5), np.uint8)) == 0
-    regions = {"background_change": ~truth.bystanders, "bystander_change": truth.bystanders}
-    regions = {name: region & is_still & (truth.labels == 0) for name, region in regions.items()}
-    return [_score(truth, answer.frames, regions) for answer in answers]
+def score_pixels(
+    truth: Truth, answers: list[Answer], metrics: Collection[str] = ERROR_METRICS + CHANGE_METRICS
+) -> list[Scores]:
+    """Score each answer on those of `metrics` that need no network. The others are not computed."""
+    regions = _still_regions(truth) if set(CHANGE_METRICS) & set(metrics) else {}
+    scores = []
+    for answer in answers:
+        values = _errors(truth, answer, metrics) if set(ERROR_METRICS) & set(metrics) else {}
+        for name, region in regions.items():
+            if name in metrics and region.any():
+                values[name] = _mean_change(truth, answer, region)
+        scores.append(Scores(values))
+    return scores
 
 
 def error_ratio(video: np.ndarray, truth: np.ndarray, reference: np.ndarray) -> float:
-    """0 is perfect, and 1 is no better than holding the reference still."""
-    return sum(map(_squared_error, video, truth)) / sum(_squared_error(reference, frame) for frame in truth)
+    """Return the squared error of `video` over that of holding the reference still: 0 is perfect, and 1 is no better.
+
+    video, truth: [T, H, W, 3]; reference: [H, W, 3].
+    """
+    return sum(map(mean_squared_error, video, truth)) / sum(mean_squared_error(reference, frame) for frame in truth)
 
 
-def _score(truth: Truth, video: np.ndarray, regions: dict[str, np.ndarray]) -> Scores:
-    pairs = list(zip(video, truth.frames, strict=True))
-    per_frame = {"psnr": [_psnr(*pair) for pair in pairs], "ssim": [_ssim(*pair) for pair in pairs]}
-    per_frame["l1"] = [cv2.absdiff(*pair).mean() for pair in pairs]
-    for name, region in regions.items():
-        if region.any():
-            per_frame[name] = [cv2.absdiff(frame, truth.reference)[region].mean() for frame in video]
-    scores = {name: float(np.mean(values)) for name, values in per_frame.items()}
-    scores["l1_disco"] = scores["l1"] / Size.of(truth.reference).area
-    if any((frame != truth.reference).any() for frame in truth.frames):
-        scores["error_ratio"] = error_ratio(video, truth.frames, truth.reference)
-    return Scores(scores)
+def mean_psnr(frame_errors: Sequence[float]) -> float:
+    """Return the mean PSNR in decibels, from each frame's MSE.
+
+    PSNR grows without bound as a frame's error nears 0, so one exact frame, such as a black one, would outweigh many
+    poor ones. Frames that are exact to within rounding therefore count only if the whole video is.
+    """
+    inexact = [error for error in frame_errors if error >= ROUNDING_MSE]
+    if inexact:
+        return fmean(map(_psnr, inexact))
+    return _psnr(fmean(frame_errors))
 
 
-def _squared_error(one: np.ndarray, other: np.ndarray) -> float:
-    return float(np.square(one.astype(float) - other).mean())
+def _psnr(error: float) -> float:
+    return min(MAX_PSNR, float(10 * np.log10(255**2 / error))) if error else MAX_PSNR
 
 
-def _psnr(one: np.ndarray, other: np.ndarray) -> float:
-    return 10 * np.log10(255**2 / error) if (error := _squared_error(one, other)) else IDENTICAL
+def _errors(truth: Truth, answer: Answer, metrics: Collection[str]) -> dict[str, float]:
+    """Compare an answer with the truth, in one pass over the scored frames."""
+    per_frame = defaultdict(list)
+    for frame, true_frame in zip(truth.scored(answer.frames), truth.scored(truth.frames), strict=True):
+        if "psnr" in metrics or "error_ratio" in metrics:
+            per_frame["mse"].append(mean_squared_error(frame, true_frame))
+        if "error_ratio" in metrics:
+            per_frame["still_mse"].append(mean_squared_error(truth.reference, true_frame))
+        if "ssim" in metrics:
+            per_frame["ssim"].append(structural_similarity(_grey(frame), _grey(true_frame)))
+        if "l1" in metrics or "l1_disco" in metrics:
+            per_frame["l1"].append(cv2.absdiff(frame, true_frame).mean())
+
+    values = {}
+    if "psnr" in metrics:
+        values["psnr"] = mean_psnr(per_frame["mse"])
+    if "ssim" in metrics:
+        values["ssim"] = fmean(per_frame["ssim"])
+    if "l1" in metrics:
+        values["l1"] = fmean(per_frame["l1"])
+    if "l1_disco" in metrics:
+        values["l1_disco"] = fmean(per_frame["l1"]) / Size.of(truth.reference).area
+    if "error_ratio" in metrics:
+        values["error_ratio"] = sum(per_frame["mse"]) / sum(per_frame["still_mse"])
+    return values
 
 
-def _ssim(one: np.ndarray, other: np.ndarray) -> float:
-    return structural_similarity(*(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in (one, other)))
+def _still_regions(truth: Truth) -> dict[str, np.ndarray]:
+    """Return, for each change metric, the pixels outside the subjects where the truth stays still, as bool [H, W]."""
+    largest_change = np.zeros_like(truth.reference)
+    for frame in truth.frames:
+        largest_change = np.maximum(largest_change, cv2.absdiff(frame, truth.reference))
+    has_moved = (largest_change.max(-1) > MAX_STILL_CHANGE).astype(np.uint8)
+    is_still = (cv2.dilate(has_moved, np.ones((5, 5), np.uint8)) == 0) & (truth.labels == 0)
+    return {"background_change": is_still & ~truth.bystanders, "bystander_change": is_still & truth.bystanders}
+
+
+def _mean_change(truth: Truth, answer: Answer, region: np.ndarray) -> float:
+    """Return the mean absolute difference from the reference within `region`, on the scale 0 to 255."""
+    return fmean(answer.map_scored(lambda frame: cv2.absdiff(frame, truth.reference)[region].mean(), truth))
+
+
+def _grey(frame: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)

@@ -1,6 +1,7 @@
-"""One row of the benchmark's table: its scores on each case, and what they come to."""
+"""The benchmark's table: each system's scores on each case, and their means."""
 
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -14,67 +15,112 @@ STILL = "the reference, held still"
 
 @dataclass(frozen=True)
 class Row:
+    """One system's scores. The judge fills in its dictionaries, a case at a time."""
+
     name: str
     metrics: list[str]
-    cases: dict[str, dict[str, Any]] = field(default_factory=dict)
-    distances: dict[str, float] = field(default_factory=dict)
-    samples: dict[str, int] = field(default_factory=dict)  # on each side of a distance
-    missing: dict[str, str] = field(default_factory=dict)
+    cases: dict[str, dict[str, Any]] = field(default_factory=dict)  # by case, and then by metric
+    distances: dict[str, float] = field(default_factory=dict)  # the Fréchet distances, which are over all cases
+    samples: dict[str, int] = field(default_factory=dict)  # on each side of a Fréchet distance
+    missing: dict[str, str] = field(default_factory=dict)  # the reason, by metric
+    unscored_frames: dict[str, list[int]] = field(default_factory=dict)  # copies of the reference, by case, from 0
+
+    def begin(self, case: str, is_scored: np.ndarray) -> None:
+        """Start a case, given which of its frames are scored, as bool [T]."""
+        self.cases[case] = {}
+        if not is_scored.all():
+            self.unscored_frames[case] = np.flatnonzero(~is_scored).tolist()
 
     def add(self, case: str, scores: Scores) -> None:
+        """Record those of `scores` that were asked for. A case's value of a subject metric is its subjects' mean."""
         values = self.cases.setdefault(case, {})
         values |= {name: value for name, value in scores.case.items() if name in self.metrics}
-        for name, by_label in scores.subjects.items():
-            if by_label and name in self.metrics:
-                values[name] = float(np.mean(list(by_label.values())))
-                for label, value in by_label.items():
-                    values.setdefault("subjects", {}).setdefault(label, {})[name] = value
+        for name, by_subject in scores.subjects.items():
+            if by_subject and name in self.metrics:
+                values[name] = fmean(by_subject.values())
+                for subject, value in by_subject.items():
+                    values.setdefault("subjects", {}).setdefault(subject, {})[name] = value
 
     def values(self, metric: str) -> list[float]:
-        """Of the cases that it applies to."""
+        """Return a metric's value for each case that it applies to."""
         return [case[metric] for case in self.cases.values() if metric in case]
 
     def mean(self, metric: str) -> float | None:
-        return float(np.mean(values)) if (values := self.values(metric)) else self.distances.get(metric)
+        """Return the table's value: the mean over cases, or a Fréchet distance. None if there is neither."""
+        values = self.values(metric)
+        return fmean(values) if values else self.distances.get(metric)
 
     def margin(self, metric: str) -> float | None:
-        """Half of the 95% confidence interval of the mean, by Student's t."""
+        """Return half of the mean's 95% confidence interval, by Student's t. None with fewer than two cases."""
         values = self.values(metric)
-        return float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)) if len(values) > 1 else None
+        if len(values) < 2:
+            return None
+        return float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1))
 
     def cell(self, metric: str) -> str:
-        form, mean, margin = METRICS[metric].form, self.mean(metric), self.margin(metric)
+        """Return a metric's text in the table, such as `0.512 ± 0.020 (18 of 20 cases)`."""
+        mean, margin = self.mean(metric), self.margin(metric)
         if mean is None:
             return "missing" if metric in self.missing else "does not apply"
+        number_format = METRICS[metric].form
+        text = format(mean, number_format)
         if metric in self.samples:
-            return f"{mean:{form}} ({self.samples[metric]:,} samples)"
-        few = f" ({count} of {len(self.cases)} cases)" if (count := len(self.values(metric))) < len(self.cases) else ""
-        return f"{mean:{form}}" + ("" if margin is None else f" ± {margin:{form}}") + few
+            return f"{text} ({self.samples[metric]:,} samples)"
+        if margin is not None:
+            text += f" ± {format(margin, number_format)}"
+        count = len(self.values(metric))
+        if count < len(self.cases):
+            text += f" ({count} of {len(self.cases)} cases)"
+        return text
 
     def summary(self) -> dict[str, Any]:
-        means = {name: mean for name in self.metrics if (mean := self.mean(name)) is not None}
-        margins = {name: margin for name in means if (margin := self.margin(name)) is not None}
+        """Return the row's part of `metrics.json`, without the scores of single cases."""
+        means, intervals, samples = {}, {}, {}
+        for name in self.metrics:
+            mean, margin = self.mean(name), self.margin(name)
+            if mean is None:
+                continue
+            means[name] = mean
+            samples[name] = self.samples.get(name, len(self.values(name)))
+            if margin is not None:
+                intervals[name] = [mean - margin, mean + margin]
         return {
             "mean": means,
-            "interval": {name: [means[name] - margin, means[name] + margin] for name, margin in margins.items()},
-            "samples": {name: self.samples.get(name, len(self.values(name))) for name in means},
+            "interval": intervals,
+            "samples": samples,
             "missing": self.missing,
+            "unscored_frames": self.unscored_frames,
         }
 
 
-def reasons(rows: list[Row]) -> list[str]:
-    """Why metrics are missing, each said once."""
-    titles: dict[str, dict[str, None]] = {}
-    for metric, reason in (each for row in rows for each in row.missing.items()):
-        titles.setdefault(reason, {})[METRICS[metric].title] = None
-    return [f"{', '.join(names)}: {reason}" for reason, names in titles.items()]
+def missing_reasons(rows: list[Row]) -> list[str]:
+    """Return why metrics are missing: one line for each reason, with the metrics that it applies to."""
+    titles_by_reason: dict[str, list[str]] = {}
+    for row in rows:
+        for metric, reason in row.missing.items():
+            titles = titles_by_reason.setdefault(reason, [])
+            if METRICS[metric].title not in titles:
+                titles.append(METRICS[metric].title)
+    return [f"{', '.join(titles)}: {reason}" for reason, titles in titles_by_reason.items()]
+
+
+def unscored_note(rows: list[Row]) -> str | None:
+    """Return a sentence on the frames that were left out, if any were. They are the same for every row."""
+    count = sum(len(frames) for frames in rows[0].unscored_frames.values())
+    if not count:
+        return None
+    frames = "1 true frame is a copy" if count == 1 else f"{count:,} true frames are copies"
+    return f"{frames} of the reference, and left out of every score."
 
 
 def table_lines(rows: list[Row]) -> list[str]:
-    """In Markdown, with a column for each of `rows`."""
-    cells = [["", *(row.name for row in rows)]]
-    cells += [[METRICS[name].title, *(row.cell(name) for row in rows)] for name in rows[0].metrics]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    lines = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells]
-    return lines + [f"Missing {reason}" for reason in reasons(rows)]
+    """Return the table in Markdown, with a column for each of `rows`, and then what it leaves out."""
+    header = ["", *(row.name for row in rows)]
+    body = [[METRICS[name].title, *(row.cell(name) for row in rows)] for name in rows[0].metrics]
+    widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
+    rule = ["-" * width for width in widths]
+    lines = [f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in (header, rule, *body)]
+    note = unscored_note(rows)
+    if note:
+        lines.append(note)
+    return lines + [f"Missing {reason}" for reason in missing_reasons(rows)]
