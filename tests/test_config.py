@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from codance import CodanceError
+from codance.infer import Scene, ZeroShotSettings
 from codance.train.config import TrainConfig
 
 WANTED = TrainConfig.from_arguments(["steps=7", "optimizer.lr=0.0001", "sampling.negative_drops=[pose, mask]"])
@@ -79,3 +80,33 @@ def test_a_tilde_is_the_home_folder(tmp_path):
 def test_a_choice_is_read_in_any_case_and_other_text_keeps_its_own():
     config = TrainConfig.from_arguments(["offload=None", "sampling.negative_drops=[Pose, MASK]", "wandb=Dances"])
     assert (config.offload, config.sampling.negative_drops, config.wandb) == ("none", ("pose", "mask"), "Dances")
+
+
+@pytest.mark.parametrize("text", ["[blurry], still", "[blurry]", "{a: b}", "0,5", "null"])
+def test_a_text_key_takes_its_text_as_typed(tmp_path, text):
+    config = TrainConfig.from_arguments([f"sampling.negative_prompt={text}", "output=[a]", "wandb=null"])
+    assert (config.sampling.negative_prompt, config.output, config.wandb) == (text, Path("[a]"), None)
+    assert read(tmp_path, config.to_yaml()) == config
+
+
+def test_a_decimal_comma_is_read_unless_it_may_mark_thousands(tmp_path):
+    config = read(tmp_path, "optimizer:\n  lr: 1,5e-4\n  ema: 0,999", "sampling.shift=2,5")
+    assert (config.optimizer.lr, config.optimizer.ema, config.sampling.shift) == (1.5e-4, 0.999, 2.5)
+    assert ZeroShotSettings.from_arguments(["fit.lr=0,2"]).fit.lr == 0.2
+    with pytest.raises(CodanceError, match="the comma in 2,000"):
+        ZeroShotSettings.from_arguments(["consistency.keypoint_weight=2,000"])
+    for text in ("steps: 10,000", "optimizer: {lr: 0,5}"):
+        with pytest.raises(CodanceError, match="the comma in"):
+            read(tmp_path, text)
+
+
+def test_a_decimal_comma_in_a_scene_is_read_or_named(tmp_path):
+    def scene(person):
+        (tmp_path / "a").write_text(f"background: a\npeople:\n- {person}")
+        return Scene.read(tmp_path / "a")
+
+    assert scene("image: a\n  motion: a\n  at: [0,1]\n  height: 0,67").people[0].height == 0.67
+    with pytest.raises(CodanceError, match=r"line 3: .* the comma in 0,67"):
+        scene("{image: a, motion: a, at: [0, 1], height: 0,67}")
+    with pytest.raises(CodanceError, match="a comma separates values"):
+        scene("{image: a, motion: a, at: [0,5, 0,9], height: 1}")

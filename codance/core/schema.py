@@ -3,9 +3,12 @@
 import difflib
 import json
 import os
+import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from types import UnionType
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -17,9 +20,11 @@ from pydantic import (
     model_validator,
 )
 from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
 
 from codance.core.errors import CodanceError, FromLaterRelease
 from codance.core.files import read_text, write_text
+from codance.core.yaml import parse_yaml
 
 
 def _expand_home(path: object) -> object:
@@ -29,10 +34,21 @@ def _expand_home(path: object) -> object:
 
 
 UserPath = Annotated[Path, BeforeValidator(_expand_home)]
-REASONS = {"tuple_type": "expected a list, as in [a, b]", "model_type": "is a section; name a key in it, after a dot"}
+
+# Our words for some of pydantic's error types.
+REASONS = {
+    "tuple_type": "expected a list, as in [a, b]",
+    "model_type": "is a section; name a key in it, after a dot",
+    "string_type": "expected text; put it in quotes",
+    "path_type": "expected a path; put it in quotes",
+}
+_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Schema(BaseModel):
+    """Immutable, typed settings. Keys and choices are read in any letter case, and an unknown key is an error."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, use_attribute_docstrings=True
     )
@@ -42,48 +58,75 @@ class Schema(BaseModel):
     def _keys_in_any_case(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
-        if len(lowered := {str(key).lower(): value for key, value in values.items()}) < len(values):
+        lowered = {str(key).lower(): value for key, value in values.items()}
+        if len(lowered) < len(values):
             raise ValueError("a key is given twice, in different letter case")
         return lowered
 
     @field_validator("*", mode="before")
     @classmethod
-    def _choices_in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
-        kind = cls.model_fields[str(info.field_name)].annotation
-        if Literal not in map(get_origin, (kind, *get_args(kind))):
-            return value
-        return [str(each).lower() for each in value] if isinstance(value, list | tuple) else str(value).lower()
+    def _as_users_type_it(cls, value: Any, info: ValidationInfo) -> Any:
+        """Read choices in any letter case, and numbers with a decimal comma."""
+        kinds = _field_kinds(cls, str(info.field_name))
+        if Literal in kinds and isinstance(value, list | tuple):
+            return [str(each).lower() for each in value]
+        if Literal in kinds:
+            return str(value).lower()
+        if isinstance(value, str) and kinds & {int, float} and str not in kinds:
+            return _read_number(value.strip(), is_whole=float not in kinds)
+        return value
 
     @classmethod
     def parse(cls, values: Any, origin: object) -> Self:
+        """Validate nested `values`. The first fault raises a `CodanceError` that starts with `origin`."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            fault = error.errors()[0]
-            key = ".".join(map(str, fault["loc"]))
-            if fault["type"] != "extra_forbidden":
-                reason = REASONS.get(fault["type"], fault["msg"].removeprefix("Value error, "))
-                raise CodanceError(f"{origin}: {key}: {reason}" if key else f"{origin}: {reason}") from error
+            raise CodanceError(f"{origin}: {cls._explain(error.errors()[0])}") from error
+
+    @classmethod
+    def _explain(cls, fault: ErrorDetails) -> str:
+        key = ".".join(map(str, fault["loc"]))
+        if fault["type"] == "extra_forbidden":
             known = dict(cls.leaves())
             close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
             hint = f"; did you mean '{close[0]}'?" if close else ""
-            raise CodanceError(f"{origin}: unknown key '{key}'{hint}") from error
+            return f"unknown key '{key}'{hint}"
+        reason = _comma_reason(fault) or REASONS.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+        return f"{key}: {reason}" if key else reason
 
     @classmethod
     def from_flat(cls, values: dict[str, Any], origin: object) -> Self:
+        """Like `parse`, from values by dotted key, such as `optimizer.lr`."""
         nested: dict[str, Any] = {}
         for key, value in values.items():
             *sections, name = key.lower().split(".")
             level = nested
             for section in sections:
-                if not isinstance(level := level.setdefault(section, {}), dict):
+                level = level.setdefault(section, {})
+                if not isinstance(level, dict):
                     raise CodanceError(f"{origin}: '{section}' has a value, so it cannot hold '{key}'")
             level[name] = value
         return cls.parse(nested, origin)
 
     @classmethod
+    def read_override(cls, key: str, text: str) -> Any:
+        """Return the value of a command line's `key=text`.
+
+        Only a list is parsed as YAML, and only for a key that takes one. Anything else but `null` stays text, for the
+        key's own type to read: `output=1.10` is not 1.1, and a prompt may start with a bracket.
+        """
+        field = dict(cls.leaves()).get(key.lower())
+        kinds = _kinds(field.annotation) if field else set()
+        if text == "null" and kinds != {str}:
+            return None
+        if text.startswith("[") and kinds & {list, tuple}:
+            return parse_yaml(text, key)
+        return text
+
+    @classmethod
     def leaves(cls) -> Iterator[tuple[str, FieldInfo]]:
-        """Every setting, by its dotted key."""
+        """Yield every setting's dotted key and field."""
         for name, field in cls.model_fields.items():
             if isinstance(field.default, Schema):
                 yield from ((f"{name}.{key}", leaf) for key, leaf in field.default.leaves())
@@ -91,6 +134,7 @@ class Schema(BaseModel):
                 yield name, field
 
     def flat(self) -> dict[str, Any]:
+        """Return every value by its dotted key, in JSON's types."""
         return dict(dotted(self.model_dump(mode="json")))
 
 
@@ -101,10 +145,12 @@ class Record(Schema):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read and validate a file."""
         return cls.from_json(read_text(path), path)
 
     @classmethod
     def from_json(cls, text: str, origin: object) -> Self:
+        """Validate JSON text. A format that is newer than this release's raises `FromLaterRelease`."""
         try:
             values = json.loads(text)
             version = int(values["format_version"])
@@ -115,13 +161,58 @@ class Record(Schema):
         return cls.parse(values, origin)
 
     def write(self, path: Path) -> None:
+        """Write the file atomically."""
         write_text(path, self.model_dump_json(indent=2) + "\n")
 
 
 def dotted(nested: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Every value that is not itself a section, by its dotted key."""
+    """Yield the dotted key and the value of everything in `nested` that is not itself a section."""
     for name, value in nested.items():
         if isinstance(value, dict):
             yield from ((f"{name}.{key}", leaf) for key, leaf in dotted(value))
         else:
             yield str(name), value
+
+
+def with_decimal_point(text: str) -> str:
+    """Return `0,67` as `0.67`. Any text but one number with a decimal comma is unchanged."""
+    return text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text.strip()) else text
+
+
+def _read_number(text: str, is_whole: bool) -> str:
+    """Accept a decimal comma, but refuse a mark that might separate thousands instead."""
+    if _MAYBE_THOUSANDS.fullmatch(text) and (is_whole or "," in text):
+        mark = "comma" if "," in text else "point"
+        advice = re.sub(r"[.,]", "", text) + ("" if is_whole else f" or {text.replace(',', '.')}")
+        raise ValueError(f"the {mark} in {text} may mark thousands or decimals; write {advice}")
+    return with_decimal_point(text)
+
+
+def _comma_reason(fault: ErrorDetails) -> str | None:
+    """Name the comma, if one is the likely cause of a fault."""
+    given = fault["input"]
+    if fault["type"] == "float_parsing" and "," in str(given):
+        return f"{given} has a comma; write a number with a decimal point, as in 0.5"
+    if fault["type"] == "int_parsing" and "," in str(given):
+        return f"{given} has a comma; expected one whole number"
+    if fault["type"] == "too_long" and fault["ctx"]["field_type"] == "Tuple":
+        count = fault["ctx"]["max_length"]
+        return f"expected {count} values, not {given}; a comma separates values, so write decimals as in 0.5"
+    return None
+
+
+@cache
+def _field_kinds(schema: type[Schema], name: str) -> set[Any]:
+    return _kinds(schema.model_fields[name].annotation)
+
+
+def _kinds(annotation: Any) -> set[Any]:
+    """Return the plain types that an annotation allows, such as {float, NoneType}. A list of choices is Literal too."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _kinds(arguments[0])
+    if origin in (Union, UnionType):
+        return set().union(*map(_kinds, arguments))
+    if Literal in map(get_origin, arguments):
+        return {origin, Literal}
+    return {origin or annotation}

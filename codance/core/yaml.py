@@ -1,9 +1,10 @@
 """Users' YAML, within limits."""
 
+import re
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, AliasEvent, CollectionEndEvent, CollectionStartEvent, YAMLError
+from ruamel.yaml import YAML, YAMLError, events
 
 from codance.core.errors import CodanceError
 from codance.core.files import read_text
@@ -12,6 +13,7 @@ MAX_YAML_CHARACTERS, MAX_YAML_DEPTH = 100_000, 8
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
+    """Read a YAML file of `key: value` lines."""
     values = parse_yaml(read_text(path).replace("\N{NO-BREAK SPACE}", " "), path)
     if not isinstance(values, dict):
         raise CodanceError(f"{path}: expected lines of `key: value`")
@@ -19,17 +21,37 @@ def read_mapping(path: Path) -> dict[str, Any]:
 
 
 def parse_yaml(text: str, origin: object) -> Any:
+    """Parse YAML into plain values. Any fault raises a `CodanceError` that starts with `origin`."""
+    if len(text) > MAX_YAML_CHARACTERS:
+        raise CodanceError(f"{origin}: larger than the limit of {MAX_YAML_CHARACTERS:,} characters")
     yaml = YAML(typ="safe", pure=True)
     try:
-        if len(text) > MAX_YAML_CHARACTERS:
-            raise CodanceError(f"{origin}: larger than the limit of {MAX_YAML_CHARACTERS:,} characters")
-        depth = 0
-        for event in yaml.parse(text):
-            depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
-            # A few aliases can unfold into billions of values, and settings have no use for them.
-            if isinstance(event, AliasEvent) or depth > MAX_YAML_DEPTH:
-                raise CodanceError(f"{origin}: YAML aliases (*name) and nesting past {MAX_YAML_DEPTH} are refused")
+        _check_structure(yaml, text, origin)
         return yaml.load(text)
     except (YAMLError, ValueError) as error:
-        line = f"line {mark.line + 1}: " if (mark := getattr(error, "problem_mark", None)) else ""
+        mark = getattr(error, "problem_mark", None)
+        line = f"line {mark.line + 1}: " if mark else ""
         raise CodanceError(f"{origin}: not valid YAML: {line}{getattr(error, 'problem', 'unreadable')}") from error
+
+
+def _check_structure(yaml: YAML, text: str, origin: object) -> None:
+    """Refuse aliases, deep nesting, and a decimal comma inside braces, before any value is built."""
+    collections = []  # those that are open, from the outermost
+    previous = None
+    for event in yaml.parse(text):
+        if isinstance(event, events.CollectionStartEvent):
+            collections.append(event)
+        elif isinstance(event, events.CollectionEndEvent):
+            collections.pop()
+        # A few aliases can unfold into billions of values, and settings have no use for them.
+        if isinstance(event, events.AliasEvent) or len(collections) > MAX_YAML_DEPTH:
+            raise CodanceError(f"{origin}: YAML aliases (*name) and nesting past {MAX_YAML_DEPTH} are refused")
+
+        # YAML reads {height: 0,67} as a height of 0, and then a key called 67.
+        is_in_mapping = bool(collections) and isinstance(collections[-1], events.MappingStartEvent)
+        if is_in_mapping and isinstance(previous, events.ScalarEvent) and isinstance(event, events.ScalarEvent):
+            written = text[previous.start_mark.index : event.end_mark.index]
+            if re.fullmatch(r"[+-]?\d+,\d+([eE][+-]?\d+)?", written):
+                fault = f"inside {{ }}, the comma in {written} ends the value; write decimals with a point"
+                raise CodanceError(f"{origin}: line {event.start_mark.line + 1}: {fault}")
+        previous = event

@@ -1,96 +1,79 @@
-"""A list of jobs, as a spreadsheet's CSV or as JSON Lines."""
+"""A manifest: a list of jobs, as a spreadsheet's CSV or as JSON Lines."""
 
-import csv
 import difflib
-import io
+import logging
 import re
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import pydantic_core
-from tqdm import tqdm
-
 from codance.core.errors import CodanceError
-from codance.core.files import folded, read_text
+from codance.core.files import folded
+from codance.core.schema import with_decimal_point
+from codance.core.tables import read_table
 from codance.infer.jobs import Job
 
-REQUIRED = {"image", "motion"}
-KEYS = ["name", *Job.model_fields, "model", "lora", "backbone"]  # the last three are for the whole batch
-DECIMALS = {"guidance", "motion_fps"}
-MAX_JOBS, MAX_NAME_BYTES = 100_000, 200
+logger = logging.getLogger(__name__)
 
-Row = tuple[int, dict[str, Any]]  # with its line
+REQUIRED = ("image", "motion")
+KEYS = ["name", *Job.model_fields, "model", "lora", "backbone"]  # the last three are for the whole batch
+NUMBERS_PER_PLACE = {"box": 4, "point": 2}
+MAX_JOBS, MAX_NAME_BYTES = 100_000, 200
 
 
 def read_manifest(file: Path, defaults: dict[str, Any]) -> dict[str, Job]:
-    """By the names of their results. Paths are relative to the file."""
-    text = read_text(file)
-    rows = _json_rows(text, file) if text.lstrip().startswith(("{", "[")) else _table_rows(text, file)
-    jobs, lines, remarks = {}, dict[str, int](), set[str]()
-    for line, row in rows:
+    """Return the jobs by the names of their results. Paths are relative to the file; empty cells take `defaults`."""
+    jobs: dict[str, Job] = {}
+    lines: dict[str, int] = {}  # by folded name
+    remarks: set[str] = set()
+    for line, row in read_table(file, REQUIRED, MAX_JOBS, "jobs"):
         origin = f"{file}, line {line}"
-        values = {_key(key): value for key, value in row.items() if value not in ("", None)}
-        name = values.pop("name", None)
-        remarks |= set(filter(_is_remark, values))
-        values = {key: value for key, value in values.items() if key not in remarks}
-        job = Job.parse(defaults | values, origin).relative_to(file.parent)
-        name = f"{job.image.stem}-{job.motion.stem}" if name is None else re.sub(r"(?i)\.mp4$", "", str(name))
-        if not re.fullmatch(r"[^./\\\0][^/\\\0]*", name) or len(name.encode()) > MAX_NAME_BYTES:
-            raise CodanceError(f"{origin}: the name must be a plain file name, with no folder and no leading dot")
-        if (earlier := lines.setdefault(folded(name), line)) != line:
+        values = {key: value for key, value in row.items() if value not in ("", None)}
+        given_name = values.pop("name", None)
+        remarks.update(filter(_is_remark, values))
+        options = {key: _with_decimal_points(key, value) for key, value in values.items() if key not in remarks}
+        job = Job.parse(defaults | options, origin).relative_to(file.parent)
+
+        name = _result_name(given_name, job, origin)
+        earlier = lines.setdefault(folded(name), line)
+        if earlier != line:
             raise CodanceError(f"{origin}: '{name}' is also the result of line {earlier}; give each its own `name`")
-        if len(lines) > MAX_JOBS:
-            raise CodanceError(f"{file}: over the limit of {MAX_JOBS:,} jobs")
         jobs[name] = job
     if not jobs:
         raise CodanceError(f"{file}: holds no jobs")
     if remarks:
-        tqdm.write(f"{file}: no option is called {' or '.join(map(repr, sorted(remarks)))}, so that is ignored")
+        logger.info("%s: no option is called %s, so that is ignored", file, " or ".join(map(repr, sorted(remarks))))
     return jobs
+
+
+def _result_name(given: object, job: Job, origin: str) -> str:
+    name = f"{job.image.stem}-{job.motion.stem}" if given is None else re.sub(r"(?i)\.mp4$", "", str(given))
+    if not re.fullmatch(r"[^./\\\0][^/\\\0]*", name) or len(name.encode()) > MAX_NAME_BYTES:
+        raise CodanceError(f"{origin}: the name must be a plain file name, with no folder and no leading dot")
+    return name
 
 
 @cache
 def _is_remark(key: str) -> bool:
-    """A column of the user's own, such as notes. One that looks like an option is taken for a mistake."""
+    """Whether a column is the user's own, such as notes. One that looks like an option is taken for a mistake."""
     return not any(difflib.get_close_matches(word, KEYS, cutoff=0.7) for word in (key, *key.split("_")))
 
 
-def _key(heading: str) -> str:
-    return re.sub(r"[\s-]+", "_", heading.strip().casefold())
+def _with_decimal_points(key: str, cell: Any) -> Any:
+    """Rewrite the decimal commas in a cell that holds fractions. `Schema` sees to the whole numbers."""
+    if not isinstance(cell, str):
+        return cell
+    if key in ("guidance", "motion_fps"):  # never in the thousands, so 23,976 is not ambiguous
+        return with_decimal_point(cell)
+    if key == "delay":
+        pairs = (part.partition("=") for part in cell.split("|"))
+        return "|".join(subject + equals + with_decimal_point(seconds) for subject, equals, seconds in pairs)
+    if key in NUMBERS_PER_PLACE:
+        return "|".join(_place_with_decimal_points(place, NUMBERS_PER_PLACE[key]) for place in cell.split("|"))
+    return cell
 
 
-def _json_rows(text: str, file: Path) -> Iterator[Row]:
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            row = pydantic_core.from_json(line) if line.strip() else {}
-        except ValueError as error:
-            raise CodanceError(f"{file}, line {number}: not JSON Lines, with one object on each line") from error
-        if not isinstance(row, dict):
-            raise CodanceError(f"{file}, line {number}: not JSON Lines, with one object on each line")
-        if row:
-            yield number, row
-
-
-def _table_rows(text: str, file: Path) -> Iterator[Row]:
-    """The header is the first row that names the required columns, and shows what separates them."""
-    for separator in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        rows = ([cell.strip() for cell in row] for row in reader)
-        try:
-            if not (header := next((keys for row in rows if set(keys := list(map(_key, row))) >= REQUIRED), None)):
-                continue
-            if len(named := list(filter(None, header))) > len(set(named)):
-                raise CodanceError(f"{file}: a column is given twice")
-            for row in filter(any, rows):
-                cells = {key: cell for key, cell in zip(header, row, strict=False) if key}
-                if len(list(filter(None, row))) > len(list(filter(None, cells.values()))):
-                    raise CodanceError(
-                        f"{file}, line {reader.line_num}: a cell has no heading; quote any '{separator}'"
-                    )
-                yield reader.line_num, cells | {key: cells[key].replace(",", ".") for key in DECIMALS & cells.keys()}
-            return
-        except csv.Error as error:
-            raise CodanceError(f"{file}, line {reader.line_num}: {error}") from error
-    raise CodanceError(f"{file}: no row names the columns image and motion")
+def _place_with_decimal_points(place: str, count: int) -> str:
+    """Commas in a box or a point are decimal only if spaces or semicolons already separate all of its numbers."""
+    numbers = re.split(r"\s*;\s*|,?\s+", place.strip())
+    return " ".join(map(with_decimal_point, numbers)) if len(numbers) == count else place
