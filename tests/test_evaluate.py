@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import tracemalloc
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,10 +12,14 @@ import torch
 from playwright.sync_api import sync_playwright
 from torch import nn
 
-from codance import write_video
+from codance import read_video, write_video
 from codance.cli import main
+from codance.evaluate.frames import is_copy
 from codance.evaluate.networks import NETWORKS, Network
+from codance.evaluate.pixels import mean_psnr
 from codance.media.pictures import list_pictures, read_picture, write_picture
+from codance.pose.dwpose import DETECTOR, ESTIMATOR
+from codance.pose.files import read_poses, write_poses
 
 HOSTILE = '<img src=x onerror="document.title=1"> & </section><script>document.title=2</script>'
 
@@ -129,3 +135,69 @@ def test_the_report_plays_in_a_browser_and_text_stays_text(bench):
         assert (page.locator(".prompt").first.inner_text(), page.locator("img, script, b").count()) == (HOSTILE, 0)
         assert page.locator("#means td").first.inner_text() == "2.00 ± 2.48"
     assert [each for each in requests if each != "data:"] == ["file:"]
+
+
+def test_copies_of_the_reference_count_in_no_metric(bench, monkeypatch):
+    colours = Network("w.pt", lambda _: nn.Linear(1, 1), lambda _, x: x.mean((2, 3, 4)))
+    monkeypatch.setitem(NETWORKS, "fid", colours)
+    torch.save({}, bench / "w.pt")
+    still = []
+    for case in (bench / "cases").iterdir():
+        reference = read_picture(case / "reference.png")
+        write_picture(case / "target/00000.png", reference)
+        write_picture(case / "target/00001.png", reference ^ 1)
+        frames = [read_picture(file).astype(float) for file in list_pictures(case / "target")[2:]]
+        still += [10 * np.log10(255**2 / np.square(frame - reference).mean()) for frame in frames]
+        poses = read_poses(case / "poses.json")
+        poses.joints[:2, ..., :2] += 9
+        write_poses(bench / f"ours/{case.name}.json", poses)
+    scores = evaluate(bench, "psnr,l1,oks,fid")
+    assert scores["still"]["mean"]["psnr"] == pytest.approx(np.mean(still))
+    assert (scores["mean"]["l1"], scores["mean"]["oks"]) == pytest.approx((2, 1))
+    assert (scores["samples"]["fid"], scores["unscored_frames"]["00000"]) == (27, [0, 1])
+
+
+def test_compression_makes_a_copy_and_a_small_movement_does_not(tmp_path):
+    picture = np.tile(np.linspace(50, 150, 320).astype(np.uint8)[:, None], (240, 1, 3))
+    write_video(tmp_path / "a.mp4", [picture], 16, crf=23)
+    moved = picture.copy()
+    moved[:5, :5] += 80
+    assert is_copy(read_video(tmp_path / "a.mp4").frames[0], picture) and not is_copy(moved, picture)
+
+
+def test_an_exact_frame_does_not_lift_the_psnr():
+    assert mean_psnr([0, 1e-6, 650.25, 6502.5]) == pytest.approx(15)
+    assert mean_psnr([0, 0]) == mean_psnr([1e-9]) == 100
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [(KeyError("x"), "a bug"), (RuntimeError("x"), "a bug"), (torch.OutOfMemoryError("x"), "error: out of memory")],
+)
+def test_only_a_failed_download_makes_a_metric_missing(bench, refusal, monkeypatch, error, cause):
+    monkeypatch.setattr("timm.create_model", Mock(side_effect=error))
+    assert cause in refusal("evaluate", bench / "cases", bench / "ours", "--metrics", "identity")
+    monkeypatch.setattr("timm.create_model", Mock(side_effect=ConnectionError("offline")))
+    assert "offline" in evaluate(bench, "identity")["missing"]["identity"]
+
+
+def test_damaged_or_foreign_weights_are_not_missing(bench, refusal):
+    command = "evaluate", bench / "cases", bench / "ours", "--networks", bench, "--dwpose", bench, "--metrics"
+    torch.save({}, bench / NETWORKS["fid_vid"].file_name)
+    for name in (NETWORKS["fvd"].file_name, DETECTOR, ESTIMATOR):
+        (bench / name).write_bytes(b"damaged")
+    for metric in ("fid_vid", "fvd", "oks"):
+        assert "cannot load" in refusal(*command, metric)
+
+
+def test_memory_does_not_grow_with_the_frames(tmp_path):
+    peaks = []
+    for frames in (5, 5, 40):  # the first run pays for imports
+        bench = tmp_path / str(len(peaks))
+        main(f"synth --out {bench}/cases --count 1 --frames {frames} --height 160 --width 256".split())
+        shutil.copytree(bench / "cases/00000/target", bench / "ours/00000")
+        tracemalloc.start()
+        evaluate(bench, "psnr,background_change")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 20 * 160 * 256 * 3

@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from pytorch_fid import fid_score
+from pytorch_fid import fid_score, inception
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from torch import nn
 
@@ -219,3 +219,23 @@ def test_identity_is_timms_dino_and_worsens():
     for kind in ("blur", "noise", "swapping"):
         scores = metric(TRUTH, damaged(kind)[:: 3 if kind == "swapping" else 1])
         assert rises(-sum(each.subjects["identity"].values()) for each in scores), kind
+
+
+def test_inception_is_pytorch_fids(monkeypatch):
+    nets = []
+    with monkeypatch.context() as patch:
+        patch.setattr(inception, "load_state_dict_from_url", lambda *_, **__: None)
+        patch.setattr(nn.Module, "load_state_dict", lambda net, _: nets.append(net))
+        theirs = inception.InceptionV3().eval()
+    frames = torch.rand(1, 3, 40, 60, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(
+        NETWORKS["fid"].build(nets[0].state_dict()).eval()(frames), theirs(frames)[0].flatten(1), rtol=1e-6, atol=0
+    )
+
+
+def test_a_repeated_feature_counts_as_its_copies():
+    features, repeated, copied = np.random.default_rng(0).normal(size=(3, 1, 4)), Moments(), Moments()
+    for feature in features:
+        repeated.add(feature, repeats=5)
+        copied.add(feature.repeat(5, axis=0))
+    np.testing.assert_allclose(repeated.scatter, copied.scatter)
