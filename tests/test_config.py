@@ -95,6 +95,9 @@ def test_a_decimal_comma_is_read_unless_it_may_mark_thousands(tmp_path):
     assert ZeroShotSettings.from_arguments(["fit.lr=0,2"]).fit.lr == 0.2
     with pytest.raises(CodanceError, match="the comma in 2,000"):
         ZeroShotSettings.from_arguments(["consistency.keypoint_weight=2,000"])
+    assert read(tmp_path, "loss: {shift: 2.000}").loss.shift == 2
+    with pytest.raises(CodanceError, match="write 10000"):
+        read(tmp_path, "steps: 10.000")
     for text in ("steps: 10,000", "optimizer: {lr: 0,5}"):
         with pytest.raises(CodanceError, match="the comma in"):
             read(tmp_path, text)

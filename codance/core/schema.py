@@ -213,6 +213,6 @@ def _kinds(annotation: Any) -> set[Any]:
         return _kinds(arguments[0])
     if origin in (Union, UnionType):
         return set().union(*map(_kinds, arguments))
-    if Literal in map(get_origin, arguments):
+    if any(get_origin(argument) is Literal for argument in arguments):
         return {origin, Literal}
     return {origin or annotation}

@@ -4,12 +4,24 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, SafeConstructor, ScalarNode, YAMLError, events
 
 from codance.core.errors import CodanceError
 from codance.core.files import read_text
 
 MAX_YAML_CHARACTERS, MAX_YAML_DEPTH = 100_000, 8
+
+
+class _Constructor(SafeConstructor):
+    """Leaves a number such as 10.000 as text, so that a key for a whole number does not silently take it for 10."""
+
+    def _float_or_text(self, node: ScalarNode) -> float | str:
+        if re.fullmatch(r"[1-9]\d{0,2}\.000", node.value):
+            return node.value
+        return self.construct_yaml_float(node)
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor._float_or_text)
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -25,6 +37,7 @@ def parse_yaml(text: str, origin: object) -> Any:
     if len(text) > MAX_YAML_CHARACTERS:
         raise CodanceError(f"{origin}: larger than the limit of {MAX_YAML_CHARACTERS:,} characters")
     yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
     try:
         _check_structure(yaml, text, origin)
         return yaml.load(text)

@@ -32,7 +32,7 @@ def score_keypoints(truth: Truth, answer: Answer, estimator: DWPose) -> Scores:
 
     DWPose looks at the answer's frames, unless keypoints came with it.
     """
-    scored = np.flatnonzero(truth.is_scored)
+    scored = np.flatnonzero(truth.is_scored).tolist()
     detections = answer.poses[scored] if answer.poses else estimate(truth.scored(answer.frames), estimator, None)
     subjects_without_skeleton = len({label - 1 for label in label_numbers(truth.labels)} - set(truth.poses.ids))
 
