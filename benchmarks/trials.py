@@ -72,7 +72,8 @@ def run_trials(pipeline: CoDancePipeline, row: Row, cases: int, seed: int) -> It
         mask, generator = None if row.named_by else scene.mask, torch.Generator().manual_seed(number)
         # A frame for each pose, at the case's size, whatever the adapter was trained on.
         options: dict[str, Any] = {"roles": row.roles, "by_prompt": mask is None, **row.size._asdict()}
-        output = pipeline(scene.reference, replace(skeleton, fps=None), mask, prompt, generator=generator, **options)
+        motion = replace(skeleton, fps=pipeline.config.fps)
+        output = pipeline(scene.reference, motion, mask, prompt, generator=generator, **options)
         yield Trial(scene, all_dancing, skeleton, output.frames[0] * 255)
 
 

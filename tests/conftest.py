@@ -126,7 +126,7 @@ def refusal(monkeypatch):
                 patch.setattr(Backbone, loader, lambda *_, **__: pytest.fail("a model was loaded"))
             main([str(argument) for argument in arguments])
         (line,) = str(stop.value.code).splitlines()
-        assert line.startswith("error: ")
+        assert line.startswith("error: ") and "a bug in codance" not in line
         return line
 
     return run

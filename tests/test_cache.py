@@ -126,7 +126,7 @@ def test_of_two_jobs_that_compose_one_group_the_first_to_finish_is_kept(tmp_path
 
 
 def test_training_and_sampling_give_the_model_the_same_conditioning(backbone, datasets, train):
-    size = {"height": 48, "width": 80}
+    size = {"height": 64, "width": 96}
     cached = cache(datasets / "animation", backbone, **size)[-1]
     batches = maker(backbone)
     batches.conditioner.eval()

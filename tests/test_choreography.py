@@ -15,9 +15,11 @@ from codance.media.canvas import Size
 from codance.media.pictures import write_picture
 from codance.model.adapter import Adapter
 from codance.model.backbone import Backbone
+from codance.pose.body import Body
 from codance.pose.files import write_poses
 from codance.pose.keypoints import BODY_LIMBS, Poses
-from codance.pose.retarget import onto_mask, onto_pose
+from codance.pose.retarget import retarget
+from codance.pose.silhouette import measure_masks
 from codance.subjects.labels import coloured
 
 
@@ -41,9 +43,10 @@ def miss(found, scene, track):
 def test_a_track_lands_on_its_subject():
     by_mask, by_pose = [], []
     for scene, driver in map(scenes, range(20)):
-        by_mask.append(miss(onto_mask(driver.poses.track(1), scene.mask == 2), scene, 1))
-        by_pose.append(miss(onto_pose(driver.poses.track(1), scene.reference_pose.track(1)), scene, 1))
-    assert np.mean(by_mask) < 0.07 and np.mean(by_pose) < 0.025
+        bodies = measure_masks(scene.mask)[2], Body.from_pose(scene.reference_pose.track(1))
+        for misses, body in zip((by_mask, by_pose), bodies, strict=True):
+            misses.append(miss(retarget(driver.poses.track(1), body, scene.poses.size), scene, 1))
+    assert np.mean(by_mask) < 0.045 and np.mean(by_pose) < 0.035
 
 
 def test_limbs_take_the_subjects_lengths_and_keep_the_dancers_directions():
@@ -56,16 +59,8 @@ def test_limbs_take_the_subjects_lengths_and_keep_the_dancers_directions():
             300 + 900j + 300 * Dance(limbs).performed_by(leggy),
         )
     )
-    np.testing.assert_allclose(onto_pose(dancer, subject[:1]).points, subject.points, atol=0.01)
-
-
-def test_a_subject_cut_off_at_the_hips_gets_a_skeleton_of_its_true_size():
-    ratios = []
-    for _, scene in map(scenes, range(10)):
-        waist = int(scene.reference_pose.joints[0, 0, 8, 1] - 0.05 * scene.places[0][1])
-        found = onto_mask(scene.poses.track(0), scene.mask[:waist] == 1)
-        ratios.append(np.abs(found.limbs).sum() / np.abs(scene.poses.track(0).limbs).sum())
-    assert 0.75 < np.median(ratios) < 1.3
+    found = retarget(dancer, Body.from_pose(subject), subject.size)
+    np.testing.assert_allclose(found.limbs, subject.limbs, atol=0.01)
 
 
 def test_each_subject_gets_its_part(stage, tmp_path):

@@ -122,7 +122,8 @@ def test_fine_tuning_on_real_footage_and_animating_a_photograph(footage, tmp_pat
     assert log[-1]["held_out_loss"] < 0.9 * log[0]["held_out_loss"]
 
     picture, motion = footage / "pictures/two_women_jeans.png", footage / "poses/solo_rooftop.openpose18.json"
-    run("animate", "--model", "run/adapter", "--image", picture, "--motion", motion, "--out", "dance.mp4")
+    files = ["--image", picture, "--motion", motion, "--sound", footage / "clips/solo_rooftop.mp4"]
+    run("animate", "--model", "run/adapter", *files, "--out", "dance.mp4")
     frames = torch.tensor(codance.read_video(tmp_path / "dance.mp4").frames).float()
-    assert frames.shape == (120, 128, 128, 3)
+    assert frames.shape == (5 * 16, 128, 128, 3)  # the keypoints are 120 frames at the clip's 24 fps
     assert frames.std(0).mean() > 1

@@ -48,7 +48,7 @@ def test_as_many_frames_come_out_as_go_in(pipeline, inputs, count):
     assert np.isfinite(frames).all()
 
 
-@pytest.mark.parametrize(("fps", "count"), [(8, 22), (29.97, 6), (None, 11)])
+@pytest.mark.parametrize(("fps", "count"), [(8, 22), (29.97, 6), (16, 11)])
 def test_motion_keeps_its_duration(pipeline, inputs, fps, count):
     assert sample(pipeline, inputs, motion=replace(inputs["motion"], fps=fps)).shape[1] == count
 

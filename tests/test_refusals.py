@@ -12,6 +12,7 @@ from backbones import write_backbone
 from conftest import interrupt
 from safetensors.torch import load_file, save_file
 
+from codance import write_video
 from codance.core.fingerprint import fingerprint
 from codance.infer import CoDancePipeline
 from codance.media.pictures import write_picture
@@ -165,3 +166,11 @@ def test_the_real_command_prints_the_line_and_nothing_else():
 def test_import_does_not_replace_a_folder_of_hidden_files(refusal, tmp_path):
     (tmp_path / ".git").mkdir()
     assert "is not empty" in refusal("import", "model.ckpt", "--out", tmp_path)
+
+
+def test_a_result_never_replaces_the_video_that_its_keypoints_came_from(refusal, cases, tmp_path):
+    case = cases / "wide/00000"
+    shutil.copy(case / "poses.json", tmp_path / "dance.json")
+    write_video(tmp_path / "dance.mp4", [case / "reference.png"], 30, generated=False)
+    files = ["--image", case / "reference.png", "--mask", case / "mask.png", "--motion", tmp_path / "dance.json"]
+    assert "the video that the keypoints came from" in refusal("animate", *files, "--out", tmp_path / "dance.mp4")

@@ -11,6 +11,7 @@ from codance.core.models import DWPOSE, SAM
 
 ASSIGN = "What a subject dances: a dancer's number in --motion, another file, or FILE#NUMBER."
 RETARGET = "Give each subject a skeleton of its own, or leave the skeletons as they are. [default: as needed]"
+DRY_RUN = "Load no video model. Draw who dances what to --out (.png or .mp4), and write the skeletons beside it."
 
 
 def animate(
@@ -43,19 +44,26 @@ def animate(
     backbone: options.BackboneName = None,
     sam: options.Sam = SAM,
     dwpose: options.Dwpose = DWPOSE,
+    dry_run: Annotated[bool, Option("--dry-run", help=DRY_RUN)] = False,
     local_rank: options.LocalRank = 0,
 ) -> None:
     """Make the subjects of a picture dance. Under torchrun, the ranks make the video together."""
     given = {name: value for name, value in locals().items() if value is not None}
-    check_output(out, ".mp4", image, motion)
+    check_output(out, ".png" if dry_run and out.suffix.lower() != ".mp4" else ".mp4", image, motion)
 
     from codance.core.ranks import join_ranks
+    from codance.infer.dry_run import skeletons_file
     from codance.infer.jobs import Job
     from codance.infer.memory import free_gigabytes
+    from codance.infer.staging import Stager
     from codance.infer.studio import Studio
 
     job = Job.parse({name: value for name, value in given.items() if name in Job.model_fields}, "animate")
     job.check_files(out)
+    if dry_run:
+        shot = job.dry_run(Stager.for_model(model, backbone, sam, dwpose), out)
+        echo(f"{shot}\nWrote {out} and {skeletons_file(out)}")
+        return
     with join_ranks() as ranks:
         studio = Studio(model, backbone, lora or [], memory, compile, sam, dwpose)
         shot = ranks.from_first(job.stage(studio.stager) if ranks.is_first else None)

@@ -31,7 +31,7 @@ def zero_shot(
     from codance.infer.zero_shot import job
     from codance.infer.zero_shot.scene import Scene
     from codance.infer.zero_shot.settings import Settings
-    from codance.media.sound import check_has_sound
+    from codance.media.sound import check_sound
 
     scene = Scene.read(file)
     settings = Settings.from_arguments(arguments or [])
@@ -40,7 +40,7 @@ def zero_shot(
     for path, suffix in ((out, ".mp4"), (fitted, ".safetensors"), (preview, ".png")):
         check_output(path, suffix, *scene.files())
     check_writable_folder(job.frames_folder(out))
-    check_has_sound(scene.sound)
+    check_sound(scene.sound, required=True)
     pipeline = job.open_pipeline(scene.model, scene.controlnet, sam, dwpose)
 
     with join_ranks() as ranks, claim_beside(out, ranks, partial(job.is_derived_picture, pipeline, scene)) as output:

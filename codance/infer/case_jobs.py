@@ -1,6 +1,5 @@
 """A benchmark's case as a job. The model gets its skeletons as they are, so that the result measures the model."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -48,7 +47,8 @@ class CaseJob(Job):
         pose = self.reference_pose and read_poses(self.reference_pose, size)
 
         def on_padded(poses: Poses) -> Poses:
-            return replace(poses.fitted(Fit(size, size)), size=padded, fps=None)
+            fitted = poses.fitted(Fit(size, size))
+            return Poses(fitted.skeletons, padded, fitted.ids, stager.config.fps)  # a frame for each pose
 
         return stager(
             np.pad(picture, [*padding, (0, 0)], "edge"),

@@ -11,13 +11,18 @@ from pydantic import BeforeValidator, Field
 
 from codance.core.errors import CodanceError, first_line
 from codance.core.files import atomic, check_inputs
+from codance.core.ownership import claim_beside
 from codance.core.schema import Schema, UserPath
+from codance.data.signatures import is_generated_video
 from codance.infer.choreography import Role
+from codance.infer.dry_run import skeletons_file, write_dry_run
 from codance.infer.pipeline import CoDancePipeline, OutputType
 from codance.infer.staging import Shot, Stager
-from codance.media.pictures import write_picture
-from codance.media.sound import check_has_sound
+from codance.media.pictures import PICTURE_SUFFIXES, write_picture
+from codance.media.sound import check_sound
 from codance.media.video import is_video, write_video
+from codance.pose.companion import companion_video, would_be_companion
+from codance.pose.files import read_poses
 from codance.subjects.boxes import Box, Point, parse_places
 
 
@@ -74,8 +79,9 @@ class Job(Schema):
         return roles
 
     def files(self) -> list[Path]:
-        others = [role.motion for _, role in sorted(self.roles().items())]
-        return [each for each in (*dict(self).values(), *others) if isinstance(each, Path)]
+        """Every file that the job reads."""
+        named = [each for each in dict(self).values() if isinstance(each, Path)]
+        return [*named, *self._motions()[1:], *self._rate_videos()]
 
     def describe(self, digest: Callable[[Path], str]) -> list[object]:
         """All that shapes the result, with each file's content in place of its name."""
@@ -84,19 +90,48 @@ class Job(Schema):
         return [options | {"assign": roles}, list(map(digest, self.files()))]
 
     def check_files(self, out: Path) -> None:
+        """Refuse a file that is missing, or that writing `out` would destroy."""
         check_inputs(out, *self.files())
-        check_has_sound(self.sound)
+        # The footage that keypoints came from is often beside them, under the name that suggests itself for the result.
+        is_footage = out.is_file() and not is_generated_video(out)
+        if is_footage and any(would_be_companion(out, motion) for motion in self._motions()):
+            raise CodanceError(f"{out}: seems to be the video that the keypoints came from; choose another output")
+
+    def _motions(self) -> list[Path]:
+        parts = [role.motion for _, role in sorted(self.roles().items())]
+        return [each for each in (self.motion, *parts) if isinstance(each, Path)]
+
+    def _rate_videos(self) -> list[Path]:
+        """The videos beside its keypoint files that those take their frame rate from."""
+        videos = []
+        for motion in self._motions():
+            has_other_rate = motion == self.motion and (self.motion_fps or (self.sound and is_video(self.sound)))
+            video = None if has_other_rate or motion.suffix.lower() in PICTURE_SUFFIXES else companion_video(motion)
+            if video and read_poses(motion).fps is None:
+                videos.append(video)
+        return videos
 
     def case_fingerprint(self) -> str | None:
         """Of the case that it answers, if any."""
         return None
 
     def stage(self, stager: Stager) -> Shot:
-        return stager(
+        shot = stager(
             self.image, self.motion, self.mask, self.prompt, boxes=self.box, points=self.point,
             by_prompt=self.by_prompt, roles=self.roles(), retarget=self.retarget, reference_pose=self.reference_pose,
-            motion_fps=self.motion_fps, num_frames=self.frames, height=self.height, width=self.width,
+            motion_fps=self.motion_fps, sound=self.sound, num_frames=self.frames, height=self.height, width=self.width,
         )  # fmt: skip
+        check_sound(self._sound(), required=self.sound is not None, seconds=len(shot.poses) / stager.config.fps)
+        return shot
+
+    def dry_run(self, stager: Stager, out: Path) -> Shot:
+        """Show who would dance what. Only an earlier dry run's files are replaced, and never a real result."""
+        check_inputs(skeletons_file(out), *self.files())
+        with claim_beside(out) as output:
+            output.check_replaceable(out, skeletons_file(out))
+            shot = self.stage(stager)
+            write_dry_run(shot, out, output, self._sound())
+        return shot
 
     def render(self, pipeline: CoDancePipeline, shot: Shot, out: Path) -> None:
         write_result(out, self._sample(pipeline, shot), pipeline.config.fps, self._sound())

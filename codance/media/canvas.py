@@ -6,23 +6,34 @@ Coordinates are continuous: the top-left pixel covers 0 to 1 on both axes.
 import itertools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
 
+SLACK = 1.0  # canvas pixels that rounding may take from a box that is to be kept
+
 
 class Size(NamedTuple):
+    """The height and width of a picture, in pixels."""
+
     height: int
     width: int
 
     @classmethod
     def of(cls, picture: np.ndarray) -> Self:
+        """The size of an array of shape [H, W, ...]."""
         return cls(*picture.shape[:2])
 
     @property
     def area(self) -> int:
+        """In pixels."""
         return self.height * self.width
+
+    def within(self, longest: int) -> "Size":
+        """This size, or the same shape scaled down until no side is over `longest`."""
+        scale = min(1, longest / max(self))
+        return Size(*(max(1, round(side * scale)) for side in self))
 
     def has_shape_of(self, other: "Size") -> bool:
         """Whether one could be a resized copy of the other, allowing for rounding."""
@@ -49,31 +60,66 @@ def choose_canvas(source: Size, area: int, multiple: int) -> Size:
 
 @dataclass(frozen=True)
 class Fit:
-    """Scale evenly until the source covers the canvas, then crop the overhang equally from both sides."""
+    """How a source is laid on a canvas: scaled evenly until it covers it, with the overhang cropped from both sides.
+
+    With `keep`, the crop moves to hold that box. If no crop can, the source is scaled down further and its edges are
+    repeated to fill the canvas.
+    """
 
     source: Size
     canvas: Size
+    keep: tuple[float, float, float, float] | None = None  # (left, top, right, bottom), in the source's pixels
 
     @property
     def scale(self) -> float:
-        return max(self.canvas.height / self.source.height, self.canvas.width / self.source.width)
+        """Canvas pixels per source pixel."""
+        covering = max(self.canvas.height / self.source.height, self.canvas.width / self.source.width)
+        if self.keep is None:
+            return covering
+        left, top, right, bottom = self.keep
+        width, height = right - left, bottom - top
+        if covering * width <= self.canvas.width + SLACK and covering * height <= self.canvas.height + SLACK:
+            return covering
+        return min(self.canvas.width / width, self.canvas.height / height)
 
     @property
     def offset(self) -> tuple[float, float]:
-        """Where the source's top-left corner lands, as (x, y)."""
-        return centring_offset(self.source, self.scale, self.canvas)
+        """Where the source's top-left corner lands on the canvas, as (x, y)."""
+        x, y = centring_offset(self.source, self.scale, self.canvas)
+        if self.keep is None:
+            return x, y
+        left, top, right, bottom = (self.scale * edge for edge in self.keep)
+        return _holding(x, left, right, self.canvas.width), _holding(y, top, bottom, self.canvas.height)
 
     def picture(self, picture: np.ndarray) -> np.ndarray:
-        return self._resize(picture, Image.Resampling.LANCZOS)
+        """A uint8 picture [H, W, 3] of the source's shape, on the canvas. It may be a resized copy of the source."""
+        return self._resize(picture, Image.Resampling.LANCZOS, padding="edge")
 
     def mask(self, labels: np.ndarray) -> np.ndarray:
-        return self._resize(labels, Image.Resampling.NEAREST)
+        """Labels [H, W] of the source's shape, on the canvas. They may be a resized copy of the source."""
+        return self._resize(labels, Image.Resampling.NEAREST, padding="constant")
 
-    def _resize(self, pixels: np.ndarray, resample: Image.Resampling) -> np.ndarray:
-        left, top = (max(0.0, -shift / self.scale) for shift in self.offset)
-        box = (left, top, self.source.width - left, self.source.height - top)
-        return np.array(Image.fromarray(pixels).resize((self.canvas.width, self.canvas.height), resample, box))
+    def _resize(
+        self, pixels: np.ndarray, resample: Image.Resampling, padding: Literal["edge", "constant"]
+    ) -> np.ndarray:
+        source, canvas, offset = np.array(self.source[::-1]), np.array(self.canvas[::-1]), np.array(self.offset)
+        # The part of the canvas that the source covers, and the part of `pixels` that lands there.
+        start = offset.round().clip(0, canvas - 1).astype(int)
+        end = (offset + source * self.scale).round().clip(start + 1, canvas).astype(int)
+        box = ((np.stack([start, end]) - offset) / self.scale).clip(0, source) * (pixels.shape[1::-1] / source)
+        box = np.minimum(box, pixels.shape[1::-1])
+        resized = np.array(Image.fromarray(pixels).resize((end - start).tolist(), resample, box.ravel().tolist()))
+        margins = [(start[1], canvas[1] - end[1]), (start[0], canvas[0] - end[0]), (0, 0)]
+        return np.pad(resized, margins[: resized.ndim], padding)
 
 
 def centring_offset(source: Size, scale: float, canvas: Size) -> tuple[float, float]:
+    """Where the top-left corner of the scaled source is, as (x, y), when it is centred on the canvas."""
     return (canvas.width - source.width * scale) / 2, (canvas.height - source.height * scale) / 2
+
+
+def _holding(centred: float, low: float, high: float, side: int) -> float:
+    """Along one axis, the offset at which `low` to `high` is on a canvas of this `side`, preferring the centred one."""
+    if centred >= 0 or (low + centred >= -SLACK and high + centred <= side + SLACK):
+        return centred
+    return min(0.0, max(2 * centred, (side - low - high) / 2))

@@ -28,6 +28,11 @@ def has_sound(path: Path) -> bool:
     return _first_decodable(path, _list_tracks(path)) is not None
 
 
+def has_sound_track(path: Path) -> bool:
+    """Whether a file has any sound track, even one that cannot be decoded."""
+    return bool(_list_tracks(path))
+
+
 def check_sound(path: Path | None, required: bool, seconds: float | None = None) -> None:
     """Decode a file's sound as `write_video` will, to find any fault before the long work starts.
 
@@ -56,11 +61,6 @@ def check_sound(path: Path | None, required: bool, seconds: float | None = None)
     if required:
         raise CodanceError(f"{path}: {fault}")
     logger.warning("%s: %s; %s", path, fault, outcome)
-
-
-def check_has_sound(path: Path | None) -> None:
-    """Refuse a file that was given for its sound, unless all of that sound can be decoded."""
-    check_sound(path, required=True)
 
 
 def add_sound_track(output: OutputContainer, source: Path) -> av.AudioStream | None:

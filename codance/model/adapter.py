@@ -71,15 +71,19 @@ class Adapter:
             if encoders:
                 save_file(encoders, partial / ENCODERS)
 
-    def find_backbone(self, moved_to: str | Path | None = None) -> Backbone:
-        """Checks, before any large model loads, that it is the right one and that every tensor has its place."""
+    def locate_backbone(self, moved_to: str | Path | None = None) -> Backbone:
+        """The backbone that the adapter names, or the one at `moved_to`. Only its config files are read."""
         name = self.config.backbone.name
         if moved_to and name not in ALIASES.get(str(moved_to), ()):
             name = str(moved_to)
         try:
-            backbone = Backbone(name)
+            return Backbone(name)
         except CodanceError as error:
             raise CodanceError(f"{error} (the backbone of {self.name}; give `backbone` if it has moved)") from error
+
+    def find_backbone(self, moved_to: str | Path | None = None) -> Backbone:
+        """Locate the backbone, and check that it has the right weights and a place for each of the adapter's."""
+        backbone = self.locate_backbone(moved_to)
         backbone.check_is(self.config.backbone, self.name)
         self.check_fits(backbone)
         return backbone

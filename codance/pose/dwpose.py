@@ -1,17 +1,21 @@
 """DWPose: YOLOX finds the people, and RTMPose their joints. Both were given OpenCV's order of channels."""
 
+import logging
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
-from tqdm import tqdm
+from huggingface_hub import try_to_load_from_cache
 
 from codance.core.errors import CodanceError, ModelUnavailable
-from codance.core.hub import loading, locate
+from codance.core.hub import is_hub_name, loading, locate
 from codance.pose.keypoints import WHOLE_BODY
 from codance.pose.layouts import from_layout
+
+logger = logging.getLogger(__name__)
 
 DETECTOR, ESTIMATOR = "yolox_l.onnx", "dw-ll_ucoco_384.onnx"
 DETECTOR_SIDE, STRIDES, GREY = 640, (8, 16, 32), 114
@@ -26,6 +30,13 @@ class DWPose:
 
     def __init__(self, name: str, device: torch.device) -> None:
         self.name, self.gpu = name, (device.index or 0) if device.type == "cuda" else None
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether its files are on this machine, so that using it downloads nothing."""
+        if is_hub_name(self.name):
+            return all(isinstance(try_to_load_from_cache(self.name, file), str) for file in (DETECTOR, ESTIMATOR))
+        return all(Path(self.name, file).expanduser().is_file() for file in (DETECTOR, ESTIMATOR))
 
     def load(self) -> list[Any]:
         if isinstance(self._sessions, CodanceError):
@@ -56,9 +67,9 @@ class DWPose:
         except CodanceError as error:
             return error
         if "CUDAExecutionProvider" in sessions[0].get_providers():
-            tqdm.write(f"DWPose runs on cuda:{self.gpu}")
+            logger.info("DWPose runs on cuda:%d", self.gpu)
         else:
-            tqdm.write("DWPose runs on the CPU" + ("" if self.gpu is None else "; install codance[cuda] for the GPU"))
+            logger.info("DWPose runs on the CPU%s", "" if self.gpu is None else "; install codance[cuda] for the GPU")
         return sessions
 
 

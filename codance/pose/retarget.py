@@ -1,106 +1,133 @@
-"""Carrying one dancer's track over to a subject: to its place and size, and where its pose is known, to its limbs."""
+"""Carrying one dancer's track over to a subject.
+
+The skeleton starts on the subject, has the subject's size and proportions, and stays in the picture. Each limb keeps
+the dancer's direction and foreshortening. Points are complex numbers, x + iy, with y pointing down.
+"""
 
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
 from codance.core.errors import CodanceError
 from codance.media.canvas import Size
-from codance.pose.keypoints import (
-    ANKLES,
-    BODY,
-    CHILDREN,
-    FEET,
-    HANDS,
-    HIPS,
-    LIMBS,
-    MIRRORED,
-    NECK,
-    PARENTS,
-    STANDING,
-    WRISTS,
-    Poses,
-)
+from codance.pose.body import PART_LIMBS, Body, anchor_tracks, limb_sizes, measure_parts
+from codance.pose.drift import apparent_size, without_drift
+from codance.pose.in_view import keep_body_in_view, keep_head_in_view
+from codance.pose.keypoints import ANKLES, BODY, FEET, HANDS, HIPS, LIMBS, WRISTS, Poses
 
-OTHER_SIDE = [list(CHILDREN).index(MIRRORED[child]) for child in CHILDREN]  # of each limb
-TRUNK = [list(CHILDREN).index(hip) for hip in HIPS]
-CROWN, SOLES = -0.19, 0.84  # on the scale of `STANDING`
-THICKNESS = 0.22  # of a trunk, on that scale
-LEG_SHARE = 0.25  # of a subject's height, in which both feet are
-MAX_STRETCH = 1.6  # of a limb against the whole body; further off, it only points at the camera
+# All in body heights.
+SAME_POSE = 0.025  # the root mean square distance between two skeletons that are in one pose
+AIRBORNE = 0.08  # above where the feet usually are
+ARM_SPAN, LEG_LENGTH, TRUNK_LENGTH = 0.9, 0.47, 0.31
+MIN_LEASH, MAX_LEASH = 0.1, 0.3  # how far a subject may drift sideways: the room beside it, within these
+FLOOR_LEASH = 0.04  # how far its feet may drift up or down
 
 
-def onto_mask(track: Poses, mask: np.ndarray) -> Poses:
-    """As tall as the subject, and standing where it stands."""
-    points, seen = track.points[:, 0, :BODY], track.visible[:, 0, :BODY]
-    rows, columns = np.nonzero(mask)
-    depth = cv2.distanceTransform(np.pad(mask, 1).astype(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
-    # The head is over the trunk, which is the thickest part, whatever the arms do.
-    trunk = np.nonzero(depth >= 0.8 * depth.max())[1].mean()
-    top = rows[np.abs(columns - trunk) <= max(1, 0.5 * depth.max())].min(initial=rows.max())
-    height = (rows.max() + 1 - top) / (SOLES - CROWN)
-    is_cut_off = mask[-1].sum() > 1.5 * depth.max()
-    if is_cut_off:
-        height = max(height, 0.8 * 2 * depth.max() / THICKNESS)
-    anchor = _anchor(track, np.full(BODY, True), [HIPS, [NECK]] if is_cut_off else [ANKLES, HIPS, [NECK]])
-    scale = height / _height(track)
-    # It stands between its feet, on the lower one.
-    base = columns[rows >= rows.max() - LEG_SHARE * (rows.max() - top)] if anchor == ANKLES else columns
-    place = (base.min() + base.max() + 1) / 2 + 1j * (top + height * (STANDING[anchor].imag.mean() - CROWN))
-    shown = points[seen[:, anchor].all(1)][:, anchor]
-    offset = place - scale * complex(np.median(shown.real.mean(1)), np.median(shown.imag.max(1)))
-    return track.moved(scale, (offset.real, offset.imag), Size.of(mask))
+def retarget(track: Poses, subject: Body, canvas: Size) -> Poses:
+    """Give a dancer's one track to `subject`, which is measured in the pixels of `canvas`."""
+    fps = track.fps or 1
+    points, visible = track.points[:, 0].astype(complex), track.visible[:, 0]
+    if not track.present.any():
+        raise CodanceError("the dancer is in none of the frames that are used")
+    anchor_name = _choose_anchor(points, visible, subject)
+
+    # The dance on the spot, in the dancer's body heights.
+    sizes = limb_sizes(track)
+    nearness = apparent_size(sizes, fps)
+    dancer = measure_parts(sizes / nearness[:, None])
+    anchor = anchor_tracks(points, visible)[anchor_name]
+    points = without_drift(points, anchor, dancer["trunk"] * nearness, fps, _leash(subject, anchor_name, canvas))
+
+    # In the subject's pixels.
+    start = int(track.present[:, 0].argmax())
+    if alignment := _align_with_pose(points[start], visible[start], subject):
+        scale, offset = alignment
+        points = scale * points + offset
+    else:
+        scales = {part: subject.sizes[part] / size * dancer["trunk"] for part, size in dancer.items()}
+        points = _scale_limbs(points, visible, scales, anchor_name)
+        points += subject.anchors[anchor_name] - _starting_place(points, visible, anchor_name, subject.height)
+
+    keep_in_view = keep_body_in_view if _is_whole(subject, canvas) else keep_head_in_view
+    points = keep_in_view(points, visible, canvas, fps)
+    joints = np.stack([points.real, points.imag, track.joints[:, 0, :, 2]], axis=-1) * visible[..., None]
+    return replace(track, joints=joints[:, None].astype(np.float32), size=canvas)
 
 
-def onto_pose(track: Poses, pose: Poses) -> Poses:
-    """Each limb keeps the dancer's direction and foreshortening, at the length it has in `pose`'s one frame."""
-    theirs, ours = _lengths(track), _lengths(pose)
-    both = (theirs > 0) & (ours > 0)
-    scale = ours[TRUNK].sum() / theirs[TRUNK].sum() if both[TRUNK].all() else _height(pose) / _height(track)
-    scales = np.where(both, ours / np.maximum(theirs, 1e-6), scale).clip(scale / MAX_STRETCH, scale * MAX_STRETCH)
+def _choose_anchor(points: np.ndarray, visible: np.ndarray, subject: Body) -> str:
+    """The lowest anchor that the subject has and the dancer mostly shows, or else the one that shows most."""
+    shown = {
+        name: np.isfinite(track).sum() / visible.any(axis=1).sum()
+        for name, track in anchor_tracks(points, visible).items()
+        if name in subject.anchors
+    }
+    if not any(shown.values()):
+        raise CodanceError("the dancer and the subject show none of the feet, hips, neck and nose in common")
+    return next((name for name, share in shown.items() if share > 0.5), max(shown, key=lambda name: shown[name]))
 
-    points, seen = scale * track.points[:, 0], track.visible[:, 0]
-    growth, shifts = track.limbs[:, 0] * track.visible_limbs[:, 0] * (scales - scale), np.zeros_like(points)
+
+def _leash(subject: Body, anchor_name: str, canvas: Size) -> complex:
+    """How far the subject may drift, as `without_drift` takes it. With the feet hidden, a held crouch is not drift."""
+    x = subject.anchors[anchor_name].real
+    room = min(x, canvas.width - x) / subject.height - ARM_SPAN / 2
+    return complex(np.clip(room, MIN_LEASH, MAX_LEASH), FLOOR_LEASH if anchor_name == "feet" else MAX_LEASH)
+
+
+def _align_with_pose(first: np.ndarray, visible: np.ndarray, subject: Body) -> tuple[float, complex] | None:
+    """If the dance's `first` frame [J] is the subject's own pose, the scale and offset that lay it on the subject.
+
+    Comparing the two directly is surer than measuring each, since whatever is foreshortened is so in both.
+    """
+    if subject.pose is None:
+        return None
+    shared = np.flatnonzero(visible[:BODY] & subject.pose.visible[0, 0, :BODY])
+    if len(shared) < BODY // 2:
+        return None
+    source, target = first[shared], subject.pose.points[0, 0, shared]
+    source_centred, target_centred = source - source.mean(), target - target.mean()
+    scale = np.vdot(source_centred, target_centred).real / np.vdot(source_centred, source_centred).real
+    residual = np.sqrt(np.mean(np.abs(scale * source_centred - target_centred) ** 2))
+    if scale <= 0 or residual > SAME_POSE * subject.height:
+        return None
+    return scale, target.mean() - scale * source.mean()
+
+
+def _scale_limbs(points: np.ndarray, visible: np.ndarray, scales: dict[str, float], anchor_name: str) -> np.ndarray:
+    """Scale each part of the body by its own factor, and the path of the anchor by the trunk's. points: [T, J]."""
+    frames = np.arange(len(points))
+    part_of = {limb: part for part, limbs in PART_LIMBS.items() for limb in limbs}
+    shifts = np.zeros_like(points)
     for limb, (parent, child) in enumerate(LIMBS):
-        shifts[:, child] = shifts[:, parent] + growth[:, limb]
+        shows = visible[:, parent] & visible[:, child]
+        # Bridged where the limb is hidden, so that the joints beyond it do not jump.
+        vectors = np.interp(frames, frames[shows], (points[:, child] - points[:, parent])[shows]) if shows.any() else 0
+        shifts[:, child] = shifts[:, parent] + vectors * (scales[part_of.get(limb, "head")] - scales["trunk"])
     if points.shape[1] > BODY:
         shifts[:, FEET], shifts[:, HANDS] = shifts[:, ANKLES[::-1]], shifts[:, WRISTS[::-1], None]
     # Longer legs raise the body, and do not sink the feet.
-    anchor = _anchor(track, pose.visible[0, 0], [ANKLES, HIPS, [NECK]])
-    points += shifts - shifts[:, anchor].mean(1, keepdims=True)
-    points += pose.points[0, 0, anchor].mean() - _place(points, seen, anchor)
-    joints = np.stack([points.real, points.imag, track.joints[:, 0, :, 2]], axis=-1) * seen[..., None]
-    return replace(track, joints=joints[:, None].astype(np.float32), size=pose.size)
+    pinned = {"feet": ANKLES, "hips": HIPS}.get(anchor_name)
+    if pinned:
+        shifts -= shifts[:, pinned].mean(axis=1, keepdims=True)
+    return scales["trunk"] * points + shifts
 
 
-def _anchor(track: Poses, available: np.ndarray, choices: list[list[int]]) -> list[int]:
-    """The first of these sets of joints that the dancer mostly shows, or else the joint that it shows most."""
-    seen = track.visible[track.present[:, 0], 0, :BODY] & available[:BODY]
-    if not seen.any():
-        raise CodanceError("the dancer and the subject's pose have no joint in common")
-    return next((joints for joints in choices if seen[:, joints].all(1).mean() > 0.5), [int(seen.sum(0).argmax())])
+def _starting_place(points: np.ndarray, visible: np.ndarray, anchor_name: str, height: float) -> complex:
+    """Where the anchor first shows. A dancer who starts in mid-air is placed by the floor that they land on."""
+    places = anchor_tracks(points, visible)[anchor_name]
+    places = places[np.isfinite(places)]
+    floor = np.median(places.imag)
+    if anchor_name == "feet" and places[0].imag < floor - AIRBORNE * height:
+        return complex(places[0].real, floor)
+    return complex(places[0])
 
 
-def _place(points: np.ndarray, seen: np.ndarray, anchor: list[int]) -> complex:
-    places = points[seen[:, anchor].all(1)][:, anchor].mean(1)
-    return complex(np.median(places.real), np.median(places.imag))
-
-
-def _lengths(track: Poses) -> np.ndarray:
-    """Of each limb when it faces the camera, the same on both sides; 0 if it never shows."""
-    lengths, seen = np.abs(track.limbs[:, 0]).T, track.visible_limbs[:, 0].T
-    longest = np.array(
-        [np.quantile(each[shown], 0.9) if shown.any() else 0 for each, shown in zip(lengths, seen, strict=True)]
+def _is_whole(subject: Body, canvas: Size) -> bool:
+    """Whether all of the subject is on the canvas, though others may hide some of it."""
+    legs, trunk = LEG_LENGTH * subject.sizes["legs"], TRUNK_LENGTH * subject.sizes["trunk"]
+    to_feet = {"feet": 0, "hips": legs, "neck": trunk + legs, "nose": subject.height}
+    lowest = next(name for name in to_feet if name in subject.anchors)
+    places = np.array(list(subject.anchors.values()))
+    feet = subject.anchors[lowest].imag + to_feet[lowest]
+    return bool(
+        feet <= canvas.height and places.imag.min() >= 0 and (places.real.clip(0, canvas.width) == places.real).all()
     )
-    return np.maximum(longest, longest[OTHER_SIDE])
-
-
-def _height(track: Poses) -> float:
-    """On the scale of `STANDING`: by the trunk and legs, or else by whichever limbs show."""
-    lengths, usual = _lengths(track), np.abs(STANDING[CHILDREN] - STANDING[PARENTS])
-    upright = (lengths > 0) & (STANDING[CHILDREN].imag >= STANDING[HIPS[0]].imag) & ~np.isin(CHILDREN, WRISTS)
-    chosen = upright if upright.any() else lengths > 0
-    if not chosen.any():
-        raise CodanceError("a skeleton shows no limb, so its size is unknown")
-    return lengths[chosen].sum() / usual[chosen].sum()

@@ -11,13 +11,12 @@ from codance.core.errors import CodanceError, ModelUnavailable
 from codance.infer.jobs import Job
 from codance.infer.studio import Studio
 from codance.media.pictures import write_picture
-from codance.media.sound import has_sound
 from codance.media.video import is_video, stream_video, write_video
 from codance.pose.files import write_poses
 from codance.pose.keypoints import MissingFrameRate
 from codance.pose.motion import read_motion
 from codance.pose.preview import preview_poses
-from codance.ui.desk import WITHOUT_MODELS, Desk, required
+from codance.ui.desk import WITHOUT_MODELS, Desk, required, usable_sound
 from codance.ui.example import write_example
 from codance.ui.subjects import Choice
 
@@ -122,7 +121,7 @@ class AnimateTab:
         write_poses(keypoints := self.desk.temporary("dance.json"), poses)
         video = (frame for _, frame in stream_video(path, fps)) if is_video(path) else None
         write_video(preview := self.desk.temporary("dancers.mp4"), preview_poses(poses, video), fps, generated=False)
-        sound = path if is_video(path) and has_sound(path) else None
+        sound = usable_sound(path)
         return Dance(keypoints, sound, poses.dancers, poses.lead().ids[0] + 1), str(preview)
 
     def show_rows(self, choice: Choice | None, dance: Dance | None, *followed: int) -> list:

@@ -17,6 +17,8 @@ from torch import nn
 
 from codance.core.errors import CodanceError, describe
 from codance.core.ownership import claim_folder
+from codance.media.sound import check_sound, has_sound_track
+from codance.media.video import is_video
 
 ONE_AT_A_TIME: dict[str, Any] = {"concurrency_id": "models", "concurrency_limit": 1, "api_visibility": "private"}
 AT_ONCE: dict[str, Any] = {"queue": False, "api_visibility": "private"}
@@ -92,3 +94,15 @@ def required(file: str | None, what: str) -> Path:
     if not file:
         raise CodanceError(f"Drop in {what} first")
     return Path(file)
+
+
+def usable_sound(dance: Path) -> Path | None:
+    """`dance`, if it is a video whose sound can be carried over. If it cannot, the page says so."""
+    if not (is_video(dance) and has_sound_track(dance)):
+        return None
+    try:
+        check_sound(dance, required=True)
+    except CodanceError as error:
+        gr.Warning(html.escape(f"The result will be silent: {describe(error).replace(str(dance), dance.name)}"), None)
+        return None
+    return dance

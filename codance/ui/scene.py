@@ -13,10 +13,8 @@ from codance.core.ranks import Ranks
 from codance.infer import MultiDanceZeroPipeline, Scene, ZeroShotSettings
 from codance.infer.zero_shot.job import frames_folder, is_derived_picture, prepare_scene, render_video
 from codance.infer.zero_shot.scene import Person
-from codance.media.sound import has_sound
-from codance.media.video import is_video
 from codance.train.config import PRESETS
-from codance.ui.desk import AT_ONCE, Desk, required
+from codance.ui.desk import AT_ONCE, Desk, required, usable_sound
 
 EXAMPLE = PRESETS / "zero-shot/nano.yaml"
 MOST_PEOPLE = 6
@@ -79,7 +77,7 @@ class SceneTab:
             people.append({"at": (person.pop("across"), person.pop("down"))} | person)
         first = Path(people[0]["motion"])
         values = {"background": required(given[self.background], "a background"), "prompt": given[self.prompt] or ""}
-        values |= {"people": people, "sound": first if is_video(first) and has_sound(first) else None}
+        values |= {"people": people, "sound": usable_sound(first)}
         scene, settings = (
             Scene.parse(values, "Scene"),
             ZeroShotSettings.from_arguments((given[self.settings] or "").split()),

@@ -23,7 +23,7 @@ from tqdm import trange
 from transformers import T5Tokenizer, UMT5Config, UMT5EncoderModel
 from vae import pretrain_vae
 
-from codance.core.files import atomic
+from codance.core.files import atomic, discard
 from codance.data.drawn.dance import ACTIONS, HEAD, Dance
 from codance.data.drawn.figures import COLOURS, KINDS
 from codance.data.drawn.scenes import Scene
@@ -146,6 +146,7 @@ def main(work: Path) -> None:
     for model in (pipeline.vae, pipeline.text_encoder, pipeline.transformer):
         for parameter in model.parameters():
             parameter.data = parameter.data.half().contiguous()
+    discard(work / "backbone")
     with atomic(work / "backbone") as unfinished:
         pipeline.save_pretrained(unfinished)
 

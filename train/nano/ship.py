@@ -7,6 +7,7 @@ A rebuilt backbone needs a new number: first copy it to `codance/weights/backbon
 
 import typer
 
+from codance.core.files import discard
 from codance.core.hub import SHIPPED
 from codance.model.adapter import Adapter
 
@@ -15,6 +16,7 @@ def main(run: str, backbone: str) -> None:
     """`backbone` names the shipped copy of the one that the run was trained on."""
     adapter = Adapter.read(run)
     config = adapter.config.model_copy(update={"backbone": adapter.find_backbone(backbone).id})
+    discard(SHIPPED / "adapters/nano")
     Adapter(config, {key: weight.half() for key, weight in adapter.weights.items()}).write(SHIPPED / "adapters/nano")
 
 

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from tqdm import trange
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
-from codance.core.files import atomic
+from codance.core.files import atomic, discard
 from codance.data.drawn.dance import Dance
 from codance.data.drawn.figures import COLOURS, KINDS
 from codance.data.drawn.scenes import FPS, Scene, draw_scene
@@ -139,6 +139,7 @@ def main(work: Path, steps: int = 6000) -> None:
         return nn.functional.mse_loss(velocity.float(), scheduler.get_velocity(clean, noise, timesteps))
 
     fit(nn.ModuleList([text, unet, controlnet, teller]), loss, steps, 5e-3, work / "unet.pt")
+    discard(work / "model")
     with atomic(work / "model") as folder:
         for name, model in {"vae": vae, "text_encoder": text, "unet": unet, "controlnet": controlnet}.items():
             model.save_pretrained(folder / name)

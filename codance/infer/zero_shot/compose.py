@@ -10,15 +10,17 @@ from PIL import Image
 from tqdm import tqdm
 
 from codance.core.errors import CodanceError, ModelUnavailable
-from codance.infer.choreography import Role, match_to_subjects, perform
+from codance.infer.choreography import Role, choose_track, match_to_subjects, perform
 from codance.infer.zero_shot.scene import Person, Scene
 from codance.media.canvas import Fit, Size
 from codance.media.masks import is_cut_out, read_mask
 from codance.media.pictures import read_picture
+from codance.pose.body import Body
 from codance.pose.dwpose import DWPose
 from codance.pose.keypoints import STANDING, Poses
 from codance.pose.motion import estimate, read_motion
-from codance.pose.retarget import onto_mask
+from codance.pose.retarget import retarget
+from codance.pose.silhouette import measure_masks
 from codance.subjects.boxes import find_people, skeleton_boxes
 from codance.subjects.masks import Segmenter
 
@@ -91,8 +93,11 @@ def compose_dances(scene: Scene, dances: Sequence[Poses], still: Still) -> Poses
     """Each retargeted to its person, for as long as the longest."""
     roles = [Role(person.dancer, None, person.mirror, person.delay) for person in scene.people]
     length = max(len(dance) + round(role.delay * scene.fps) for dance, role in zip(dances, roles, strict=True))
-    parts = enumerate(zip(dances, roles, strict=True))
-    return Poses.join([perform(*part, still.poses.track(n), max(1, length)) for n, part in parts]).first(scene.frames)
+    tracks = []
+    for number, (dance, role) in enumerate(zip(dances, roles, strict=True)):
+        body = Body.from_pose(still.poses.track(number))
+        tracks.append(perform(choose_track(dance, role), role.delay, body, still.poses.size, max(1, length)))
+    return Poses.join(tracks).first(scene.frames)
 
 
 def _cut_out(person: Person, canvas: Size, segmenter: Segmenter, estimator: DWPose) -> CutOut:
@@ -137,4 +142,5 @@ def _find_pose(person: Person, picture: np.ndarray, mask: np.ndarray, given: Pos
         reason = str(error)
     tqdm.write(f"{person.image}: taken to stand upright, as it has no `pose` and {reason}")
     joints = np.stack([STANDING.real, STANDING.imag, np.ones(len(STANDING))], axis=-1)
-    return onto_mask(Poses(joints[None, None], Size(1, 1), (0,)), mask > 0)
+    standing = Poses(joints[None, None], Size(1, 1), (0,))
+    return retarget(standing, measure_masks((mask > 0).astype(np.uint8))[1], Size.of(mask))

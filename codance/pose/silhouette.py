@@ -1,0 +1,68 @@
+"""Measuring subjects from their masks alone, for those whose pose is not known."""
+
+from functools import cache
+
+import cv2
+import numpy as np
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from scipy import ndimage
+
+from codance.core.hub import SHIPPED
+from codance.pose.body import Body
+from codance.pose.silhouette_net import CROP_MARGIN, CROP_SIDE, LANDMARKS, PARTS, SilhouetteNet
+
+WEIGHTS = SHIPPED / "silhouette.safetensors"
+SPECK = 0.03  # of a subject's largest piece: smaller ones do not widen its bounding box
+BELOW_MASK = 0.02  # of a body's height: a landmark that is further below its mask is hidden or cut off
+
+
+@torch.no_grad()
+def measure_masks(labels: np.ndarray) -> dict[int, Body]:
+    """The body of each subject in `labels` ([H, W], uint8, 0 for the background), by its number."""
+    bodies = {}
+    for number, window in enumerate(ndimage.find_objects(labels), 1):
+        if window is None:
+            continue
+        corner = np.array([window[1].start, window[0].start])
+        low, high = corner + _bounding_box(labels[window] == number)
+        centre, side = (low + high) / 2, CROP_MARGIN * (high - low).max()
+        crop = _crop(labels, number, centre, side)
+
+        # The mean of the answers for the crop and for its mirror image.
+        landmarks, log_sizes = _network()(torch.stack([crop, crop.flip(-1)]))
+        landmarks[1, :, 0] *= -1
+        places = centre + side * landmarks.mean(0).numpy()
+        sizes = dict(zip(PARTS, (side * log_sizes.mean(0).exp().numpy()).tolist(), strict=True))
+        lowest = high[1] + BELOW_MASK * sizes["trunk"]
+        anchors = {
+            name: complex(x, y) for name, (x, y) in zip(LANDMARKS, places, strict=True) if y <= lowest or name == "neck"
+        }
+        bodies[number] = Body(sizes, anchors)
+    return bodies
+
+
+@cache
+def _network() -> SilhouetteNet:
+    with torch.random.fork_rng(devices=[]):  # its random initial weights must not use up the caller's draws
+        network = SilhouetteNet()
+    network.load_state_dict(load_file(WEIGHTS))
+    return network.eval()
+
+
+def _bounding_box(mask: np.ndarray) -> np.ndarray:
+    """[[left, top], [right, bottom]] of a boolean mask, without its specks."""
+    pieces = cv2.connectedComponentsWithStats(mask.astype(np.uint8))[2][1:]  # left, top, width, height, area
+    pieces = pieces[pieces[:, 4] >= SPECK * pieces[:, 4].max()]
+    return np.stack([pieces[:, :2].min(axis=0), (pieces[:, :2] + pieces[:, 2:4]).max(axis=0)])
+
+
+def _crop(labels: np.ndarray, number: int, centre: np.ndarray, side: float) -> torch.Tensor:
+    """The network's input for one subject, as [3, 64, 64]: the subject, the others, and what is outside the picture."""
+    outside, fine_side = 255, 4 * CROP_SIDE
+    box = (*(centre - side / 2), *(centre + side / 2))
+    square = Image.fromarray(labels).transform((fine_side,) * 2, Image.Transform.EXTENT, box, fillcolor=outside)
+    fine = torch.from_numpy(np.array(square))
+    channels = torch.stack([fine == number, (fine > 0) & (fine != number) & (fine != outside), fine == outside])
+    return torch.nn.functional.avg_pool2d(channels.float(), fine_side // CROP_SIDE)

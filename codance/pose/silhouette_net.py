@@ -1,0 +1,45 @@
+"""A small network that reads a body's size and place from its silhouette.
+
+A mask's height says little about a subject that is seated, cut off or half hidden. The shape of what shows says more.
+`train/silhouette/fit.py` trains the network on procedurally drawn figures.
+"""
+
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+CROP_SIDE = 64  # pixels
+CROP_MARGIN = 1.25  # the crop's side over the longer side of the mask's bounding box
+LANDMARKS = ("neck", "hips", "feet")  # "feet" is between the ankles, at the height of the lower one
+PARTS = ("trunk", "shoulders", "arms", "legs", "head")
+
+
+class SilhouetteNet(nn.Module):
+    """Four convolutional stages and a regression head, with 0.25M parameters."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential()
+        for inputs, outputs in pairwise([3, 16, 32, 48, 64]):
+            self.layers.extend(
+                [nn.Conv2d(inputs, outputs, 4, stride=2, padding=1), nn.GroupNorm(4, outputs), nn.SiLU()]
+            )
+            self.layers.extend([nn.Conv2d(outputs, outputs, 3, padding=1), nn.GroupNorm(4, outputs), nn.SiLU()])
+        features = 64 * (CROP_SIDE // 16) ** 2
+        self.layers.extend([nn.Flatten(), nn.Linear(features, 96), nn.SiLU(), nn.Linear(96, 96), nn.SiLU()])
+        self.layers.append(nn.Linear(96, 2 * len(LANDMARKS) + len(PARTS)))
+
+    def forward(self, crops: Tensor) -> tuple[Tensor, Tensor]:
+        """Locate and measure the subject of each crop.
+
+        Args:
+            crops: [B, 3, 64, 64], from 0 to 1, centred on the subject's bounding box. The channels are the subject,
+                the other subjects, and whatever lies outside the picture.
+
+        Returns:
+            landmarks: [B, 3, 2], the (x, y) of each of `LANDMARKS` from the crop's centre, in crop sides.
+            log_sizes: [B, 5]. For each of `PARTS`, the log of the height, in crop sides, of a person of standard
+                proportions who has a part of that length.
+        """
+        landmarks, log_sizes = self.layers(crops).split([2 * len(LANDMARKS), len(PARTS)], dim=1)
+        return landmarks.unflatten(1, (len(LANDMARKS), 2)), log_sizes

@@ -1,0 +1,231 @@
+"""A dance starts on its subject, at the subject's size, and stays in the picture."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from mannequins import FPS, LEGS, Mannequin, as_poses, dance, lengths
+
+from codance import read_video, write_video
+from codance.cli import main
+from codance.data.drawn.dance import REST_LIMBS, Dance
+from codance.data.drawn.figures import Figure, paint
+from codance.infer.staging import Stager
+from codance.media.canvas import Size
+from codance.media.pictures import read_picture, write_picture
+from codance.model.adapter import Adapter
+from codance.model.backbone import Backbone
+from codance.pose.dwpose import DWPose
+from codance.pose.files import read_poses, write_poses
+from codance.pose.keypoints import BODY_LIMBS, NECK, WHOLE_BODY
+
+PICTURE = Size(480, 320)
+ADULT = Mannequin(400, 160 + 440j)
+SUBJECTS = {
+    "standing": ADULT,
+    "side-on": replace(ADULT, facing=0.12),
+    "seated": Mannequin(440, 160 + 450j, thighs=0.2),
+    "half": Mannequin(850, 160 + 880j),
+    "toddler": Mannequin(370, 160 + 440j, legs=0.65, arms=0.78, head=1.5),
+}
+DANCES = {
+    "on the spot": dance(),
+    "across the stage": dance(path=lambda t: 0.7 * t),
+    "towards the camera": dance(path=lambda t: 0.08j * t + 0.5, growth=lambda t: 1 + 0.27 * t),
+}
+TRUNK = [6, 9]
+
+
+@pytest.fixture(scope="module")
+def stage(tmp_path_factory):
+    absent = str(tmp_path_factory.mktemp("no-dwpose"))
+    return Stager(Adapter.read("nano").config, Backbone("nano").geometry, torch.device("cpu"), dwpose=absent)
+
+
+@pytest.fixture(scope="module")
+def place(stage):
+    """The points [T, 18] of subject 1's skeleton, on a canvas of the picture's own size."""
+
+    def run(motion, labels, pose=None):
+        picture = np.zeros((*labels.shape, 3), np.uint8)
+        size = Size.of(labels)._asdict()
+        return stage(picture, motion, labels, retarget=True, reference_pose=pose, **size).poses.points[:, 0, :18]
+
+    return run
+
+
+def in_view(points, size):
+    """The fraction of joints in the picture, in the worst frame."""
+    return (
+        ((points.real >= 0) & (points.real <= size.width) & (points.imag >= 0) & (points.imag <= size.height))
+        .mean(axis=1)
+        .min()
+    )
+
+
+def assert_size(points, true_lengths, limbs):
+    ratios = lengths(points)[:, limbs].sum(axis=1) / true_lengths[limbs].sum()
+    assert ratios[0] == pytest.approx(1, abs=0.15) and np.median(ratios) == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("with_pose", [False, True], ids=["mask", "pose"])
+@pytest.mark.parametrize("motion", DANCES)
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_a_skeleton_starts_on_its_subject_at_its_size_and_stays_in_view(place, name, motion, with_pose):
+    subject = SUBJECTS[name]
+    joints = subject.joints()
+    points = place(DANCES[motion], subject.mask(PICTURE), as_poses(joints, PICTURE) if with_pose else None)
+    for limbs in (TRUNK, [0, 1], list(range(BODY_LIMBS))):
+        assert_size(points, lengths(subject.upright()), limbs)
+    # Someone who is seated stands up, from where their feet are.
+    pinned = [10, 13] if name == "seated" else [NECK]
+    assert abs((points[0] - joints)[pinned].mean()) < 0.06 * subject.height
+    assert name == "half" or in_view(points, PICTURE) == 1
+
+
+@pytest.mark.parametrize("with_pose", [False, True], ids=["mask", "pose"])
+def test_someone_in_the_back_row_keeps_their_size(place, with_pose):
+    back, front, size = Mannequin(300, 230 + 300j), Mannequin(420, 240 + 560j, head=1.2), Size(480, 480)
+    labels = np.where(front.mask(size), 2, back.mask(size)).astype(np.uint8)
+    labels[230:][labels[230:] == 1] = 2
+    pose = as_poses(back.joints(), size)
+    pose.joints[:, :, LEGS] = 0
+    points = place(dance(), labels, pose if with_pose else None)
+    assert_size(points, lengths(back.upright()), list(range(BODY_LIMBS)))
+    assert abs(points[0, NECK] - back.joints()[NECK]) < 0.05 * back.height
+
+
+@pytest.mark.parametrize("with_pose", [False, True], ids=["mask", "pose"])
+def test_a_still_from_the_dance_leaves_its_first_frame_as_it_is(place, with_pose):
+    motion = dance(growth=lambda t: 1 + 0.1 * t, size=Size(896, 1200))
+    subject = Mannequin(300, 300 + 800j, thighs=0.7)
+    motion.joints[0] = as_poses(subject.joints(), motion.size).joints[0]
+    points = place(motion, subject.mask(motion.size), motion[:1] if with_pose else None)
+    np.testing.assert_allclose(points[0], motion.points[0, 0], atol=0.5)
+
+
+@pytest.mark.parametrize("walking", [0, 0.6], ids=["on the spot", "walking"])
+@pytest.mark.parametrize("move", ["jump", "crouch", "step"])
+def test_quick_moves_survive(place, move, walking):
+    subject, size = Mannequin(250, 320 + 440j), Size(480, 640)
+
+    def bump(t):
+        return np.cos(np.pi * np.clip((t - 2) / 0.7, -0.5, 0.5)) ** 2
+
+    shift = {"jump": -0.25j, "step": 0.25, "crouch": 0}[move]
+    plain, moving = (dance(4, lambda t, by=by: walking * t + by * bump(t)) for by in (0, shift))
+    if move == "crouch":  # which is held to the end
+        moving.joints[FPS:, 0, np.setdiff1d(range(18), LEGS), 1] += 0.2 * 300
+    pose = as_poses(subject.joints(), size)
+    change = (place(moving, subject.mask(size), pose) - place(plain, subject.mask(size), pose))[:, NECK] / 250
+    found, wanted = (change[-1], 0.2j) if move == "crouch" else (change[2 * FPS] - change[FPS], shift)
+    assert abs(found - wanted) < 0.15 * abs(wanted)
+
+
+def draw_trial(rng):
+    """A drawn figure at a random place, which is whole, cut off, or hidden below the waist by a second."""
+    size, kind = Size(400, 400), rng.choice(["whole", "cut off", "hidden"])
+    figure, height, labels = Figure.random(rng), rng.uniform(130, 300), np.zeros(size, np.uint8)
+    still = Dance.random(rng, 1, FPS).performed_by(figure.limbs)[0]
+    below_edge = (
+        rng.uniform(0.1, 0.45) * height if kind == "cut off" else -rng.uniform(0.15 * height, 400 - 1.1 * height)
+    )
+    origin = complex(rng.uniform(0.3 * height, 400 - 0.3 * height), 400 + below_edge)
+    paint(labels, figure.strokes(still), origin, height, label=1)
+    if kind == "hidden":
+        other = Figure.random(rng)
+        strokes = other.strokes(Dance.random(rng, 1, FPS).performed_by(other.limbs)[0])
+        paint(
+            labels, strokes, origin + complex(rng.uniform(-0.15, 0.15), rng.uniform(0.6, 0.8)) * height, 1.2 * height, 2
+        )
+
+    time = np.arange(2 * FPS)[:, None] / FPS
+    performed = Dance.random(rng, len(time), FPS).performed_by(REST_LIMBS)
+    walked = performed * np.exp(rng.uniform(-0.2, 0.2) * time) + rng.uniform(-0.6, 0.6) * time
+    motion = as_poses(1000 + 700j + 300 * walked, Size(900, 2000))
+    return kind, labels, as_poses(origin + height * still, size), motion, np.abs(figure.limbs) * height
+
+
+@pytest.mark.parametrize("with_pose", [False, True], ids=["mask", "pose"])
+def test_drawn_figures_that_are_hidden_cut_off_or_anywhere(place, with_pose):
+    for seed in range(40):
+        kind, labels, pose, motion, true_lengths = draw_trial(np.random.default_rng(seed))
+        points = place(motion, labels, pose if with_pose else None)
+        assert_size(points, true_lengths, TRUNK)
+        assert kind != "whole" or in_view(points, Size.of(labels)) == 1
+
+
+def test_a_person_gets_the_pose_that_dwpose_finds_if_it_is_on_disk(stage, monkeypatch):
+    toddler, picture = SUBJECTS["toddler"], np.zeros((*PICTURE, 3), np.uint8)
+    found = np.pad(as_poses(toddler.joints(), PICTURE).joints[0], ((0, 0), (0, WHOLE_BODY - 18), (0, 0)))
+    calls = []
+    monkeypatch.setattr(DWPose, "__call__", lambda *_: calls.append(1) or found)
+    options = {"retarget": True, **PICTURE._asdict()}
+    stage(picture, dance(), toddler.mask(PICTURE), **options)
+    assert not calls, "a given mask downloads nothing"
+    monkeypatch.setattr(DWPose, "is_on_disk", True)
+    shot = stage(picture, dance(), toddler.mask(PICTURE), **options)
+    assert abs(shot.poses.points[0, 0, NECK] - toddler.joints()[NECK]) < 1
+
+
+@pytest.mark.parametrize("spots", [(60, 450, 840), (700, 840)], ids=["spread out", "to one side"])
+@pytest.mark.parametrize("canvas", [Size(96, 160), Size(160, 96), Size(32, 320)], ids=str)
+def test_no_size_crops_a_subject_away(stage, spots, canvas):
+    size = Size(200, 900)
+    labels = sum(number * Mannequin(160, x + 180j).mask(size) for number, x in enumerate(spots, 1))
+    picture = np.dstack([80 * labels] * 3)
+    shot = stage(picture, dance(), labels, retarget=True, **canvas._asdict())
+    for number, x in enumerate(spots, 1):
+        area = (labels == number).sum() * shot.fit.scale**2
+        assert (shot.labels == number).sum() == pytest.approx(area, rel=0.25)
+        assert np.median(shot.picture[shot.labels == number]) == pytest.approx(80 * number, rel=0.35)
+        assert shot.poses.points[0, number - 1, NECK].real == pytest.approx(
+            x * shot.fit.scale + shot.fit.offset[0], abs=3
+        )
+
+
+class TestDryRun:
+    @pytest.fixture
+    def command(self, tmp_path, monkeypatch):
+        size = Size(500, 900)
+        labels = Mannequin(400, 200 + 460j).mask(size) + 3 * Mannequin(300, 700 + 400j).mask(size)
+        write_picture(tmp_path / "picture.png", np.full((*size, 3), 90, np.uint8))
+        write_picture(tmp_path / "mask.png", labels)
+        write_poses(tmp_path / "dance.json", dance(1))
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(Backbone, "folder", property(lambda _: pytest.fail("the backbone's weights were fetched")))
+        return [
+            "animate",
+            "--image",
+            "picture.png",
+            "--mask",
+            "mask.png",
+            "--motion",
+            "dance.json",
+            "--retarget",
+            "--dry-run",
+            "--out",
+        ]
+
+    def test_it_writes_the_models_skeletons_in_the_pictures_pixels(self, command):
+        main([*command, "check.png"])
+        poses, picture = read_poses("check.json"), read_picture("check.png")
+        assert (poses.size, poses.dancers, len(poses), poses.fps) == (Size.of(picture), [1, 3], 16, 16)
+        necks = poses.points[0, :, NECK]
+        np.testing.assert_allclose(necks, [200 + 148j, 700 + 166j], atol=15)
+        for neck in necks:  # OpenPose's orange, where the plain picture is grey
+            red, _, blue = picture[int(neck.imag), int(neck.real)]
+            assert red > 200 and blue < 60
+
+    def test_it_replaces_only_an_earlier_dry_run(self, command, refusal, tmp_path):
+        main([*command, "check.mp4"])
+        main([*command, "check.mp4", "--frames", "5"])
+        assert read_video("check.mp4").frames.shape == (5, 500, 900, 3)
+        write_video("result.mp4", np.zeros((1, 16, 16, 3), np.uint8), 16)
+        (tmp_path / "notes.json").write_text("[]")
+        assert "result.mp4: was not written" in refusal(*command, "result.mp4")
+        assert "notes.json: was not written" in refusal(*command, "notes.png")
+        assert "is one of the inputs" in refusal(*command, "dance.png")
+        assert json.loads((tmp_path / "notes.json").read_text()) == []
