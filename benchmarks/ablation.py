@@ -15,10 +15,10 @@ from PIL import Image, ImageDraw
 from trials import Row, Trial, mean_and_error, run_trials
 
 from codance.core.files import atomic
-from codance.core.ranks import Ranks, local_device
+from codance.distributed.ranks import Ranks, local_device
 from codance.infer import CoDancePipeline
 from codance.train.config import PRESETS, TrainConfig, read_yaml
-from codance.train.loop import train
+from codance.train.trainer import train
 
 ARMS = Path(__file__).parents[1] / "configs/ablation"
 COLUMNS = {

@@ -15,25 +15,25 @@ from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffu
 from peft import LoraConfig, inject_adapter_in_model
 from torch import Tensor, nn
 
-from codance.core.ranks import Ranks
-from codance.data.batches import Batch
-from codance.data.drawn.dance import Dance
-from codance.data.drawn.scenes import FPS, draw_scene
-from codance.data.sampler import Pick
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import FPS, draw_scene
+from codance.distributed.ranks import Ranks
 from codance.media.canvas import Fit, Size
 from codance.model.adapter import Adapter, set_weights
-from codance.model.backbone import CLIP_TOKENS, Backbone
 from codance.model.conditioning import Conditioner, Conditioning
 from codance.model.config import LoraSettings
 from codance.model.flow import TIMESTEPS, shifted
-from codance.model.frozen import Reference
 from codance.model.network import CoDanceModel, lora_config
-from codance.model.transformer import hollow_transformer
-from codance.model.updates import apply_updates
 from codance.train.config import TrainConfig
+from codance.train.data.batches import Batch
+from codance.train.data.sampler import Pick
 from codance.train.engines import TorchEngine
 from codance.train.step import take_step
 from codance.train.stopping import stoppable
+from codance.wan.backbone import CLIP_TOKENS, Backbone
+from codance.wan.loading import hollow_transformer
+from codance.wan.speed.lora_merge import apply_updates
+from codance.wan.vae import Reference
 
 DANCERS, PROMPT_TOKENS, QUANTILE = 3, 20, 0.5
 UPDATE_SIZE = 0.01  # of the weights: too small for codance to merge in bfloat16

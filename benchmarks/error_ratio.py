@@ -10,9 +10,9 @@ import numpy as np
 import typer
 from trials import Row, Trial, error_ratio, mean_and_error, run_trials
 
-from codance.core.ranks import local_device
-from codance.data.drawn.dance import Dance
-from codance.data.drawn.scenes import FPS
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import FPS
+from codance.distributed.ranks import local_device
 from codance.infer import CoDancePipeline
 from codance.media.canvas import Size
 from codance.media.pictures import write_picture

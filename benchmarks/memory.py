@@ -15,7 +15,7 @@ import typer
 from wide import WIDTHS, write_wide_backbone
 
 from codance import cli
-from codance.core.ranks import local_device
+from codance.distributed.ranks import local_device
 from codance.train.config import RUN_LOG, TrainConfig
 from codance.train.plan import plan
 

@@ -23,9 +23,9 @@ import typer
 from contenders import Contender, Task
 from wide import DEPTHS, WIDTHS, write_wide_backbone
 
-from codance.core.ranks import local_device, peak_memory
-from codance.model.backbone import CLIP_TOKENS, TEXT_LENGTH, Backbone
+from codance.distributed.ranks import local_device, peak_memory
 from codance.train.config import TrainConfig
+from codance.wan.backbone import CLIP_TOKENS, TEXT_LENGTH, Backbone
 
 PRESETS = {"1.3b": "wan2.1-t2v-1.3b", "14b": "wan2.1-i2v-14b"}
 INPUTS = {"1.3b": {"in_channels": 16}, "14b": {"in_channels": 36, "image_dim": 1280, "added_kv_proj_dim": 5120}}

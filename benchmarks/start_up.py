@@ -13,10 +13,10 @@ from unittest import mock
 from safetensors.torch import load_file
 
 from codance import cli
-from codance.core.ranks import Ranks
 from codance.data.dataset import Dataset
+from codance.distributed.ranks import Ranks
 from codance.train.config import TrainConfig
-from codance.train.feed import Feed
+from codance.train.data.loader import Feed
 from codance.train.inputs import check_inputs
 
 COUNTS = (1_000, 10_000)
@@ -41,7 +41,7 @@ def main(folder: Path) -> None:
             shutil.copytree(original.folder, (clip := dataset.clip(str(number))).folder)
             with clip.reference(0).open("a") as picture:
                 picture.write(str(number))  # after its end, so that each clip needs an entry of its own
-        with mock.patch("codance.data.cache._encode_clip", lambda *_: entry):
+        with mock.patch("codance.train.data.cache._encode_clip", lambda *_: entry):
             start(data)
         began = time.process_time()
         start(data)

@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 
-from codance.data.drawn.dance import Dance
-from codance.data.drawn.scenes import FPS, Scene, draw_scene
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import FPS, Scene, draw_scene
 from codance.evaluate import pixels
 from codance.infer import CoDancePipeline, Role
 from codance.media.canvas import Size

@@ -15,8 +15,8 @@ from diffusers import AutoencoderKLWan
 from wide import DEPTHS, WIDTHS, write_wide_backbone
 
 from codance import cli
-from codance.core.ranks import local_device
 from codance.data.cases import Case
+from codance.distributed.ranks import local_device
 from codance.infer import CoDancePipeline
 from codance.train.config import RUN_LOG, TrainConfig
 from codance.train.plan import plan

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from diffusers import WanTransformer3DModel
 
-from codance.model.backbone import Backbone
+from codance.wan.backbone import Backbone
 
 DEPTHS = {"1.3b": 30, "14b": 40}
 WIDTHS = {

@@ -16,9 +16,9 @@ from trials import error_ratio, mean_and_error
 
 from codance.core.files import write_text
 from codance.core.fingerprint import fingerprint
-from codance.core.ranks import local_device
-from codance.data.drawn import scenes as drawn
-from codance.data.drawn.dance import Dance
+from codance.data.synthetic import scenes as drawn
+from codance.data.synthetic.dance import Dance
+from codance.distributed.ranks import local_device
 from codance.infer import MultiDanceZeroPipeline, Scene, ZeroShotSettings
 from codance.media.canvas import Size
 from codance.media.pictures import write_picture

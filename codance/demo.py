@@ -9,15 +9,15 @@ from PIL import Image, ImageDraw, ImageOps
 
 from codance.core.files import list_folder
 from codance.core.ownership import OutputFolder, claim_folder
-from codance.core.ranks import Ranks, local_device
 from codance.data.cases import Case, write_case
-from codance.data.drawn.dance import Dance
-from codance.data.drawn.scenes import FPS, Scene, draw_scene
-from codance.data.footage import Settings
-from codance.data.prepare import prepare
+from codance.data.prepare.datasets import prepare
+from codance.data.prepare.footage import Settings
+from codance.data.prepare.sources import find_sources
 from codance.data.signatures import is_generated_gif, is_generated_video
-from codance.data.sources import find_sources
-from codance.data.synth import synthesise
+from codance.data.synthetic.cases import synthesise
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import FPS, Scene, draw_scene
+from codance.distributed.ranks import Ranks, local_device
 from codance.infer import CoDancePipeline
 from codance.media.canvas import Size
 from codance.media.pictures import GENERATED
@@ -28,8 +28,8 @@ from codance.pose.files import write_poses
 from codance.pose.keypoints import Poses
 from codance.subjects.masks import Segmenter
 from codance.train.config import TrainConfig
-from codance.train.loop import train
 from codance.train.run import Run
+from codance.train.trainer import train
 
 SIZE = Size(96, 160)
 SEED = 16  # its figures stand apart, and show against their background

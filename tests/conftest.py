@@ -11,12 +11,12 @@ from onnx_graphs import write_dwpose
 from safetensors.torch import load_file
 
 from codance.cli import main
-from codance.core.ranks import Ranks
-from codance.data.entries import write_entry
+from codance.distributed.ranks import Ranks
 from codance.model.adapter import Adapter
-from codance.model.backbone import Backbone
-from codance.train import loop
+from codance.train import trainer as loop
 from codance.train.config import TrainConfig
+from codance.train.data.entries import write_entry
+from codance.wan.backbone import Backbone
 
 SHARED = Path(__file__).parents[2] / "shared"
 

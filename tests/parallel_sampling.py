@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from codance.core.ranks import join_ranks
+from codance.distributed.ranks import join_ranks
 from codance.infer import CoDancePipeline
 
 WAYS = {

@@ -12,7 +12,7 @@ from codance import CodanceError, read_video, write_video
 from codance.cli import main
 from codance.core.fingerprint import fingerprint
 from codance.infer import CoDancePipeline
-from codance.infer.manifest import read_manifest
+from codance.jobs.manifest import read_manifest
 from codance.media.masks import read_mask
 from codance.media.pictures import list_pictures, read_picture
 from codance.pose.files import read_poses, write_poses
@@ -115,9 +115,7 @@ def test_a_job_gets_the_savings_of_its_own_size(batch, own_cases, tmp_path, monk
 def test_the_model_gets_the_skeletons_as_given_and_results_lie_on_their_case(batch, tmp_path, monkeypatch, protocol):
     main(f"synth --out {tmp_path}/cases --count 1 --subjects 3 --frames 3 --height 75 --width 131".split())
     case, shots = tmp_path / "cases/00000", []
-    monkeypatch.setattr(
-        "codance.infer.jobs.Job._sample", lambda _job, _model, shot: shots.append(shot) or [shot.picture]
-    )
+    monkeypatch.setattr("codance.jobs.job.Job._sample", lambda _job, _model, shot: shots.append(shot) or [shot.picture])
     batch(case, tmp_path / "out", "--protocol", protocol, "--format", "png", "--height", 160, "--width", 240)
     given = read_poses(case / "poses.json").points[:, : 3 if protocol == "all" else 1]
     np.testing.assert_allclose(shots[0].poses.points, given * 240 / 131, atol=1)

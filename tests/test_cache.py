@@ -8,23 +8,23 @@ from conftest import flip_bit
 
 from codance import CodanceError, read_video
 from codance.core.files import atomic
-from codance.core.ranks import Ranks
-from codance.data import index
-from codance.data.batches import BatchMaker
-from codance.data.cache import build_cache
-from codance.data.config import DataConfig, DropoutConfig
 from codance.data.dataset import Dataset
-from codance.data.sampler import Pick
-from codance.data.windows import cut_clips
+from codance.distributed.ranks import Ranks
 from codance.infer import CoDancePipeline
 from codance.media.masks import read_mask
 from codance.media.pictures import write_picture
 from codance.media.video import write_video
-from codance.model.backbone import Backbone
 from codance.model.conditioning import Conditioner
 from codance.model.config import ModelConfig
-from codance.model.frozen import Codec
 from codance.pose.files import read_poses, write_poses
+from codance.train.data import index
+from codance.train.data.batches import BatchMaker
+from codance.train.data.cache import build_cache
+from codance.train.data.config import DataConfig, DropoutConfig
+from codance.train.data.sampler import Pick
+from codance.train.data.windows import cut_clips
+from codance.wan.backbone import Backbone
+from codance.wan.vae import Codec
 
 NO_DROPOUT = DropoutConfig(pose=0, mask=0, reference=0, text=0)
 

@@ -7,20 +7,20 @@ import pytest
 import torch
 
 from codance import CodanceError
-from codance.data.drawn.dance import LEGS, REST_LIMBS, Dance
-from codance.data.drawn.scenes import draw_scene
+from codance.data.synthetic.dance import LEGS, REST_LIMBS, Dance
+from codance.data.synthetic.scenes import draw_scene
 from codance.infer import Role
-from codance.infer.staging import Stager
+from codance.infer.preprocess import Stager
 from codance.media.canvas import Size
 from codance.media.pictures import write_picture
 from codance.model.adapter import Adapter
-from codance.model.backbone import Backbone
 from codance.pose.body import Body
 from codance.pose.files import write_poses
 from codance.pose.keypoints import BODY_LIMBS, Poses
 from codance.pose.retarget import retarget
 from codance.pose.silhouette import measure_masks
 from codance.subjects.labels import coloured
+from codance.wan.backbone import Backbone
 
 
 @pytest.fixture(scope="module")

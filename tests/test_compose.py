@@ -7,21 +7,21 @@ from conftest import assert_same_run, interrupt
 
 from codance import read_video
 from codance.core.fingerprint import fingerprint
-from codance.core.ranks import Ranks
-from codance.data.cache import build_cache
-from codance.data.compose import compose_groups
-from codance.data.compose.panels import Solo, lay_out
-from codance.data.config import DataConfig
 from codance.data.dataset import Clip, ClipRecord, Dataset
-from codance.data.sampler import split_held_out
-from codance.data.windows import cut_clips
+from codance.distributed.ranks import Ranks
 from codance.media.canvas import Size
 from codance.media.masks import read_mask
 from codance.media.pictures import read_picture, write_picture
 from codance.media.video import write_video
-from codance.model.backbone import Backbone
 from codance.pose.files import read_poses, write_poses
 from codance.pose.keypoints import Poses
+from codance.train.data.cache import build_cache
+from codance.train.data.config import DataConfig
+from codance.train.data.groups import compose_groups
+from codance.train.data.panels import Solo, lay_out
+from codance.train.data.sampler import split_held_out
+from codance.train.data.windows import cut_clips
+from codance.wan.backbone import Backbone
 
 CONFIG = DataConfig(frames=5, height=96, width=160, composed=8)
 

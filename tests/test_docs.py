@@ -16,8 +16,8 @@ import typer
 from codance.cli import app, main
 from codance.core.hub import SHIPPED
 from codance.data.cases import write_case
-from codance.data.drawn.dance import Dance
-from codance.data.drawn.scenes import draw_scene
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import draw_scene
 from codance.media.canvas import Size
 from codance.media.pictures import write_picture
 from codance.media.video import write_video

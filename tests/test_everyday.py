@@ -16,14 +16,14 @@ from PIL import Image, ImageCms, ImageFilter
 
 from codance import CodanceError, read_video, write_video
 from codance.cli import main
-from codance.data.sources import find_sources
+from codance.data.prepare.sources import find_sources
 from codance.infer import Scene
 from codance.media import pictures, video
 from codance.media.masks import read_mask
 from codance.media.pictures import GENERATED, read_picture
-from codance.model.backbone import Backbone
 from codance.pose.files import read_poses
 from codance.train.config import PRESETS, TrainConfig
+from codance.wan.backbone import Backbone
 
 COLOURS = np.array([(200, 60, 40), (30, 160, 90), (255, 255, 255), (50, 70, 210)], np.uint8)
 CLEAN = COLOURS[np.arange(4).reshape(2, 2).repeat(16, 0).repeat(24, 1)]

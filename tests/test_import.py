@@ -16,11 +16,11 @@ from codance import CodanceError
 from codance.cli import main
 from codance.infer import CoDancePipeline
 from codance.model.adapter import Adapter
-from codance.model.backbone import Backbone, BackboneId
-from codance.model.loras import ExtraLoras
 from codance.model.unianimate import DRAWING, import_unianimate
-from codance.model.updates import apply_updates
 from codance.pose.draw import draw_poses
+from codance.wan.backbone import Backbone, BackboneId
+from codance.wan.lora_files import ExtraLoras
+from codance.wan.speed.lora_merge import apply_updates
 
 LAYERS = [f"{attention}.{part}" for attention in ("self_attn", "cross_attn") for part in "qkvo"] + ["ffn.0", "ffn.2"]
 WIDTH, FEED_FORWARD = 64, 48
@@ -140,7 +140,7 @@ def test_copies_under_shorter_names_import_alike_and_others_are_refused(peer, im
 
 
 def test_an_imported_adapter_is_fine_tuned_with_a_mask(imported, datasets, tmp_path, monkeypatch):
-    monkeypatch.setattr("codance.model.frozen.Codec._image_tokens", lambda *_: torch.ones(257, 1280))
+    monkeypatch.setattr("codance.wan.vae.Codec._image_tokens", lambda *_: torch.ones(257, 1280))
     settings = "data.frames=5 data.height=32 data.width=48 steps=2 batch_size=2 sample_every=0 held_out_samples=0"
     data = f"data.animation={datasets}/animation data.cache={tmp_path}/cache"
     main(f"train init={imported[1]} {data} {settings} output={tmp_path}/run".split())

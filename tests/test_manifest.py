@@ -6,8 +6,8 @@ import random
 import pytest
 
 from codance import CodanceError
-from codance.infer.jobs import Job
-from codance.infer.manifest import read_manifest
+from codance.jobs.job import Job
+from codance.jobs.manifest import read_manifest
 
 HEADER = "name,image,motion,prompt\n"
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFilter
 
 from codance import CodanceError, read_video
-from codance.data.drawn.dance import Dance
-from codance.data.drawn.scenes import draw_scene
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import draw_scene
 from codance.media.canvas import Fit, Size, choose_canvas
 from codance.media.masks import read_mask
 from codance.media.pictures import read_picture

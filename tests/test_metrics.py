@@ -19,8 +19,8 @@ from pytorch_fid import fid_score, inception
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from torch import nn
 
-from codance.data.drawn.dance import Dance
-from codance.data.drawn.scenes import draw_scene
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import draw_scene
 from codance.evaluate.frechet import Moments, frechet_distance
 from codance.evaluate.keypoints import mean_precision, score_keypoints
 from codance.evaluate.networks import NETWORKS

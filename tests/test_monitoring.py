@@ -7,12 +7,12 @@ import pytest
 import torch
 from conftest import assert_same_run, interrupt, read_log
 
-from codance.core.ranks import Ranks
+from codance.distributed.ranks import Ranks
 from codance.infer import CoDancePipeline
 from codance.model.adapter import Adapter
-from codance.train import samples
+from codance.train import validation as samples
 from codance.train.config import TrainConfig
-from codance.train.feed import Feed
+from codance.train.data.loader import Feed
 from codance.train.inputs import check_inputs
 
 

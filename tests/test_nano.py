@@ -9,11 +9,11 @@ from codance import read_video
 from codance.cli import main
 from codance.core.hub import SHIPPED
 from codance.infer import CoDancePipeline
-from codance.infer.zero_shot.networks import ModelFiles
 from codance.media.pictures import list_pictures, read_picture
 from codance.model.adapter import Adapter
-from codance.model.backbone import Backbone
 from codance.train.config import TrainConfig
+from codance.wan.backbone import Backbone
+from codance.zero_shot.networks import ModelFiles
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ pytestmark = REAL_RANKS
 
 RANK = """
 import os
-from codance.core.ranks import join_ranks
+from codance.distributed.ranks import join_ranks
 with join_ranks() as ranks:
     print(ranks.gather([os.environ["GLOO_SOCKET_IFNAME"]]))
 """

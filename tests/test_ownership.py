@@ -22,7 +22,7 @@ from codance.core.files import atomic, write_text
 from codance.core.fingerprint import fingerprint
 from codance.core.ownership import NotOurs, OutputFolder, claim_beside, claim_folder
 from codance.data.dataset import Dataset
-from codance.infer.jobs import Job
+from codance.jobs.job import Job
 from codance.media.pictures import list_pictures
 from codance.media.video import MAX_BYTES, write_video
 from codance.model.adapter import Adapter
@@ -89,7 +89,7 @@ def commands(case, videos, small, trained, tmp_path, monkeypatch):
         monkeypatch.setattr(demo, name, value)
     monkeypatch.setattr(demo, "CoDancePipeline", Mock())
     monkeypatch.setattr(demo, "_animate", lambda *_: ([Image.new("RGB", (16, 16))], 16))
-    monkeypatch.setattr("codance.model.names.read_foreign_weights", lambda _: {})
+    monkeypatch.setattr("codance.wan.layer_names.read_foreign_weights", lambda _: {})
     monkeypatch.setattr("codance.model.unianimate.import_unianimate", lambda *_: Adapter.read(trained))
     scene = shutil.copytree(PRESETS / "zero-shot", tmp_path / "scene") / "nano.yaml"
     scene.write_text(scene.read_text() + "frames: 1\nheight: 64\nwidth: 64\n")

@@ -11,8 +11,8 @@ from launching import launch
 
 from codance import CodanceError, read_video
 from codance.cli import main
-from codance.data.drawn.dance import Dance
-from codance.data.drawn.scenes import draw_scene
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import draw_scene
 from codance.infer import CoDancePipeline
 from codance.infer.memory import Savings
 from codance.infer.windows import blend, decode_windows, plan_windows, with_first_latents
@@ -21,8 +21,8 @@ from codance.media.masks import read_mask
 from codance.media.pictures import read_picture
 from codance.media.video import write_video
 from codance.model.adapter import Adapter
-from codance.model.backbone import Backbone
 from codance.pose.files import read_poses
+from codance.wan.backbone import Backbone
 
 
 @pytest.fixture(scope="module")

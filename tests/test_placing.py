@@ -10,16 +10,16 @@ from mannequins import FPS, LEGS, Mannequin, as_poses, dance, lengths
 
 from codance import read_video, write_video
 from codance.cli import main
-from codance.data.drawn.dance import REST_LIMBS, Dance
-from codance.data.drawn.figures import Figure, paint
-from codance.infer.staging import Stager
+from codance.data.synthetic.dance import REST_LIMBS, Dance
+from codance.data.synthetic.figures import Figure, paint
+from codance.infer.preprocess import Stager
 from codance.media.canvas import Size
 from codance.media.pictures import read_picture, write_picture
 from codance.model.adapter import Adapter
-from codance.model.backbone import Backbone
 from codance.pose.dwpose import DWPose
 from codance.pose.files import read_poses, write_poses
 from codance.pose.keypoints import BODY_LIMBS, NECK, WHOLE_BODY
+from codance.wan.backbone import Backbone
 
 PICTURE = Size(480, 320)
 ADULT = Mannequin(400, 160 + 440j)

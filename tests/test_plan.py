@@ -2,9 +2,9 @@ import pytest
 
 from codance.cli import main
 from codance.model.adapter import Adapter
-from codance.model.backbone import Backbone
 from codance.train.config import TrainConfig
 from codance.train.plan import plan
+from codance.wan.backbone import Backbone
 
 FOLDED_TEXT = 24
 

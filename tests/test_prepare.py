@@ -9,8 +9,8 @@ from codance import read_video
 from codance.cli import main
 from codance.core.fingerprint import fingerprint
 from codance.data.dataset import Dataset
-from codance.data.drawn.dance import Dance
-from codance.data.drawn.scenes import draw_scene
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import draw_scene
 from codance.media.canvas import Size
 from codance.media.masks import read_mask
 from codance.media.pictures import read_picture, write_picture
@@ -164,7 +164,7 @@ def test_an_interrupted_job_resumes_and_redoes_only_what_changed(tmp_path, monke
         if len(written) == stop_at:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("codance.data.footage.write_video", counted)
+    monkeypatch.setattr("codance.data.prepare.footage.write_video", counted)
     with pytest.raises(SystemExit):
         prepare(source)
     assert "did not finish" in refusal("train", f"data.animation={tmp_path}/dataset", f"output={tmp_path}/run")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from codance import CodanceError
 from codance.core.errors import describe
 from codance.infer import Scene
-from codance.infer.manifest import read_manifest
+from codance.jobs.manifest import read_manifest
 from codance.pose.files import read_poses
 
 JOINTS = np.random.default_rng(0).uniform(1, 90, (18, 3)).round()

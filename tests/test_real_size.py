@@ -8,12 +8,12 @@ from diffusers import AutoencoderKLWan
 from transformers import UMT5Config, UMT5EncoderModel
 
 from codance.media.canvas import Size
-from codance.model.backbone import Backbone, Geometry
 from codance.model.conditioning import Conditioner
-from codance.model.frozen import Reference
 from codance.model.network import CoDanceModel
 from codance.pose.keypoints import Poses
 from codance.train.config import TrainConfig
+from codance.wan.backbone import Backbone, Geometry
+from codance.wan.vae import Reference
 
 pytestmark = pytest.mark.slow
 

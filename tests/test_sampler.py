@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codance.core.ranks import Ranks
-from codance.data.cache import CachedClip
 from codance.data.dataset import Clip
-from codance.data.sampler import MixedSampler, deal, split_held_out
-from codance.data.windows import Cut
+from codance.distributed.ranks import Ranks
 from codance.media.canvas import Size
+from codance.train.data.cache import CachedClip
+from codance.train.data.sampler import MixedSampler, deal, split_held_out
+from codance.train.data.windows import Cut
 
 
 def clip(name, references=1, size=(32, 48), windows=1):

@@ -24,16 +24,16 @@ from wide import write_wide_backbone
 from codance import read_video
 from codance.cli import main
 from codance.infer import CoDancePipeline
-from codance.infer.denoising import FAST, Shortcuts, denoise
-from codance.model import blocks
-from codance.model.attention import fill_last_tile
-from codance.model.backbone import TEXT_LENGTH, Backbone, Geometry
 from codance.model.config import ModelConfig
 from codance.model.encoders import PoseEncoder
 from codance.model.network import CoDanceModel
-from codance.model.transformer import frozen_linears, store_in_fp8
-from codance.model.updates import Update, apply_updates
+from codance.model.sampling import FAST, Shortcuts, denoise
 from codance.train.config import TrainConfig
+from codance.wan.backbone import TEXT_LENGTH, Backbone, Geometry
+from codance.wan.loading import frozen_linears, store_in_fp8
+from codance.wan.speed import blocks
+from codance.wan.speed.attention import fill_last_tile
+from codance.wan.speed.lora_merge import Update, apply_updates
 
 CPU = torch.device("cpu")
 NEEDS_A_COMPILER = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")]
@@ -179,7 +179,7 @@ def test_a_lora_is_merged_only_where_the_precision_keeps_it(t2v, dtype, size, fp
 
 
 def test_merging_a_small_update_into_bfloat16_would_lose_much_of_it(t2v, monkeypatch):
-    monkeypatch.setattr("codance.model.updates.MERGE_TOLERANCE", 1)
+    monkeypatch.setattr("codance.wan.speed.lora_merge.MERGE_TOLERANCE", 1)
     assert with_update(t2v, torch.bfloat16, 0.01)[1] > 0.1
 
 

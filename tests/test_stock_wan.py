@@ -8,10 +8,10 @@ from PIL import Image
 
 from codance.infer import CoDancePipeline
 from codance.model.adapter import Adapter, set_weights
-from codance.model.backbone import Backbone
 from codance.model.network import CoDanceModel
-from codance.model.padding import fold_padding
 from codance.pose.files import read_poses
+from codance.wan.backbone import Backbone
+from codance.wan.speed.text_padding import fold_padding
 
 PROMPT = "Two  robots &amp; a bear are dancing"
 

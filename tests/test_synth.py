@@ -4,8 +4,8 @@ import numpy as np
 
 from codance.cli import main
 from codance.core.fingerprint import fingerprint
-from codance.data.drawn.dance import Dance
-from codance.data.drawn.scenes import draw_scene
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import draw_scene
 from codance.media.canvas import Size
 from codance.media.masks import read_mask
 from codance.media.pictures import list_pictures, read_picture

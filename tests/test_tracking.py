@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from codance.data.drawn.dance import REST_LIMBS, Dance
+from codance.data.synthetic.dance import REST_LIMBS, Dance
 from codance.media.canvas import Size
 from codance.pose.files import read_poses
 from codance.pose.keypoints import Poses

@@ -9,11 +9,11 @@ from codance import CodanceError
 from codance.cli import main
 from codance.core.fingerprint import fingerprint
 from codance.model.adapter import Adapter
-from codance.model.backbone import Backbone
 from codance.model.flow import bell_weights, flow_loss, shifted
 from codance.model.network import CoDanceModel
 from codance.train import step
 from codance.train.config import OptimizerConfig, read_yaml
+from codance.wan.backbone import Backbone
 
 
 def test_only_the_adapter_trains(backbone, train, monkeypatch):

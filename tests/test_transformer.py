@@ -10,10 +10,10 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from codance import CodanceError
-from codance.model.backbone import Backbone
 from codance.model.config import ModelConfig
 from codance.model.network import CoDanceModel
-from codance.model.transformer import FP8, fill_transformer, hollow_transformer, store_in_fp8
+from codance.wan.backbone import Backbone
+from codance.wan.loading import FP8, fill_transformer, hollow_transformer, store_in_fp8
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

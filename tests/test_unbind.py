@@ -4,16 +4,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from codance.data.drawn.dance import Dance
-from codance.data.drawn.scenes import draw_scene
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import draw_scene
 from codance.media.canvas import Size
-from codance.model.backbone import Geometry
 from codance.model.config import ModelConfig, UnbindConfig
 from codance.model.encoders import PoseEncoder
 from codance.model.unbind import PoseUnbind, unbind_features
 from codance.pose.draw import draw_poses
 from codance.pose.keypoints import Poses
 from codance.pose.style import DrawingStyle
+from codance.wan.backbone import Geometry
 
 seeds = st.integers(0, 2**32)
 always = PoseUnbind(UnbindConfig(probability=1), cell=8)

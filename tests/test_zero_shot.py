@@ -18,11 +18,11 @@ from zero_shot_ablation import write_scene
 from codance import CodanceError, read_video
 from codance.cli import main
 from codance.infer import MultiDanceZeroPipeline, Scene, ZeroShotSettings
-from codance.infer.zero_shot.compose import compose_dances
-from codance.infer.zero_shot.consistency import Consistency
-from codance.infer.zero_shot.fitted import FittedScene
-from codance.infer.zero_shot.networks import Networks
 from codance.media.pictures import read_picture, write_picture
+from codance.zero_shot.compose import compose_dances
+from codance.zero_shot.consistency import Consistency
+from codance.zero_shot.fitted import FittedScene
+from codance.zero_shot.networks import Networks
 
 ENTRY = Path(__file__).parents[1] / "infer/zero_shot.py"
 QUICK = ["fit.steps=3", "fit.null_iterations=1", "fit.iterations=1", "fit.variants=2", "fit.variants_per_iteration=1"]
@@ -152,7 +152,7 @@ def test_the_batch_size_does_not_change_the_video(pipeline, scene):
     assert np.abs(pipeline(scene, settings("stages-2-3")).frames[0] - four).max() > 0.01
 
 
-@pytest.mark.parametrize("stopped", ["codance.infer.zero_shot.fitted.save_file", "PIL.Image.Image.save"])
+@pytest.mark.parametrize("stopped", ["codance.zero_shot.fitted.save_file", "PIL.Image.Image.save"])
 def test_a_job_that_is_stopped_resumes_to_the_same_video(truth, tmp_path, tmp_path_factory, monkeypatch, stopped):
     main(command(whole := shutil.copytree(tmp_path, tmp_path_factory.mktemp("whole") / "scene"), "batch_size=1"))
     calls, write = [], pkgutil.resolve_name(stopped)

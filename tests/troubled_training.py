@@ -10,8 +10,8 @@ import time
 from datetime import timedelta
 
 from codance.cli import main
-from codance.core import watch
-from codance.train import loop
+from codance.distributed import watchdog as watch
+from codance.train import trainer as loop
 
 trouble, take_step = sys.argv.pop(), loop.take_step
 

@@ -12,9 +12,9 @@ sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 from contenders import Task
 from wide import write_wide_backbone
 
-from codance.model.backbone import Backbone
 from codance.model.network import CoDanceModel
 from codance.train.config import TrainConfig
+from codance.wan.backbone import Backbone
 
 GPU = torch.device("cuda")
 
@@ -45,7 +45,7 @@ with tempfile.TemporaryDirectory() as scratch:
     for weight in model.trainable().values():
         weight.data += torch.randn_like(weight) / 50
     with (
-        mock.patch("codance.model.attention.UNNOTICED", 0),
+        mock.patch("codance.wan.speed.attention.UNNOTICED", 0),
         mock.patch("codance.model.encoders._FullSizeConv.forward", torch.nn.Conv3d.forward),
     ):
         plain = run(model, task, timestep)

@@ -11,7 +11,7 @@ import torch
 
 from codance.cli import main
 from codance.model.network import CoDanceModel
-from codance.train import loop
+from codance.train import trainer as loop
 
 load, train, take_step, initialize, watched = CoDanceModel.load, loop.train, loop.take_step, deepspeed.initialize, {}
 

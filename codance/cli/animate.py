@@ -7,7 +7,7 @@ from typer import Option, echo
 
 from codance.cli import options
 from codance.core.files import check_output
-from codance.core.models import DWPOSE, SAM
+from codance.core.hub_names import DWPOSE, SAM
 
 ASSIGN = "What a subject dances: a dancer's number in --motion, another file, or FILE#NUMBER."
 RETARGET = "Give each subject a skeleton of its own, or leave the skeletons as they are. [default: as needed]"
@@ -51,12 +51,12 @@ def animate(
     given = {name: value for name, value in locals().items() if value is not None}
     check_output(out, ".png" if dry_run and out.suffix.lower() != ".mp4" else ".mp4", image, motion)
 
-    from codance.core.ranks import join_ranks
-    from codance.infer.dry_run import skeletons_file
-    from codance.infer.jobs import Job
+    from codance.distributed.ranks import join_ranks
     from codance.infer.memory import free_gigabytes
-    from codance.infer.staging import Stager
-    from codance.infer.studio import Studio
+    from codance.infer.preprocess import Stager
+    from codance.jobs.dry_run import skeletons_file
+    from codance.jobs.job import Job
+    from codance.jobs.lazy_pipeline import Studio
 
     job = Job.parse({name: value for name, value in given.items() if name in Job.model_fields}, "animate")
     job.check_files(out)

@@ -10,7 +10,7 @@ from codance.cli import options
 from codance.cli.data import report_left_out
 from codance.core.errors import CodanceError
 from codance.core.files import check_writable_folder, real_path
-from codance.core.models import DWPOSE, SAM
+from codance.core.hub_names import DWPOSE, SAM
 
 METRICS = "Names with commas between, or `paper` or `zero-shot` for a paper's table. [default: most]"
 NETWORKS = "A folder with the weights of FID, FID-VID and FVD. [default: fetch those that can be]"
@@ -29,16 +29,16 @@ def cases(
     local_rank: options.LocalRank = 0,
 ) -> None:
     """Turn videos of groups into a benchmark."""
-    from codance.data.sources import find_sources
+    from codance.data.prepare.sources import find_sources
 
     check_writable_folder(out)
     sources = [each for each in find_sources(source, poses) if not real_path(each.path).is_relative_to(real_path(out))]
     if not sources:
         raise CodanceError(f"{out}: holds the videos themselves; choose another --out")
 
-    from codance.core.ranks import join_ranks, local_device
-    from codance.data.footage import Settings
-    from codance.data.make_cases import make_cases
+    from codance.data.prepare.cases import make_cases
+    from codance.data.prepare.footage import Settings
+    from codance.distributed.ranks import join_ranks, local_device
     from codance.pose.dwpose import DWPose
     from codance.subjects.masks import Segmenter
 
@@ -77,14 +77,14 @@ def batch(
     jobs.stat()
     check_writable_folder(out)
 
-    from codance.core.ranks import join_ranks
     from codance.data.cases import find_cases
     from codance.data.results import Results
-    from codance.infer.batch import run_batch
-    from codance.infer.case_jobs import CaseJob
-    from codance.infer.jobs import Job
-    from codance.infer.manifest import read_manifest
-    from codance.infer.studio import Studio
+    from codance.distributed.ranks import join_ranks
+    from codance.jobs.batch import run_batch
+    from codance.jobs.case_job import CaseJob
+    from codance.jobs.job import Job
+    from codance.jobs.lazy_pipeline import Studio
+    from codance.jobs.manifest import read_manifest
 
     shared = {"height": height, "width": width, "steps": steps, "guidance": guidance, "seed": seed, "fast": fast}
     if jobs.is_dir() and real_path(out) == real_path(jobs):

@@ -9,7 +9,7 @@ from typer import Argument, Option, echo
 from codance.cli import options
 from codance.core.errors import CodanceError
 from codance.core.files import check_writable_folder
-from codance.core.models import DWPOSE, SAM
+from codance.core.hub_names import DWPOSE, SAM
 
 
 def synth(
@@ -26,13 +26,13 @@ def synth(
     seed: Annotated[int, Option(min=0, help="The same seed draws the same cases.")] = 0,
 ) -> None:
     """Draw dancers, with exact poses, masks and true video."""
-    from codance.data.drawn.scenes import FPS
-    from codance.data.synth import synthesise
+    from codance.data.synthetic.cases import synthesise
+    from codance.data.synthetic.scenes import FPS
     from codance.media.canvas import Size
 
     poses = None
     if motion:
-        from codance.core.ranks import local_device
+        from codance.distributed.ranks import local_device
         from codance.pose.dwpose import DWPose
         from codance.pose.motion import read_motion
 
@@ -56,14 +56,14 @@ def prepare(
     local_rank: options.LocalRank = 0,
 ) -> None:
     """Turn footage into a dataset to train on."""
-    from codance.data.sources import find_sources
+    from codance.data.prepare.sources import find_sources
 
     check_writable_folder(out)
     sources = find_sources(source, poses)
 
-    from codance.core.ranks import join_ranks, local_device
-    from codance.data import prepare as preparation
-    from codance.data.footage import Settings
+    from codance.data.prepare import datasets as preparation
+    from codance.data.prepare.footage import Settings
+    from codance.distributed.ranks import join_ranks, local_device
     from codance.pose.dwpose import DWPose
     from codance.subjects.masks import Segmenter
 

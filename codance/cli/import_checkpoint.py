@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, echo
 
 from codance.core.errors import CodanceError
-from codance.core.models import UNIANIMATE_BACKBONE
+from codance.core.hub_names import UNIANIMATE_BACKBONE
 from codance.core.ownership import RECORDS, OutputFolder, claim_folder
 
 if TYPE_CHECKING:
@@ -25,9 +25,9 @@ def import_checkpoint(
         if not all(entry.suffix == ".safetensors" and output.is_ours(entry) for entry in entries):
             raise CodanceError(f"{out}: is not empty; choose a new folder")
 
-        from codance.model.backbone import Backbone
-        from codance.model.names import read_foreign_weights
         from codance.model.unianimate import import_unianimate
+        from codance.wan.backbone import Backbone
+        from codance.wan.layer_names import read_foreign_weights
 
         weights = read_foreign_weights(checkpoint)
         _write_adapter(import_unianimate(weights, Backbone(backbone), checkpoint), output)

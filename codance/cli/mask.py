@@ -8,7 +8,7 @@ from typer import Argument, Option, echo
 from codance.cli import options
 from codance.core.errors import CodanceError
 from codance.core.files import check_output
-from codance.core.models import SAM
+from codance.core.hub_names import SAM
 
 
 def mask(
@@ -28,7 +28,7 @@ def mask(
     for file in outputs:
         check_output(file, ".png", *inputs)
 
-    from codance.core.ranks import local_device
+    from codance.distributed.ranks import local_device
     from codance.media.canvas import Fit, Size
     from codance.media.pictures import read_picture, write_picture
     from codance.subjects.boxes import parse_places

@@ -9,7 +9,7 @@ from typer import Argument, Option, echo
 from codance.cli import options
 from codance.core.errors import CodanceError
 from codance.core.files import check_output
-from codance.core.models import DWPOSE
+from codance.core.hub_names import DWPOSE
 
 PREVIEW_FPS = 16  # for keypoints that have no rate
 
@@ -28,7 +28,7 @@ def poses(
         check_output(preview, ".mp4", source)
     height_and_width = _parse_canvas(canvas) if canvas else None
 
-    from codance.core.ranks import local_device
+    from codance.distributed.ranks import local_device
     from codance.media.canvas import Size
     from codance.media.video import is_video, stream_video, write_video
     from codance.pose.companion import companion_video, would_be_companion

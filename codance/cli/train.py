@@ -20,8 +20,8 @@ def train(
     """Train an adapter, or resume the run that is in its output folder."""
     config = TrainConfig.from_arguments(arguments or [])
 
-    from codance.core.ranks import join_ranks
-    from codance.train import loop
+    from codance.distributed.ranks import join_ranks
+    from codance.train import trainer as loop
 
     with join_ranks() as ranks:
         adapter = loop.train(config, ranks)

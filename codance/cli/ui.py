@@ -9,7 +9,7 @@ from typer import Option
 from codance.cli import options
 from codance.core.errors import CodanceError
 from codance.core.files import check_writable_folder
-from codance.core.models import DWPOSE, SAM
+from codance.core.hub_names import DWPOSE, SAM
 
 
 def ui(
@@ -31,9 +31,9 @@ def ui(
     if not importlib.util.find_spec("gradio"):
         raise CodanceError("the page needs Gradio; install codance with its extra, as in `pip install '.[ui]'`")
 
-    from codance.infer.studio import Studio
-    from codance.infer.zero_shot.job import open_pipeline
+    from codance.jobs.lazy_pipeline import Studio
     from codance.ui.server import serve
+    from codance.zero_shot.job import open_pipeline
 
     studio = Studio(model, backbone, lora or [], memory, compile, sam, dwpose)
     zero_shot = open_pipeline(scene_model, controlnet, sam, dwpose).to(studio.device)

@@ -8,7 +8,7 @@ from typer import Argument, Option, echo
 
 from codance.cli import options
 from codance.core.files import check_output, check_writable_folder
-from codance.core.models import DWPOSE, SAM
+from codance.core.hub_names import DWPOSE, SAM
 from codance.core.ownership import claim_beside
 
 SETTINGS = "Presets (paper, ddim, null-text, stage-2, stages-2-3) and keys, as in fit.steps=30."
@@ -27,11 +27,11 @@ def zero_shot(
     """Compose people on a background and make them dance, with no training."""
     check_output(out, ".mp4", file)
 
-    from codance.core.ranks import join_ranks, local_device
-    from codance.infer.zero_shot import job
-    from codance.infer.zero_shot.scene import Scene
-    from codance.infer.zero_shot.settings import Settings
+    from codance.distributed.ranks import join_ranks, local_device
     from codance.media.sound import check_sound
+    from codance.zero_shot import job
+    from codance.zero_shot.scene import Scene
+    from codance.zero_shot.settings import Settings
 
     scene = Scene.read(file)
     settings = Settings.from_arguments(arguments or [])

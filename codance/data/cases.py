@@ -8,7 +8,7 @@ from pathlib import Path
 from codance.core.errors import CodanceError
 from codance.core.files import atomic, folded, list_folder, read_text, write_text
 from codance.core.fingerprint import fingerprint
-from codance.data.drawn.scenes import Scene
+from codance.data.synthetic.scenes import Scene
 from codance.media.pictures import write_picture
 from codance.pose.files import write_poses
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from torchvision.transforms.functional import normalize
 
 from codance.core.hub import downloading
-from codance.core.models import DINO, LIKENESS, VGG
+from codance.core.hub_names import DINO, LIKENESS, VGG
 from codance.evaluate.videos import Answer, Scores, Truth
 from codance.media.canvas import Fit, Size
 from codance.subjects.boxes import Box, skeleton_boxes

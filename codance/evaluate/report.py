@@ -11,7 +11,7 @@ import numpy as np
 
 from codance.core.files import atomic
 from codance.core.fingerprint import fingerprint
-from codance.data.drawn.scenes import FPS
+from codance.data.synthetic.scenes import FPS
 from codance.evaluate.names import METRICS
 from codance.evaluate.table import Row, missing_reasons, unscored_note
 from codance.evaluate.videos import Answer, Truth

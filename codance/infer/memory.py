@@ -10,13 +10,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from codance.core.ranks import local_device
+from codance.distributed.ranks import local_device
 from codance.media.canvas import Size
 from codance.model.adapter import AdapterConfig
-from codance.model.backbone import Backbone
-from codance.model.frozen import Codec, TextEncoder
 from codance.model.network import CoDanceModel
-from codance.model.transformer import saved_by_fp8
+from codance.wan.backbone import Backbone
+from codance.wan.loading import saved_by_fp8
+from codance.wan.vae import Codec, TextEncoder
 
 RUNTIME_BYTES = 1.5e9
 TOKEN_COPIES, VAE_COPIES = 8, 14  # of their widest float32 tensor, that a block and the decoder hold at once

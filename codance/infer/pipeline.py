@@ -15,23 +15,23 @@ from torch import Tensor
 from tqdm import tqdm
 
 from codance.core.errors import CodanceError
-from codance.core.models import DWPOSE, SAM
-from codance.infer.denoising import FAST, Shortcuts, denoise
+from codance.core.hub_names import DWPOSE, SAM
 from codance.infer.memory import Residence, Savings, free_gigabytes
-from codance.infer.staging import Shot, Stager
-from codance.infer.team import Team
+from codance.infer.parallel import Team
+from codance.infer.preprocess import Shot, Stager
 from codance.infer.windows import Window, blend, decode_windows, plan_windows, with_first_latents
 from codance.media.canvas import Size
 from codance.media.pictures import Picture
 from codance.model.adapter import Adapter
-from codance.model.backbone import Backbone
 from codance.model.conditioning import Conditioner
 from codance.model.config import Condition
-from codance.model.frozen import Codec, Reference, TextEncoder
-from codance.model.loras import ExtraLoras
 from codance.model.network import Features
+from codance.model.sampling import FAST, Shortcuts, denoise
 from codance.pose.draw import draw_poses
 from codance.pose.motion import Motion
+from codance.wan.backbone import Backbone
+from codance.wan.lora_files import ExtraLoras
+from codance.wan.vae import Codec, Reference, TextEncoder
 
 OutputType = Literal["np", "pt", "pil", "latent", "stream"]
 Callback = Callable[[Any, int, Tensor, dict[str, Tensor]], dict[str, Tensor] | None]

@@ -14,12 +14,12 @@ from codance.core.errors import CodanceError
 from codance.core.files import atomic
 from codance.core.hub import loading, locate, shipped
 from codance.core.schema import Record
-from codance.model.backbone import ALIASES, Backbone, BackboneId
 from codance.model.config import LoraSettings, ModelConfig, SamplingConfig
 from codance.model.encoders import ReferencePoseEncoder
-from codance.model.loras import ExtraLoras
 from codance.model.network import CoDanceModel, lora_config
-from codance.model.updates import Update, apply_updates
+from codance.wan.backbone import ALIASES, Backbone, BackboneId
+from codance.wan.lora_files import ExtraLoras
+from codance.wan.speed.lora_merge import Update, apply_updates
 
 CONFIG, LORA, ENCODERS = "config.json", "pytorch_lora_weights.safetensors", "encoders.safetensors"
 LORA_PREFIX, REFERENCE_POSE_PREFIX = "transformer.", "reference_pose_encoder."

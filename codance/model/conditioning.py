@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from codance.core.ranks import send
-from codance.model.backbone import TEXT_LENGTH, Geometry
+from codance.distributed.ranks import send
 from codance.model.config import Condition, ModelConfig, UnbindConfig
-from codance.model.frozen import Reference
 from codance.model.unbind import IN_PLACE, PoseUnbind, Shifts
 from codance.pose.draw import draw_poses
 from codance.pose.keypoints import Poses
+from codance.wan.backbone import TEXT_LENGTH, Geometry
+from codance.wan.vae import Reference
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from scipy.ndimage import binary_dilation
 from torch import Tensor, nn
 from torch.nn.functional import conv3d, pad
 
-from codance.core.ranks import send
-from codance.model.backbone import Geometry
+from codance.distributed.ranks import send
 from codance.model.config import ModelConfig
+from codance.wan.backbone import Geometry
 
 Conv = TypeVar("Conv", nn.Conv2d, nn.Conv3d)
 

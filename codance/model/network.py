@@ -13,15 +13,15 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from codance.model.attention import use_own_attention
-from codance.model.backbone import Backbone
-from codance.model.blocks import set_up_blocks
 from codance.model.conditioning import Conditioning
 from codance.model.config import LoraSettings, ModelConfig
 from codance.model.encoders import MaskEncoder, PoseEncoder, zeroed
-from codance.model.padding import accept_folded_text, fold_padding
-from codance.model.transformer import Placement, fill_transformer, hollow_transformer
 from codance.model.unbind import unbind_features
+from codance.wan.backbone import Backbone
+from codance.wan.loading import Placement, fill_transformer, hollow_transformer
+from codance.wan.speed.attention import use_own_attention
+from codance.wan.speed.blocks import set_up_blocks
+from codance.wan.speed.text_padding import accept_folded_text, fold_padding
 
 ATTENTION_LAYERS = ["to_q", "to_k", "to_v", "to_out.0"]
 IMAGE_ATTENTION_LAYERS = ["add_k_proj", "add_v_proj"]

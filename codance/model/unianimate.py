@@ -7,12 +7,12 @@ from torch import Tensor
 
 from codance.core.errors import CodanceError
 from codance.model.adapter import LORA_PREFIX, REFERENCE_POSE_PREFIX, Adapter, AdapterConfig
-from codance.model.backbone import Backbone, BackboneId
 from codance.model.config import LoraSettings, ModelConfig, SamplingConfig
 from codance.model.encoders import MaskEncoder
-from codance.model.names import LayerNames
-from codance.model.transformer import hollow_transformer
 from codance.pose.style import DrawingStyle
+from codance.wan.backbone import Backbone, BackboneId
+from codance.wan.layer_names import LayerNames
+from codance.wan.loading import hollow_transformer
 
 DRAWING = DrawingStyle(channels="bgr", extremities=True, canvas=(768, 512))
 # The negative prompt is the one that its authors sample with: a list of faults, in Chinese.

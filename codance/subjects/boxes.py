@@ -14,7 +14,7 @@ from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from codance.core.errors import CodanceError
 from codance.core.hub import loading
-from codance.core.models import DETR
+from codance.core.hub_names import DETR
 from codance.pose.keypoints import BODY, Poses
 
 MIN_SCORE = 0.9  # the detector's confidence in a person

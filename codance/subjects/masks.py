@@ -12,7 +12,7 @@ from transformers import Sam2Model, Sam2Processor
 from codance.core.errors import CodanceError
 from codance.core.fingerprint import checksum
 from codance.core.hub import loading
-from codance.core.models import SAM
+from codance.core.hub_names import SAM
 from codance.media.canvas import Size
 from codance.media.palette import MAX_LABEL
 from codance.subjects.boxes import Box, Point

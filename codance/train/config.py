@@ -13,8 +13,8 @@ from ruamel.yaml import YAML
 from codance.core.errors import CodanceError
 from codance.core.schema import Schema, UserPath, dotted
 from codance.core.yaml import read_mapping
-from codance.data.config import DataConfig, DropoutConfig
 from codance.model.config import ModelConfig, SamplingConfig, UnbindConfig
+from codance.train.data.config import DataConfig, DropoutConfig
 
 PRESETS = Path(__file__).parents[1] / "presets"
 RUN_CONFIG, RUN_LOG = "config.yaml", "log.jsonl"

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from codance.core.ranks import Ranks, local_device
+from codance.distributed.ranks import Ranks, local_device
 from codance.model.adapter import set_weights
-from codance.model.backbone import Backbone
 from codance.model.network import CoDanceModel
 from codance.train.config import TrainConfig
+from codance.wan.backbone import Backbone
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 BUCKET = 50_000_000  # values that DeepSpeed reduces or gathers at once; its default would take 2 GB

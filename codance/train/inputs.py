@@ -7,13 +7,13 @@ from typing import Any
 from tqdm import tqdm
 
 from codance.core.errors import CodanceError
-from codance.core.ranks import Ranks
 from codance.core.schema import dotted
 from codance.data.dataset import Dataset, Task
-from codance.data.windows import Cut, cut_clips
+from codance.distributed.ranks import Ranks
 from codance.model.adapter import Adapter, AdapterConfig
-from codance.model.backbone import Backbone
 from codance.train.config import OptimizerConfig, TrainConfig, preset_names
+from codance.train.data.windows import Cut, cut_clips
+from codance.wan.backbone import Backbone
 
 WAN_FPS = 16.0
 FINE_TUNING_RATE = 1e-4  # that of a new adapter would undo what `init` has learnt

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import torch
 
-from codance.core.ranks import Ranks
-from codance.data.windows import Cut
+from codance.distributed.ranks import Ranks
 from codance.model.adapter import Adapter
-from codance.model.backbone import CLIP_TOKENS, Backbone
 from codance.model.network import CoDanceModel
-from codance.model.transformer import saved_by_fp8
 from codance.train.config import TrainConfig
+from codance.train.cost import rehearse
+from codance.train.data.windows import Cut
 from codance.train.engines import BUCKET, LIVE_WEIGHTS
 from codance.train.inputs import check_inputs, inherit
-from codance.train.rehearsal import rehearse
 from codance.train.run import Run
+from codance.wan.backbone import CLIP_TOKENS, Backbone
+from codance.wan.loading import saved_by_fp8
 
 RUNTIME_BYTES = 1e9  # an allowance for the libraries, and on a GPU for CUDA's and NCCL's own buffers
 SLACK_BYTES, SLACK_SHARE = 1.5e9, 0.1  # of what a pass takes and frees, how much more an allocator may hold on to

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from codance.core.errors import CodanceError
-from codance.core.ranks import Ranks, local_device, peak_memory, send
-from codance.data.batches import Batch
 from codance.data.dataset import Task
+from codance.distributed.ranks import Ranks, local_device, peak_memory, send
 from codance.model.flow import bell_weights, flow_loss, shifted
 from codance.train.config import LossConfig, OptimizerConfig
+from codance.train.data.batches import Batch
 from codance.train.engines import TorchEngine
 
 NOT_FINITE_ADVICE = "suspect the data or optimizer.lr; any checkpoints are intact, and can be another run's init"

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from diffusers import WanTransformer3DModel
 from torch import Tensor, nn
 
-from codance.core.ranks import Ranks
+from codance.distributed.ranks import Ranks
 
 SIGNALS = [number for number in signal.Signals if number.name in ("SIGHUP", "SIGINT", "SIGTERM", "SIGUSR1")]
 

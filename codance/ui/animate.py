@@ -8,16 +8,16 @@ import gradio as gr
 import numpy as np
 
 from codance.core.errors import CodanceError, ModelUnavailable
-from codance.infer.jobs import Job
-from codance.infer.studio import Studio
+from codance.jobs.job import Job
+from codance.jobs.lazy_pipeline import Studio
 from codance.media.pictures import write_picture
 from codance.media.video import is_video, stream_video, write_video
 from codance.pose.files import write_poses
 from codance.pose.keypoints import MissingFrameRate
 from codance.pose.motion import read_motion
 from codance.pose.preview import preview_poses
-from codance.ui.desk import WITHOUT_MODELS, Desk, required, usable_sound
 from codance.ui.example import write_example
+from codance.ui.session import WITHOUT_MODELS, Desk, required, usable_sound
 from codance.ui.subjects import Choice
 
 CLICK, BOX = "Click on each", "Click two corners of a box"

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from codance.data.drawn.dance import Dance
-from codance.data.drawn.scenes import FPS, draw_scene
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import FPS, draw_scene
 from codance.demo import SEED, SIZE
 from codance.media.pictures import write_picture
 from codance.pose.files import write_poses

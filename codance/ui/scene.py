@@ -9,12 +9,12 @@ import gradio as gr
 
 from codance.core.fingerprint import fingerprint
 from codance.core.ownership import OutputFolder
-from codance.core.ranks import Ranks
+from codance.distributed.ranks import Ranks
 from codance.infer import MultiDanceZeroPipeline, Scene, ZeroShotSettings
-from codance.infer.zero_shot.job import frames_folder, is_derived_picture, prepare_scene, render_video
-from codance.infer.zero_shot.scene import Person
 from codance.train.config import PRESETS
-from codance.ui.desk import AT_ONCE, Desk, required, usable_sound
+from codance.ui.session import AT_ONCE, Desk, required, usable_sound
+from codance.zero_shot.job import frames_folder, is_derived_picture, prepare_scene, render_video
+from codance.zero_shot.scene import Person
 
 EXAMPLE = PRESETS / "zero-shot/nano.yaml"
 MOST_PEOPLE = 6

@@ -15,10 +15,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from codance.core.errors import CodanceError, first_line
 from codance.infer import MultiDanceZeroPipeline
-from codance.infer.studio import Studio
+from codance.jobs.lazy_pipeline import Studio
 from codance.ui.animate import AnimateTab
-from codance.ui.desk import Desk
 from codance.ui.scene import SceneTab
+from codance.ui.session import Desk
 
 HOST, MAX_UPLOAD = "127.0.0.1", "4gb"
 INTRODUCTION = """

@@ -24,14 +24,14 @@ from transformers import T5Tokenizer, UMT5Config, UMT5EncoderModel
 from vae import pretrain_vae
 
 from codance.core.files import atomic, discard
-from codance.data.drawn.dance import ACTIONS, HEAD, Dance
-from codance.data.drawn.figures import COLOURS, KINDS
-from codance.data.drawn.scenes import Scene
+from codance.data.synthetic.dance import ACTIONS, HEAD, Dance
+from codance.data.synthetic.figures import COLOURS, KINDS
+from codance.data.synthetic.scenes import Scene
 from codance.media.canvas import Size
 from codance.model.flow import flow_loss, shifted
-from codance.model.frozen import Codec
-from codance.model.padding import accept_folded_text
 from codance.subjects.prompt import NUMBERS
+from codance.wan.speed.text_padding import accept_folded_text
+from codance.wan.vae import Codec
 
 # Small canvases hold figures of the same sizes in fewer tokens.
 SCENES = {Size(64, 96): 7000, Size(96, 64): 7000, FULL_SIZE: 6000, Size(160, 96): 1000}

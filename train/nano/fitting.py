@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from tqdm import trange
 
 from codance.core.files import atomic
-from codance.data.drawn.dance import Dance
-from codance.data.drawn.scenes import FPS, Scene, draw_scene
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import FPS, Scene, draw_scene
 from codance.media.canvas import Size
 from codance.model.encoders import channels_last
 

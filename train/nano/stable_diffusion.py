@@ -21,9 +21,9 @@ from tqdm import trange
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
 from codance.core.files import atomic, discard
-from codance.data.drawn.dance import Dance
-from codance.data.drawn.figures import COLOURS, KINDS
-from codance.data.drawn.scenes import FPS, Scene, draw_scene
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.figures import COLOURS, KINDS
+from codance.data.synthetic.scenes import FPS, Scene, draw_scene
 from codance.media.canvas import Size
 from codance.pose.draw import draw_poses
 from codance.pose.style import DrawingStyle

@@ -1,0 +1,1 @@
+"""Turning users' footage into datasets and benchmark cases."""

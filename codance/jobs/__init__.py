@@ -1,0 +1,1 @@
+"""One video to make, and manifests and batches of them."""

@@ -1,0 +1,79 @@
+"""`codance animate --dry-run`: who dances what, drawn on the picture, with no video model loaded."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from codance.core.ownership import OutputFolder
+from codance.infer.preprocess import Shot
+from codance.media.canvas import Fit, Size
+from codance.media.pictures import with_numbers, write_picture
+from codance.media.video import write_video
+from codance.pose.draw import draw_poses
+from codance.pose.files import write_poses
+from codance.pose.keypoints import Poses
+from codance.pose.style import DrawingStyle
+from codance.subjects.labels import coloured
+
+STYLE = DrawingStyle(extremities=True, radius=3)
+GHOSTS, GHOST_OPACITY = 8, 0.3  # later frames that a still shows faintly, for the reach of the dance
+
+
+def skeletons_file(out: Path) -> Path:
+    """The keypoint file that a dry run writes beside `out`."""
+    return out.with_suffix(".json")
+
+
+def write_dry_run(shot: Shot, out: Path, output: OutputFolder, sound: Path | None) -> None:
+    """Write the picture under its skeletons, as a still (.png) or a video (.mp4), and the skeletons beside it.
+
+    The keypoint file holds what the model would get, in the pixels of the user's picture.
+    """
+    fit, size = shot.fit, Size.of(shot.whole_picture)
+    poses = shot.poses.moved(1 / fit.scale, -np.array(fit.offset) / fit.scale, fit.source)
+    with output.writing(skeletons_file(out)) as partial:
+        write_poses(partial, poses)
+
+    poses, backdrop = poses.fitted(Fit(size, size)), _backdrop(shot)
+    with output.writing(out) as partial:
+        if out.suffix.lower() == ".mp4":
+            assert poses.fps
+            write_video(partial, _frames(backdrop, poses), poses.fps, sound=sound, generated=False)
+            return
+        for number in np.unique(np.linspace(0, len(poses) - 1, GHOSTS + 1).round().astype(int)):
+            backdrop = _overlay(backdrop, poses[[number]], GHOST_OPACITY)
+        first = int(poses.present.any(axis=1).argmax())
+        write_picture(partial, next(_frames(backdrop, poses[[first]])))
+
+
+def _backdrop(shot: Shot) -> np.ndarray:
+    """The picture with each subject tinted. The rest is dimmed, and what the output crops is darker still."""
+    picture, labels, fit = shot.whole_picture, shot.whole_labels, shot.fit
+    backdrop = 0.6 * picture.astype(np.float32)
+    if labels is not None:
+        backdrop += 0.3 * coloured(labels)
+    corners = (np.array([(0, 0), fit.canvas[::-1]]) - fit.offset) / fit.scale * picture.shape[1] / fit.source.width
+    (left, top), (right, bottom) = corners.round().clip(min=0).astype(int)
+    shade = np.full((*picture.shape[:2], 1), 0.3, np.float32)
+    shade[top:bottom, left:right] = 1
+    return (backdrop * shade).astype(np.uint8)
+
+
+def _frames(backdrop: np.ndarray, poses: Poses) -> Iterator[np.ndarray]:
+    """Each frame's skeletons on the backdrop, with their numbers above them."""
+    for number in range(len(poses)):
+        frame, places = poses[[number]], {}
+        for track in np.flatnonzero(frame.present[0]):
+            low, high = frame.track(track).bounds()
+            places[frame.ids[track] + 1] = ((low[0] + high[0]) / 2, low[1] - min(poses.size) / 14)
+        yield with_numbers(_overlay(backdrop, frame, opacity=1), places)
+
+
+def _overlay(picture: np.ndarray, frame: Poses, opacity: float) -> np.ndarray:
+    """One frame's skeletons over a picture [H, W, 3]. Their limbs are brightened, to show on any picture."""
+    (drawn,) = draw_poses(frame, STYLE)
+    is_inked = drawn.max(axis=-1) > 64
+    result = picture.copy()
+    result[is_inked] = (1 - opacity) * picture[is_inked] + opacity * (1.6 * drawn[is_inked]).clip(max=255)
+    return result

@@ -1,0 +1,79 @@
+"""A manifest: a list of jobs, as a spreadsheet's CSV or as JSON Lines."""
+
+import difflib
+import logging
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from codance.core.errors import CodanceError
+from codance.core.files import folded
+from codance.core.schema import with_decimal_point
+from codance.core.tables import read_table
+from codance.jobs.job import Job
+
+logger = logging.getLogger(__name__)
+
+REQUIRED = ("image", "motion")
+KEYS = ["name", *Job.model_fields, "model", "lora", "backbone"]  # the last three are for the whole batch
+NUMBERS_PER_PLACE = {"box": 4, "point": 2}
+MAX_JOBS, MAX_NAME_BYTES = 100_000, 200
+
+
+def read_manifest(file: Path, defaults: dict[str, Any]) -> dict[str, Job]:
+    """Return the jobs by the names of their results. Paths are relative to the file; empty cells take `defaults`."""
+    jobs: dict[str, Job] = {}
+    lines: dict[str, int] = {}  # by folded name
+    remarks: set[str] = set()
+    for line, row in read_table(file, REQUIRED, MAX_JOBS, "jobs"):
+        origin = f"{file}, line {line}"
+        values = {key: value for key, value in row.items() if value not in ("", None)}
+        given_name = values.pop("name", None)
+        remarks.update(filter(_is_remark, values))
+        options = {key: _with_decimal_points(key, value) for key, value in values.items() if key not in remarks}
+        job = Job.parse(defaults | options, origin).relative_to(file.parent)
+
+        name = _result_name(given_name, job, origin)
+        earlier = lines.setdefault(folded(name), line)
+        if earlier != line:
+            raise CodanceError(f"{origin}: '{name}' is also the result of line {earlier}; give each its own `name`")
+        jobs[name] = job
+    if not jobs:
+        raise CodanceError(f"{file}: holds no jobs")
+    if remarks:
+        logger.info("%s: no option is called %s, so that is ignored", file, " or ".join(map(repr, sorted(remarks))))
+    return jobs
+
+
+def _result_name(given: object, job: Job, origin: str) -> str:
+    name = f"{job.image.stem}-{job.motion.stem}" if given is None else re.sub(r"(?i)\.mp4$", "", str(given))
+    if not re.fullmatch(r"[^./\\\0][^/\\\0]*", name) or len(name.encode()) > MAX_NAME_BYTES:
+        raise CodanceError(f"{origin}: the name must be a plain file name, with no folder and no leading dot")
+    return name
+
+
+@cache
+def _is_remark(key: str) -> bool:
+    """Whether a column is the user's own, such as notes. One that looks like an option is taken for a mistake."""
+    return not any(difflib.get_close_matches(word, KEYS, cutoff=0.7) for word in (key, *key.split("_")))
+
+
+def _with_decimal_points(key: str, cell: Any) -> Any:
+    """Rewrite the decimal commas in a cell that holds fractions. `Schema` sees to the whole numbers."""
+    if not isinstance(cell, str):
+        return cell
+    if key in ("guidance", "motion_fps"):  # never in the thousands, so 23,976 is not ambiguous
+        return with_decimal_point(cell)
+    if key == "delay":
+        pairs = (part.partition("=") for part in cell.split("|"))
+        return "|".join(subject + equals + with_decimal_point(seconds) for subject, equals, seconds in pairs)
+    if key in NUMBERS_PER_PLACE:
+        return "|".join(_place_with_decimal_points(place, NUMBERS_PER_PLACE[key]) for place in cell.split("|"))
+    return cell
+
+
+def _place_with_decimal_points(place: str, count: int) -> str:
+    """Commas in a box or a point are decimal only if spaces or semicolons already separate all of its numbers."""
+    numbers = re.split(r"\s*;\s*|,?\s+", place.strip())
+    return " ".join(map(with_decimal_point, numbers)) if len(numbers) == count else place

@@ -1,0 +1,1 @@
+"""Training data: the latent cache, composed groups, the sampler and batches."""

@@ -1,0 +1,1 @@
+"""The Wan2.1 backbone: its DiT, VAE and text encoder, their loading, and LoRA files."""

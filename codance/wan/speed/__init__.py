@@ -1,0 +1,1 @@
+"""What makes the DiT faster or smaller. Start at `optimize.py`."""

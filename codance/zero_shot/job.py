@@ -1,0 +1,127 @@
+"""The work of `codance zero-shot`: the first rank fits, all share the frames, and a kill loses little of either."""
+
+import contextlib
+import logging
+import re
+from pathlib import Path
+
+import numpy as np
+import torch
+from einops import rearrange
+
+from codance.core.files import remove_partials
+from codance.core.fingerprint import fingerprint
+from codance.core.ownership import OutputFolder
+from codance.data.signatures import png_size
+from codance.distributed.ranks import Ranks, local_device
+from codance.media.canvas import Size
+from codance.media.pictures import read_picture, write_picture
+from codance.media.video import write_video
+from codance.pose.keypoints import Poses
+from codance.pose.preview import preview_poses
+from codance.zero_shot.compose import Still, compose_dances
+from codance.zero_shot.networks import ModelFiles
+from codance.zero_shot.pipeline import MultiDanceZeroPipeline
+from codance.zero_shot.scene import Scene
+from codance.zero_shot.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+PREVIEW_PANELS = 3
+
+
+def open_pipeline(model: str, controlnet: str | None, sam: str, dwpose: str) -> MultiDanceZeroPipeline:
+    """Return a pipeline in the precision that suits this machine. No model is loaded yet."""
+    dtype = torch.float16 if local_device().type == "cuda" else torch.float32
+    return MultiDanceZeroPipeline(ModelFiles(model, controlnet), dtype, sam, dwpose)
+
+
+def frames_folder(video: Path) -> Path:
+    """Return the hidden folder beside a video in which its finished frames wait."""
+    return video.with_name(f".{video.name}.frames")
+
+
+def is_derived_picture(pipeline: MultiDanceZeroPipeline, scene: Scene, file: Path) -> bool:
+    """Whether a file that has no checksum on record looks like this scene's preview, or one of its waiting frames."""
+    height, width = pipeline.files.canvas(Size.of(read_picture(scene.background)), scene.height, scene.width)
+    if not re.fullmatch(r"[0-9a-f]{24}", file.stem):
+        width *= PREVIEW_PANELS
+    return png_size(file, metadata={}) == (height, width)
+
+
+def prepare_scene(
+    pipeline: MultiDanceZeroPipeline,
+    scene: Scene,
+    settings: Settings,
+    fit_file: Path,
+    preview: Path,
+    output: OutputFolder,
+    fit: bool,
+) -> Poses:
+    """Check the scene, write its preview in `output`, and then fit it if asked. Returns the dances on the canvas."""
+    output.check_replaceable(preview)
+    dances = scene.read_dances(pipeline.estimator)
+    stored_fit = pipeline.find_fit(scene, settings, fit_file)
+    if stored_fit:
+        composition, reference = None, stored_fit.reference
+    else:
+        composition = pipeline.compose(scene)
+        reference = composition.paste()
+    poses = compose_dances(scene, dances, reference)
+    with output.writing(preview) as partial:
+        write_picture(partial, _draw_preview(reference, poses))
+    logger.info("%d frames of %s; %s shows who stands where", len(poses), poses.size, preview)
+    if fit:
+        pipeline.fit(scene, settings, fit_file, composition)
+    return poses
+
+
+def render_video(
+    pipeline: MultiDanceZeroPipeline,
+    scene: Scene,
+    settings: Settings,
+    fit_file: Path,
+    poses: Poses,
+    video: Path,
+    frames: Path,
+    output: OutputFolder,
+    ranks: Ranks,
+) -> None:
+    """Render a frame for each of `poses`, shared among the ranks, and join them into `video`.
+
+    Finished frames wait in the folder `frames` of `output`. Each is named by a fingerprint of all that it is made
+    from, so a later run finds them again, and a pose that repeats is rendered once.
+    """
+    fitted = pipeline.fit(scene, settings, fit_file)
+    recipe = fingerprint(fit_file, settings.consistency.flat(), str(pipeline.dtype))
+    files = [frames / f"{fingerprint(recipe, joints.tobytes())}.png" for joints in poses.joints]
+    frame_numbers = {file: number for number, file in enumerate(files)}
+    my_numbers = ranks.share(list(frame_numbers.values()))
+    output.check_replaceable(*(files[number] for number in my_numbers))
+    missing = [number for number in my_numbers if not files[number].is_file()]
+
+    pictures = (picture for batch in pipeline.render(fitted, poses[missing], settings) for picture in batch)
+    for number, picture in zip(missing, pictures, strict=True):
+        with output.writing(files[number]) as partial:
+            write_picture(partial, rearrange(picture * 255, "c h w -> h w c").round().byte().numpy())
+    ranks.wait_for(files)
+    ranks.wait()
+    if ranks.is_first:
+        write_video(video, files, scene.fps, sound=scene.sound)
+        _remove_frames(frames, output)
+
+
+def _remove_frames(folder: Path, output: OutputFolder) -> None:
+    remove_partials(folder)
+    for file in sorted(folder.iterdir()):
+        output.remove(file)
+    with contextlib.suppress(OSError):  # it holds something that was kept
+        folder.rmdir()
+
+
+def _draw_preview(reference: Still, poses: Poses) -> np.ndarray:
+    """Three panels [H, 3W, 3]: the reference, its own pose on it, and the middle of the dances on it."""
+    panels = [reference.picture]
+    for shown in (reference.poses, poses[[len(poses) // 2]]):
+        panels.append(next(preview_poses(shown, [reference.picture], max(shown.size))))
+    return np.hstack(panels)
