@@ -26,13 +26,13 @@ from codance.model.flow import TIMESTEPS, shifted
 from codance.model.network import CoDanceModel, lora_config
 from codance.train.config import TrainConfig
 from codance.train.data.batches import Batch
-from codance.train.data.sampler import Pick
+from codance.train.data.sampler import SampleSpec
 from codance.train.engines import TorchEngine
 from codance.train.step import take_step
 from codance.train.stopping import stoppable
 from codance.wan.backbone import CLIP_TOKENS, Backbone
-from codance.wan.loading import hollow_transformer
-from codance.wan.speed.lora_merge import apply_updates
+from codance.wan.loading import empty_transformer
+from codance.wan.speed.lora_merge import apply_loras
 from codance.wan.vae import Reference
 
 DANCERS, PROMPT_TOKENS, QUANTILE = 3, 20, 0.5
@@ -62,7 +62,7 @@ class Task:
     @classmethod
     def draw(cls, backbone: Backbone, config: TrainConfig, device: torch.device) -> "Task":
         torch.manual_seed(0)
-        outline = CoDanceModel.outline(backbone, config.model, getattr(torch, config.precision))
+        outline = CoDanceModel.on_meta_device(backbone, config.model, getattr(torch, config.precision))
         weights, lora = {}, {}
         for key, weight in outline.transformer.named_parameters():
             values = torch.randn(weight.shape, device=device) / weight[0].numel() ** 0.5
@@ -83,7 +83,7 @@ class Task:
         )
         clip: Any = SimpleNamespace(cut=SimpleNamespace(task="animation", clip=SimpleNamespace(folder="random")))
         latents, noise = torch.randn(2, 1, *backbone.geometry.latent_shape(frames, size))
-        batch = Batch([Pick(clip, 0, 0, 1, QUANTILE)], latents, noise, wanted)
+        batch = Batch([SampleSpec(clip, 0, 0, 1, QUANTILE)], latents, noise, wanted)
         return cls(backbone, config, device, weights, lora, batch, unwanted)
 
     @property
@@ -96,7 +96,7 @@ class Task:
 
     def transformer(self, shared: bool) -> WanTransformer3DModel:
         """Frozen weights are shared between contenders, unless one is going to change them."""
-        transformer = hollow_transformer(self.backbone, self.dtype)
+        transformer = empty_transformer(self.backbone, self.dtype)
         transformer.load_state_dict({k: w if shared else w.clone() for k, w in self.weights.items()}, assign=True)
         transformer.rope.to(self.device)
         return transformer.requires_grad_(False)
@@ -119,7 +119,7 @@ def codance(task: Task, trains: bool) -> Contender:
         return Contender(train, partial(_held, model, engine.adamw))
 
     settings: Any = SimpleNamespace(model=config.model)
-    apply_updates(model.transformer, Adapter(settings, lora).updates())
+    apply_loras(model.transformer, Adapter(settings, lora).updates())
     noisy, timestep = task.batch.noise.to(task.device), TIMESTEPS * task.sigma
 
     @torch.no_grad()

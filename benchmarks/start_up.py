@@ -16,7 +16,7 @@ from codance import cli
 from codance.data.dataset import Dataset
 from codance.distributed.ranks import Ranks
 from codance.train.config import TrainConfig
-from codance.train.data.loader import Feed
+from codance.train.data.loader import TrainData
 from codance.train.inputs import check_inputs
 
 COUNTS = (1_000, 10_000)
@@ -24,7 +24,7 @@ COUNTS = (1_000, 10_000)
 
 def start(data: Path) -> None:
     config = TrainConfig.from_arguments([f"data.animation={data}", "data.height=32", "data.width=32"])
-    _, batches = next(Feed(config, check_inputs(config, None, Ranks()), Ranks()).steps(after=0))
+    _, batches = next(TrainData(config, check_inputs(config, None, Ranks()), Ranks()).steps(after=0))
     next(batches)
 
 

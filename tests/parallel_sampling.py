@@ -28,4 +28,4 @@ def sample(pipeline, case, seed):
 if __name__ == "__main__":
     with join_ranks() as ranks:
         pipeline = CoDancePipeline.from_pretrained(compile="compile" in sys.argv).enable_parallelism()
-        save_file(sample(pipeline, Path(sys.argv[1]), ranks.index), Path(sys.argv[2], f"{ranks.index}.safetensors"))
+        save_file(sample(pipeline, Path(sys.argv[1]), ranks.rank), Path(sys.argv[2], f"{ranks.rank}.safetensors"))

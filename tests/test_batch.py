@@ -114,13 +114,16 @@ def test_a_job_gets_the_savings_of_its_own_size(batch, own_cases, tmp_path, monk
 @pytest.mark.parametrize("protocol", ["all", "single"])
 def test_the_model_gets_the_skeletons_as_given_and_results_lie_on_their_case(batch, tmp_path, monkeypatch, protocol):
     main(f"synth --out {tmp_path}/cases --count 1 --subjects 3 --frames 3 --height 75 --width 131".split())
-    case, shots = tmp_path / "cases/00000", []
-    monkeypatch.setattr("codance.jobs.job.Job._sample", lambda _job, _model, shot: shots.append(shot) or [shot.picture])
+    case, prepared_inputs = tmp_path / "cases/00000", []
+    monkeypatch.setattr(
+        "codance.jobs.job.Job._sample",
+        lambda _job, _model, prepared: prepared_inputs.append(prepared) or [prepared.picture],
+    )
     batch(case, tmp_path / "out", "--protocol", protocol, "--format", "png", "--height", 160, "--width", 240)
     given = read_poses(case / "poses.json").points[:, : 3 if protocol == "all" else 1]
-    np.testing.assert_allclose(shots[0].poses.points, given * 240 / 131, atol=1)
+    np.testing.assert_allclose(prepared_inputs[0].poses.points, given * 240 / 131, atol=1)
     pose = read_poses(case / "reference_pose.json").points
-    np.testing.assert_allclose(shots[0].reference_pose.points, pose * 240 / 131, atol=1)
+    np.testing.assert_allclose(prepared_inputs[0].reference_pose.points, pose * 240 / 131, atol=1)
     result, reference = read_picture(tmp_path / "out/00000/00000.png"), read_picture(case / "reference.png")
     assert np.abs(result.astype(int) - reference).mean() < 1
 

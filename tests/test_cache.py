@@ -21,10 +21,10 @@ from codance.train.data import index
 from codance.train.data.batches import BatchMaker
 from codance.train.data.cache import build_cache
 from codance.train.data.config import DataConfig, DropoutConfig
-from codance.train.data.sampler import Pick
+from codance.train.data.sampler import SampleSpec
 from codance.train.data.windows import cut_clips
 from codance.wan.backbone import Backbone
-from codance.wan.vae import Codec
+from codance.wan.vae import VideoVAE
 
 NO_DROPOUT = DropoutConfig(pose=0, mask=0, reference=0, text=0)
 
@@ -52,7 +52,7 @@ def test_latents_are_those_of_the_windows_frames(datasets, t2v):
     cached = cache(datasets / "animation", t2v)[0]
     assert (cached.cut.size, cached.cut.starts) == ((48, 32), (0, 6))
     latents, _, poses, _ = cached.load(window=1, reference=0)
-    expected = Codec.load(Backbone(t2v)).encode(read_video(cached.cut.clip.video).frames[6:])
+    expected = VideoVAE.load(Backbone(t2v)).encode(read_video(cached.cut.clip.video).frames[6:])
     torch.testing.assert_close(latents, expected)
     np.testing.assert_allclose(poses.joints, read_poses(cached.cut.clip.poses).joints[6:])
 
@@ -130,7 +130,7 @@ def test_training_and_sampling_give_the_model_the_same_conditioning(backbone, da
     cached = cache(datasets / "animation", backbone, **size)[-1]
     batches = maker(backbone)
     batches.conditioner.eval()
-    in_training = batches.make([Pick(cached, 0, seed=0, weight=1, quantile=0.5)]).conditioning
+    in_training = batches.make([SampleSpec(cached, 0, seed=0, weight=1, quantile=0.5)]).conditioning
 
     run = train(f"backbone={backbone}", "steps=0", *(f"data.{key}={value}" for key, value in size.items()))
     pipeline, clip, seen = CoDancePipeline.from_pretrained(run), cached.cut.clip, []
@@ -142,7 +142,7 @@ def test_training_and_sampling_give_the_model_the_same_conditioning(backbone, da
 
 
 def test_a_text_sample_starts_on_its_reference_and_has_no_pose_or_mask(datasets, t2v):
-    batch = maker(t2v).make([Pick(cache(datasets / "text", t2v)[0], 1, seed=0, weight=1, quantile=0.5)])
+    batch = maker(t2v).make([SampleSpec(cache(datasets / "text", t2v)[0], 1, seed=0, weight=1, quantile=0.5)])
     assert not batch.conditioning.has_pose and not batch.conditioning.has_mask
     torch.testing.assert_close(batch.conditioning.reference, batch.latents[:, :, :1])
 
@@ -150,6 +150,6 @@ def test_a_text_sample_starts_on_its_reference_and_has_no_pose_or_mask(datasets,
 def test_conditions_are_dropped_at_their_rates(datasets, t2v):
     cached = cache(datasets / "animation", t2v)[0]
     batches = maker(t2v, DropoutConfig(pose=0.1, mask=0.3, reference=0.5, text=0.7))
-    given = batches.make([Pick(cached, 0, seed, 1, 0.5) for seed in range(500)]).conditioning
+    given = batches.make([SampleSpec(cached, 0, seed, 1, 0.5) for seed in range(500)]).conditioning
     kept = (given.has_pose, given.has_mask, given.reference.flatten(1).any(1), given.text[:, 1].any(1))
     assert [1 - each.float().mean().item() for each in kept] == pytest.approx([0.1, 0.3, 0.5, 0.7], abs=0.06)

@@ -10,7 +10,7 @@ from codance import CodanceError
 from codance.data.synthetic.dance import LEGS, REST_LIMBS, Dance
 from codance.data.synthetic.scenes import draw_scene
 from codance.infer import Role
-from codance.infer.preprocess import Stager
+from codance.infer.preprocess import Preprocessor
 from codance.media.canvas import Size
 from codance.media.pictures import write_picture
 from codance.model.adapter import Adapter
@@ -25,7 +25,7 @@ from codance.wan.backbone import Backbone
 
 @pytest.fixture(scope="module")
 def stage():
-    return Stager(Adapter.read("nano").config, Backbone("nano").geometry, torch.device("cpu"))
+    return Preprocessor(Adapter.read("nano").config, Backbone("nano").geometry, torch.device("cpu"))
 
 
 def scenes(seed, count=2):
@@ -87,9 +87,9 @@ def test_by_default_one_dance_drives_all_unless_the_keypoints_are_the_pictures_o
 def test_a_reference_pose_is_matched_to_the_subjects_by_place(stage):
     scene, driver = scenes(2)
     swapped = replace(scene.reference_pose, joints=scene.reference_pose.joints[:, ::-1])
-    shot = stage(scene.reference, driver.poses, scene.mask, roles={2: Role(2)}, reference_pose=swapped)
-    np.testing.assert_allclose(shot.reference_pose.joints, scene.reference_pose.joints)
-    assert miss(shot.poses.track(1), scene, 1) < 0.06
+    prepared = stage(scene.reference, driver.poses, scene.mask, roles={2: Role(2)}, reference_pose=swapped)
+    np.testing.assert_allclose(prepared.reference_pose.joints, scene.reference_pose.joints)
+    assert miss(prepared.poses.track(1), scene, 1) < 0.06
 
 
 def test_another_videos_dancers_who_merely_overlap_the_subjects_are_not_the_pictures_own(stage):
@@ -123,5 +123,5 @@ def test_a_saved_mask_keeps_its_subjects_through_a_small_edit(stage, tmp_path, e
     rgba = np.dstack([coloured(labels), np.full_like(labels, 255)])
     rgba[2:4, 2:4] = edit
     write_picture(tmp_path / "mask.png", rgba)
-    shot = stage(rgba[..., :3].copy(), scenes(0)[0].poses, tmp_path / "mask.png")
-    np.testing.assert_array_equal(shot.labels, labels)
+    prepared = stage(rgba[..., :3].copy(), scenes(0)[0].poses, tmp_path / "mask.png")
+    np.testing.assert_array_equal(prepared.labels, labels)

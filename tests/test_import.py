@@ -20,7 +20,7 @@ from codance.model.unianimate import DRAWING, import_unianimate
 from codance.pose.draw import draw_poses
 from codance.wan.backbone import Backbone, BackboneId
 from codance.wan.lora_files import ExtraLoras
-from codance.wan.speed.lora_merge import apply_updates
+from codance.wan.speed.lora_merge import apply_loras
 
 LAYERS = [f"{attention}.{part}" for attention in ("self_attn", "cross_attn") for part in "qkvo"] + ["ffn.0", "ffn.2"]
 WIDTH, FEED_FORWARD = 64, 48
@@ -81,9 +81,9 @@ def one_step(pipeline, cases, monkeypatch):
     case, noise, tokens = cases / "wide/00000", torch.randn(1, 16, 3, 4, 6), torch.randn(257, 1280)
     monkeypatch.setattr(pipeline.codec, "_image_tokens", lambda _: tokens)
     options = {"reference_pose": case / "reference_pose.json", "num_frames": 9, "height": 32, "width": 48}
-    shot = pipeline.stage(case / "reference.png", case / "poses.json", case / "mask.png", "a", **options)
-    velocity = noise - pipeline.render(shot, "b", 1, latents=noise, output_type="latent").frames
-    return velocity, shot, noise, *pipeline.codec.encode_reference(shot.picture, 9)
+    prepared = pipeline.stage(case / "reference.png", case / "poses.json", case / "mask.png", "a", **options)
+    velocity = noise - pipeline.render(prepared, "b", 1, latents=noise, output_type="latent").frames
+    return velocity, prepared, noise, *pipeline.codec.encode_reference(prepared.picture, 9)
 
 
 @pytest.fixture(scope="module")
@@ -99,10 +99,10 @@ def imported(peer, tmp_path_factory):
 def test_an_imported_checkpoint_gives_diffsynths_guided_velocity(peer, imported, cases, monkeypatch):
     weights, adapter = imported
     pipeline = CoDancePipeline.from_pretrained(adapter)
-    ours, shot, noise, condition, tokens = one_step(pipeline, cases, monkeypatch)
+    ours, prepared, noise, condition, tokens = one_step(pipeline, cases, monkeypatch)
 
     (theirs := encoders(WIDTH)).load_state_dict({key: w for key, w in weights.items() if "lora" not in key})
-    video, still = (torch.tensor(draw_poses(each, DRAWING)) / 255 for each in (shot.poses, shot.reference_pose))
+    video, still = (torch.tensor(draw_poses(each, DRAWING)) / 255 for each in (prepared.poses, prepared.reference_pose))
     pose = theirs.dwpose_embedding(rearrange(torch.cat([video[[0] * 3], video]), "t h w c -> 1 c t h w"))
     condition = condition + theirs.randomref_embedding_pose(rearrange(still, "1 h w c -> c h w"))[:, None]
     updates = {
@@ -140,7 +140,7 @@ def test_copies_under_shorter_names_import_alike_and_others_are_refused(peer, im
 
 
 def test_an_imported_adapter_is_fine_tuned_with_a_mask(imported, datasets, tmp_path, monkeypatch):
-    monkeypatch.setattr("codance.wan.vae.Codec._image_tokens", lambda *_: torch.ones(257, 1280))
+    monkeypatch.setattr("codance.wan.vae.VideoVAE._image_tokens", lambda *_: torch.ones(257, 1280))
     settings = "data.frames=5 data.height=32 data.width=48 steps=2 batch_size=2 sample_every=0 held_out_samples=0"
     data = f"data.animation={datasets}/animation data.cache={tmp_path}/cache"
     main(f"train init={imported[1]} {data} {settings} output={tmp_path}/run".split())
@@ -202,7 +202,7 @@ def test_a_lora_that_diffusers_saved_acts_as_it_does_there(t2v, train):
     stock.load_lora_weights(file)
     inputs = torch.randn(1, 16, 1, 4, 4), torch.ones(1), torch.randn(1, 3, 16)
     plain = ours(*inputs).sample
-    apply_updates(ours, ExtraLoras.read({file: 1}, Backbone(t2v)).updates)
+    apply_loras(ours, ExtraLoras.read({file: 1}, Backbone(t2v)).updates)
     torch.testing.assert_close(ours(*inputs).sample, stock.transformer(*inputs).sample, atol=1e-5, rtol=0)
     assert not np.allclose(ours(*inputs).sample, plain, atol=1e-3)
     with pytest.raises(CodanceError, match=r"does not fit nano-2: the LoRA of .* another shape"):

@@ -12,19 +12,19 @@ from codance.infer import CoDancePipeline
 from codance.model.adapter import Adapter
 from codance.train import validation as samples
 from codance.train.config import TrainConfig
-from codance.train.data.loader import Feed
+from codance.train.data.loader import TrainData
 from codance.train.inputs import check_inputs
 
 
 def feed_of(run):
     config = TrainConfig.from_arguments([str(run / "config.yaml")])
-    return Feed(config, check_inputs(config, None, Ranks()), Ranks())
+    return TrainData(config, check_inputs(config, None, Ranks()), Ranks())
 
 
 def test_the_tasks_losses_make_up_the_loss(trained):
     sampler, mixed = feed_of(trained).sampler, 0
     for row in read_log(trained):
-        tasks = [pick.clip.cut.task for pick in sampler.draw(row["step"], 4)]
+        tasks = [spec.clip.cut.task for spec in sampler.draw(row["step"], 4)]
         assert {key for key in ("animation", "text") if f"{key}_loss" in row} == set(tasks)
         assert np.mean([row[f"{task}_loss"] for task in tasks]) == pytest.approx(row["loss"])
         assert row["samples_per_second"] > 0 and row["peak_memory_gb"] > 0
@@ -50,8 +50,8 @@ def test_samples_change_nothing_and_are_what_the_pipeline_makes(train, trained, 
     names = [f"step-0000000{step}-{number}.mp4" for step in (3, 4) for number in (0, 1)]
     assert sorted(file.name for file in run.glob("samples/*")) == names
 
-    pick = feed_of(run).shown[0]
-    clip, generator = pick.clip.cut.clip, torch.Generator().manual_seed(pick.seed)
+    spec = feed_of(run).shown[0]
+    clip, generator = spec.clip.cut.clip, torch.Generator().manual_seed(spec.seed)
     pipeline = CoDancePipeline.from_pretrained(run)
     expected = pipeline(clip.reference(0), clip.poses, clip.mask(0), clip.caption(), num_frames=5, generator=generator)
     _, result, _ = np.split(videos[2], 3, axis=2)

@@ -14,7 +14,7 @@ from codance.cli import main
 from codance.data.synthetic.dance import Dance
 from codance.data.synthetic.scenes import draw_scene
 from codance.infer import CoDancePipeline
-from codance.infer.memory import Savings
+from codance.infer.memory import MemoryPlan
 from codance.infer.windows import blend, decode_windows, plan_windows, with_first_latents
 from codance.media.canvas import Size
 from codance.media.masks import read_mask
@@ -152,7 +152,7 @@ def test_a_stream_is_the_same_video_a_window_at_a_time(pipeline, inputs, monkeyp
 
 def test_saving_memory_keeps_the_video(trained, inputs):
     frugal, plain = (CoDancePipeline.from_pretrained(trained, memory=memory) for memory in (0.1, None))
-    assert (frugal.savings, plain.savings) == (Savings(True, False, True, True), Savings())
+    assert (frugal.savings, plain.savings) == (MemoryPlan(True, False, True, True), MemoryPlan())
     np.testing.assert_array_equal(sample(frugal.to("cpu"), inputs), sample(plain, inputs))
 
 
@@ -172,8 +172,8 @@ def test_smaller_cards_get_more_savings(shared):
     (wan,) = map(Backbone, shared.glob("model-configs/wan2.1-i2v-14b*"))
     config = Adapter.read("nano").config.model_copy(update={"frames": 81, "height": 480, "width": 832})
     codec, umt5 = (torch.nn.Linear(1, int(size / 8), device="meta") for size in (3e9, 11.4e9))
-    chosen = [Savings.choose(card, config, wan, torch.bfloat16, None, codec, umt5) for card in (80, 48, 32, 24, 12)]
+    chosen = [MemoryPlan.choose(card, config, wan, torch.bfloat16, None, codec, umt5) for card in (80, 48, 32, 24, 12)]
     assert chosen == [
-        Savings(), Savings(True), Savings(True, fp8=True), Savings(True, offload_blocks=True),
-        Savings(True, offload_blocks=True, tile_vae=True),
+        MemoryPlan(), MemoryPlan(True), MemoryPlan(True, fp8=True), MemoryPlan(True, offload_blocks=True),
+        MemoryPlan(True, offload_blocks=True, tile_vae=True),
     ]  # fmt: skip

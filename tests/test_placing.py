@@ -12,7 +12,7 @@ from codance import read_video, write_video
 from codance.cli import main
 from codance.data.synthetic.dance import REST_LIMBS, Dance
 from codance.data.synthetic.figures import Figure, paint
-from codance.infer.preprocess import Stager
+from codance.infer.preprocess import Preprocessor
 from codance.media.canvas import Size
 from codance.media.pictures import read_picture, write_picture
 from codance.model.adapter import Adapter
@@ -41,7 +41,7 @@ TRUNK = [6, 9]
 @pytest.fixture(scope="module")
 def stage(tmp_path_factory):
     absent = str(tmp_path_factory.mktemp("no-dwpose"))
-    return Stager(Adapter.read("nano").config, Backbone("nano").geometry, torch.device("cpu"), dwpose=absent)
+    return Preprocessor(Adapter.read("nano").config, Backbone("nano").geometry, torch.device("cpu"), dwpose=absent)
 
 
 @pytest.fixture(scope="module")
@@ -166,8 +166,8 @@ def test_a_person_gets_the_pose_that_dwpose_finds_if_it_is_on_disk(stage, monkey
     stage(picture, dance(), toddler.mask(PICTURE), **options)
     assert not calls, "a given mask downloads nothing"
     monkeypatch.setattr(DWPose, "is_on_disk", True)
-    shot = stage(picture, dance(), toddler.mask(PICTURE), **options)
-    assert abs(shot.poses.points[0, 0, NECK] - toddler.joints()[NECK]) < 1
+    prepared = stage(picture, dance(), toddler.mask(PICTURE), **options)
+    assert abs(prepared.poses.points[0, 0, NECK] - toddler.joints()[NECK]) < 1
 
 
 @pytest.mark.parametrize("spots", [(60, 450, 840), (700, 840)], ids=["spread out", "to one side"])
@@ -176,13 +176,13 @@ def test_no_size_crops_a_subject_away(stage, spots, canvas):
     size = Size(200, 900)
     labels = sum(number * Mannequin(160, x + 180j).mask(size) for number, x in enumerate(spots, 1))
     picture = np.dstack([80 * labels] * 3)
-    shot = stage(picture, dance(), labels, retarget=True, **canvas._asdict())
+    prepared = stage(picture, dance(), labels, retarget=True, **canvas._asdict())
     for number, x in enumerate(spots, 1):
-        area = (labels == number).sum() * shot.fit.scale**2
-        assert (shot.labels == number).sum() == pytest.approx(area, rel=0.25)
-        assert np.median(shot.picture[shot.labels == number]) == pytest.approx(80 * number, rel=0.35)
-        assert shot.poses.points[0, number - 1, NECK].real == pytest.approx(
-            x * shot.fit.scale + shot.fit.offset[0], abs=3
+        area = (labels == number).sum() * prepared.fit.scale**2
+        assert (prepared.labels == number).sum() == pytest.approx(area, rel=0.25)
+        assert np.median(prepared.picture[prepared.labels == number]) == pytest.approx(80 * number, rel=0.35)
+        assert prepared.poses.points[0, number - 1, NECK].real == pytest.approx(
+            x * prepared.fit.scale + prepared.fit.offset[0], abs=3
         )
 
 

@@ -34,7 +34,7 @@ def test_each_preset_builds_and_runs_at_81x480x832(shared, preset, folder, param
     config, backbone = TrainConfig.from_arguments([preset]), Backbone(shared / "model-configs" / folder)
     assert (config.data.frames, config.data.height, config.data.width) == (81, 480, 832)
     assert backbone.geometry == Geometry(4, 8, 16, (1, 2, 2))
-    model = CoDanceModel.outline(backbone, config.model)
+    model = CoDanceModel.on_meta_device(backbone, config.model)
     assert count(p for p in model.parameters() if not p.requires_grad) == parameters
     with torch.device("meta"):
         vae = AutoencoderKLWan.from_config(backbone.load_config("vae/config.json"))

@@ -12,12 +12,12 @@ from codance.distributed.ranks import Ranks
 from codance.media.canvas import Size
 from codance.train.data.cache import CachedClip
 from codance.train.data.sampler import MixedSampler, deal, split_held_out
-from codance.train.data.windows import Cut
+from codance.train.data.windows import ClipWindows
 
 
 def clip(name, references=1, size=(32, 48), windows=1):
     return CachedClip(
-        Cut(Clip(Path(name)), name, references, Size(*size), 5, tuple(range(windows))), name, 1, Path(), {}
+        ClipWindows(Clip(Path(name)), name, references, Size(*size), 5, tuple(range(windows))), name, 1, Path(), {}
     )
 
 
@@ -29,24 +29,24 @@ TEXT = [clip("text", references=0)]
 @pytest.mark.parametrize("p_animation", [0.1, 0.5, 0.8, 1.0])
 def test_the_share_of_animation_follows_p_animation(p_animation, batch_size):
     sampler, count = MixedSampler(ANIMATION, TEXT, p_animation, seed=0), 4000
-    picks = [pick for step in range(count // batch_size) for pick in sampler.draw(step, batch_size)]
+    specs = [spec for step in range(count // batch_size) for spec in sampler.draw(step, batch_size)]
     three_sigma = 3 * (p_animation * (1 - p_animation) / count) ** 0.5
-    assert np.mean([pick.clip in ANIMATION for pick in picks]) == pytest.approx(p_animation, abs=three_sigma)
+    assert np.mean([spec.clip in ANIMATION for spec in specs]) == pytest.approx(p_animation, abs=three_sigma)
 
 
 def test_every_window_is_as_likely_as_any_other():
-    drawn = Counter((pick.clip.content, pick.window) for pick in MixedSampler(ANIMATION, [], 0.5, 0).draw(1, 6000))
+    drawn = Counter((spec.clip.content, spec.window) for spec in MixedSampler(ANIMATION, [], 0.5, 0).draw(1, 6000))
     assert drawn.keys() == {("wide", 0), ("wide", 1), ("wide", 2), ("tall", 0), ("square", 0), ("square", 1)}
     assert list(drawn.values()) == pytest.approx([1000] * 6, abs=90)
 
 
 @given(st.integers(0, 1000), st.integers(1, 8), st.integers(1, 4), st.integers(1, 5))
 def test_ranks_get_equally_many_passes_and_each_sample_counts_once(step, ranks, per_rank, micro_batch_size):
-    picks = MixedSampler(ANIMATION, TEXT, 0.7, 0).draw(step, ranks * per_rank)
-    hands = [deal(picks, micro_batch_size, Ranks(rank, ranks)) for rank in range(ranks)]
+    specs = MixedSampler(ANIMATION, TEXT, 0.7, 0).draw(step, ranks * per_rank)
+    hands = [deal(specs, micro_batch_size, Ranks(rank, ranks)) for rank in range(ranks)]
     batches = [batch for hand in hands for batch in hand]
     assert len({len(hand) for hand in hands}) == 1
-    assert Counter(pick for batch in batches for pick in batch if pick.weight) == Counter(picks)
+    assert Counter(spec for batch in batches for spec in batch if spec.weight) == Counter(specs)
     assert all(len(batch) <= micro_batch_size and len({p.clip.cut.size for p in batch}) == 1 for batch in batches)
 
 

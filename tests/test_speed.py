@@ -33,7 +33,7 @@ from codance.wan.backbone import TEXT_LENGTH, Backbone, Geometry
 from codance.wan.loading import frozen_linears, store_in_fp8
 from codance.wan.speed import blocks
 from codance.wan.speed.attention import fill_last_tile
-from codance.wan.speed.lora_merge import Update, apply_updates
+from codance.wan.speed.lora_merge import LoraDelta, apply_loras
 
 CPU = torch.device("cpu")
 NEEDS_A_COMPILER = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")]
@@ -156,7 +156,7 @@ def with_update(t2v, dtype, size, fp8=False, name="blocks.0.ffn.net.2"):
     down, up = torch.randn(2, layer.in_features), torch.randn(layer.out_features, 2)
     before = layer.weight.double().clone()
     up *= size * before.norm() / (up @ down).norm()
-    apply_updates(transformer, [Update(name, down[:1], up[:, :1]), Update(name, down[1:], up[:, 1:])])
+    apply_loras(transformer, [LoraDelta(name, down[:1], up[:, :1]), LoraDelta(name, down[1:], up[:, 1:])])
     tokens, after = torch.randn(4000, layer.in_features).to(dtype), transformer.get_submodule(name)
     # The fit of many outputs averages their own rounding out, and leaves that of the weights.
     fitted = torch.linalg.lstsq(tokens.double(), after(tokens).double() - layer.bias).solution.T

@@ -13,7 +13,7 @@ from codance import CodanceError
 from codance.model.config import ModelConfig
 from codance.model.network import CoDanceModel
 from codance.wan.backbone import Backbone
-from codance.wan.loading import FP8, fill_transformer, hollow_transformer, store_in_fp8
+from codance.wan.loading import FP8, empty_transformer, load_weights, store_in_fp8
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -23,8 +23,8 @@ def test_every_tensor_is_as_diffusers_loads_it_from_shards(backbone, tmp_path, d
     whole.save_pretrained(folder := tmp_path / "wan/transformer", max_shard_size="20KB")
     assert len(list(folder.glob("*.safetensors"))) > 2
 
-    ours = hollow_transformer(wan := Backbone(folder.parent), dtype).requires_grad_(False)
-    fill_transformer(ours, wan, lambda _: None, fp8=False)
+    ours = empty_transformer(wan := Backbone(folder.parent), dtype).requires_grad_(False)
+    load_weights(ours, wan, lambda _: None, fp8=False)
     stock = WanTransformer3DModel.from_pretrained(folder, dtype=dtype)
     tensors = (dict(model.named_parameters()) | dict(model.named_buffers()) for model in (ours, stock))
     torch.testing.assert_close(*tensors, atol=0, rtol=0)

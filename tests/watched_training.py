@@ -41,7 +41,7 @@ def watching(backbone, config, dtype, place, fp8):
 
 def telling(engine, batches, *rest):
     batches = list(batches)
-    if all(pick.clip.cut.task == "text" for batch in batches for pick in batch.picks):
+    if all(spec.clip.cut.task == "text" for batch in batches for spec in batch.specs):
         print("this rank had only text")
     return take_step(engine, batches, *rest)
 

@@ -53,28 +53,30 @@ def animate(
 
     from codance.distributed.ranks import join_ranks
     from codance.infer.memory import free_gigabytes
-    from codance.infer.preprocess import Stager
+    from codance.infer.preprocess import Preprocessor
     from codance.jobs.dry_run import skeletons_file
     from codance.jobs.job import Job
-    from codance.jobs.lazy_pipeline import Studio
+    from codance.jobs.lazy_pipeline import LazyPipeline
 
     job = Job.parse({name: value for name, value in given.items() if name in Job.model_fields}, "animate")
     job.check_files(out)
     if dry_run:
-        shot = job.dry_run(Stager.for_model(model, backbone, sam, dwpose), out)
-        echo(f"{shot}\nWrote {out} and {skeletons_file(out)}")
+        prepared = job.dry_run(Preprocessor.for_model(model, backbone, sam, dwpose), out)
+        echo(f"{prepared}\nWrote {out} and {skeletons_file(out)}")
         return
     with join_ranks() as ranks:
-        studio = Studio(model, backbone, lora or [], memory, compile, sam, dwpose)
-        shot = ranks.from_first(job.stage(studio.stager) if ranks.is_first else None)
-        studio.memory = memory or min(ranks.gather([free_gigabytes()]))  # so that all choose the same savings
+        lazy_pipeline = LazyPipeline(model, backbone, lora or [], memory, compile, sam, dwpose)
+        prepared = ranks.broadcast(job.stage(lazy_pipeline.preprocessor) if ranks.is_first else None)
+        lazy_pipeline.memory = memory or min(ranks.gather([free_gigabytes()]))  # so that all choose the same savings
         if ranks.is_first:
-            echo(shot)
-        pipeline = studio.load(shot).enable_parallelism() if ranks.count > 1 else studio.load(shot)
+            echo(prepared)
+        pipeline = (
+            lazy_pipeline.load(prepared).enable_parallelism() if ranks.world_size > 1 else lazy_pipeline.load(prepared)
+        )
         if ranks.is_first:
-            job.render(pipeline, shot, out)
+            job.render(pipeline, prepared, out)
             echo(f"Wrote {out}")
         else:
             pipeline.set_progress_bar_config(disable=True)
-            job.assist(pipeline, shot)
-        ranks.wait()
+            job.assist(pipeline, prepared)
+        ranks.barrier()

@@ -12,7 +12,7 @@ from codance.core.errors import CodanceError
 from codance.core.files import check_writable_folder, real_path
 from codance.core.hub_names import DWPOSE, SAM
 
-METRICS = "Names with commas between, or `paper` or `zero-shot` for a paper's table. [default: most]"
+METRICS = "Names with commas between, or `paper` or `zero-prepared` for a paper's table. [default: most]"
 NETWORKS = "A folder with the weights of FID, FID-VID and FVD. [default: fetch those that can be]"
 
 
@@ -83,7 +83,7 @@ def batch(
     from codance.jobs.batch import run_batch
     from codance.jobs.case_job import CaseJob
     from codance.jobs.job import Job
-    from codance.jobs.lazy_pipeline import Studio
+    from codance.jobs.lazy_pipeline import LazyPipeline
     from codance.jobs.manifest import read_manifest
 
     shared = {"height": height, "width": width, "steps": steps, "guidance": guidance, "seed": seed, "fast": fast}
@@ -97,8 +97,8 @@ def batch(
     else:
         named = read_manifest(jobs, shared)
     with join_ranks() as ranks:
-        studio = Studio(model, backbone, lora or [], memory, compile, sam, dwpose)
-        outcome = run_batch(named, Results(out), form, studio, ranks)
+        lazy_pipeline = LazyPipeline(model, backbone, lora or [], memory, compile, sam, dwpose)
+        outcome = run_batch(named, Results(out), form, lazy_pipeline, ranks)
     if not ranks.is_first:
         return
     for name, reason in outcome.faults.items():

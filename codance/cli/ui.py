@@ -31,10 +31,10 @@ def ui(
     if not importlib.util.find_spec("gradio"):
         raise CodanceError("the page needs Gradio; install codance with its extra, as in `pip install '.[ui]'`")
 
-    from codance.jobs.lazy_pipeline import Studio
+    from codance.jobs.lazy_pipeline import LazyPipeline
     from codance.ui.server import serve
     from codance.zero_shot.job import open_pipeline
 
-    studio = Studio(model, backbone, lora or [], memory, compile, sam, dwpose)
-    zero_shot = open_pipeline(scene_model, controlnet, sam, dwpose).to(studio.device)
-    serve(studio, zero_shot, out, port, browser)
+    lazy_pipeline = LazyPipeline(model, backbone, lora or [], memory, compile, sam, dwpose)
+    zero_shot = open_pipeline(scene_model, controlnet, sam, dwpose).to(lazy_pipeline.device)
+    serve(lazy_pipeline, zero_shot, out, port, browser)

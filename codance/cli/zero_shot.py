@@ -1,4 +1,4 @@
-"""`codance zero-shot`."""
+"""`codance zero-prepared`."""
 
 from functools import partial
 from pathlib import Path
@@ -48,9 +48,9 @@ def zero_shot(
         poses = None
         if ranks.is_first:
             poses = job.prepare_scene(pipeline, scene, settings, fitted, preview, output, fit=until != "preview")
-        poses = ranks.from_first(poses)
+        poses = ranks.broadcast(poses)
         if until == "video":
-            ranks.wait_for([fitted])
+            ranks.wait_for_files([fitted])
             job.render_video(pipeline, scene, settings, fitted, poses, out, job.frames_folder(out), output, ranks)
     if ranks.is_first:
         written = {"preview": preview, "fit": fitted, "video": out}

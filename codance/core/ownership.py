@@ -69,7 +69,7 @@ class RankGroup(Protocol):
     def is_first(self) -> bool:
         """Whether this is rank 0."""
 
-    def wait(self) -> None:
+    def barrier(self) -> None:
         """Block until every rank has called it."""
 
 
@@ -237,10 +237,10 @@ def claim_folder(
             output.remove_unfinished(folder)
             output.remove_unfinished(folder / RECORDS)
         if ranks is not None:
-            ranks.wait()
+            ranks.barrier()
         yield output
         if ranks is not None:
-            ranks.wait()
+            ranks.barrier()
 
 
 @contextlib.contextmanager
@@ -257,10 +257,10 @@ def claim_beside(
             check_writable(file)
             held.enter_context(_locked(lock_file, file, wait_seconds=0))
         if ranks is not None:
-            ranks.wait()
+            ranks.barrier()
         yield OutputFolder(file.parent, recognise)
         if ranks is not None:
-            ranks.wait()
+            ranks.barrier()
 
 
 @contextlib.contextmanager

@@ -28,8 +28,8 @@ VISIBLE_SECONDS = 90  # NFS may remember for a minute that a file was missing
 
 @dataclass(frozen=True)
 class Ranks:
-    index: int = 0
-    count: int = 1
+    rank: int = 0
+    world_size: int = 1
     group: dist.ProcessGroup | None = None
 
     @property
@@ -38,38 +38,38 @@ class Ranks:
 
     @property
     def is_first(self) -> bool:
-        return self.index == 0
+        return self.rank == 0
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
-        return items[self.index :: self.count]
+    def shard(self, items: Sequence[T]) -> Sequence[T]:
+        return items[self.rank :: self.world_size]
 
     def gather(self, items: list[T]) -> list[T]:
         """Every rank's items, on every rank."""
         if not self.launched:
             return items
-        lists: list[Any] = [None] * self.count
+        lists: list[Any] = [None] * self.world_size
         dist.all_gather_object(lists, items, self.group)
         return [item for each in lists for item in each]
 
-    def from_first(self, value: T | None) -> T:
+    def broadcast(self, value: T | None) -> T:
         return cast(T, self.gather([value])[0])
 
-    def highest(self, value: int) -> int:
+    def max(self, value: int) -> int:
         if not self.launched:
             return value
         dist.all_reduce(values := torch.tensor([value]), dist.ReduceOp.MAX, self.group)
         return int(values)
 
-    def wait(self) -> None:
+    def barrier(self) -> None:
         self.gather([])
 
-    def wait_for(self, files: Sequence[Path]) -> None:
+    def wait_for_files(self, files: Sequence[Path]) -> None:
         """Until every rank has got here, and this one can see what the others wrote."""
-        self.wait()
+        self.barrier()
         deadline = time.monotonic() + VISIBLE_SECONDS
         while files := [file for file in files if not file.exists()]:
             if time.monotonic() > deadline:
-                raise CodanceError(f"{files[0]}: rank {self.index} cannot see what the others wrote; share the folder")
+                raise CodanceError(f"{files[0]}: rank {self.rank} cannot see what the others wrote; share the folder")
             time.sleep(1)
 
 

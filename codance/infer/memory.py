@@ -16,15 +16,15 @@ from codance.model.adapter import AdapterConfig
 from codance.model.network import CoDanceModel
 from codance.wan.backbone import Backbone
 from codance.wan.loading import saved_by_fp8
-from codance.wan.vae import Codec, TextEncoder
+from codance.wan.vae import TextEncoder, VideoVAE
 
 RUNTIME_BYTES = 1.5e9
 TOKEN_COPIES, VAE_COPIES = 8, 14  # of their widest float32 tensor, that a block and the decoder hold at once
 
 
 @dataclass(frozen=True)
-class Savings:
-    take_turns: bool = False
+class MemoryPlan:
+    offload_models: bool = False
     fp8: bool = False
     offload_blocks: bool = False
     tile_vae: bool = False
@@ -37,12 +37,15 @@ class Savings:
         backbone: Backbone,
         dtype: torch.dtype,
         size: Size | None,
-        codec: Codec,
+        codec: VideoVAE,
         text_encoder: TextEncoder,
     ) -> Self:
         """As few as fit, by an estimate."""
         room = gigabytes * 1e9 - RUNTIME_BYTES
-        model, size = CoDanceModel.outline(backbone, config.model, dtype), size or Size(config.height, config.width)
+        model, size = (
+            CoDanceModel.on_meta_device(backbone, config.model, dtype),
+            size or Size(config.height, config.width),
+        )
         whole, vision, text = (sum(w.nbytes for w in each.parameters()) for each in (model, codec, text_encoder))
         in_fp8 = whole - saved_by_fp8(model.transformer)
         dit, vae = backbone.transformer_config, backbone.load_config("vae/config.json")
@@ -51,7 +54,7 @@ class Savings:
         decoding = 4 * VAE_COPIES * vae["base_dim"] * backbone.geometry.time_stride * size.area
         offload_blocks = max(in_fp8 + sampling, text) > room
         return cls(
-            take_turns=whole + vision + text + max(sampling, decoding) > room,
+            offload_models=whole + vision + text + max(sampling, decoding) > room,
             fp8=whole + sampling > room and not offload_blocks,
             offload_blocks=offload_blocks,
             tile_vae=vision + decoding > room,
@@ -59,7 +62,7 @@ class Savings:
 
     def __str__(self) -> str:
         words = {
-            "the models take turns on the device": self.take_turns,
+            "the models take turns on the device": self.offload_models,
             "the blocks are stored in fp8": self.fp8,
             "the blocks are offloaded": self.offload_blocks,
             "the VAE works in tiles": self.tile_vae,
@@ -67,10 +70,10 @@ class Savings:
         return ", ".join(text for text, is_on in words.items() if is_on) or "everything stays on the device"
 
 
-class Residence:
+class Offloader:
     """Where each model is, and when."""
 
-    def __init__(self, savings: Savings, model: CoDanceModel, codec: Codec, text_encoder: TextEncoder) -> None:
+    def __init__(self, savings: MemoryPlan, model: CoDanceModel, codec: VideoVAE, text_encoder: TextEncoder) -> None:
         self.savings, self.models, self.device = savings, [model, codec, text_encoder], torch.device("cpu")
         self.blocks = [*model.transformer.blocks, *text_encoder.umt5.encoder.block] if savings.offload_blocks else []
         for block in self.blocks:
@@ -80,11 +83,11 @@ class Residence:
 
     def move_to(self, device: torch.device) -> None:
         self.device = device
-        for model in () if self.savings.take_turns else self.models:
+        for model in () if self.savings.offload_models else self.models:
             model.to(device)
 
     def using(self, model: nn.Module) -> contextlib.AbstractContextManager:
-        return self._visit(_tensors([model]) - _tensors(self.blocks) if self.savings.take_turns else set())
+        return self._visit(_tensors([model]) - _tensors(self.blocks) if self.savings.offload_models else set())
 
     def _run_on_device(self, block: nn.Module, forward: Callable, *inputs: Any, **named: Any) -> Any:
         with self._visit(_tensors([block])):

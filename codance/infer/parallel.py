@@ -13,7 +13,7 @@ from codance.wan.speed.attention import Ulysses, share_tokens
 
 
 @dataclass(frozen=True)
-class Team:
+class InferenceParallel:
     """By default, of one."""
 
     index: int = 0
@@ -27,7 +27,7 @@ class Team:
         half = None if count % 2 else dist.new_subgroups(count // 2)[0]
         return cls(index, count, share_tokens(transformer), half)
 
-    def agree_on(self, values: Tensor) -> Tensor:
+    def broadcast(self, values: Tensor) -> Tensor:
         """The first rank's."""
         if self.count > 1:
             dist.broadcast(values := values.contiguous(), 0)

@@ -16,9 +16,9 @@ from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.core.hub_names import DWPOSE, SAM
-from codance.infer.memory import Residence, Savings, free_gigabytes
-from codance.infer.parallel import Team
-from codance.infer.preprocess import Shot, Stager
+from codance.infer.memory import MemoryPlan, Offloader, free_gigabytes
+from codance.infer.parallel import InferenceParallel
+from codance.infer.preprocess import PreparedInputs, Preprocessor
 from codance.infer.windows import Window, blend, decode_windows, plan_windows, with_first_latents
 from codance.media.canvas import Size
 from codance.media.pictures import Picture
@@ -31,7 +31,7 @@ from codance.pose.draw import draw_poses
 from codance.pose.motion import Motion
 from codance.wan.backbone import Backbone
 from codance.wan.lora_files import ExtraLoras
-from codance.wan.vae import Codec, Reference, TextEncoder
+from codance.wan.vae import Reference, TextEncoder, VideoVAE
 
 OutputType = Literal["np", "pt", "pil", "latent", "stream"]
 Callback = Callable[[Any, int, Tensor, dict[str, Tensor]], dict[str, Tensor] | None]
@@ -56,19 +56,19 @@ class CoDancePipeline:
     ) -> None:
         """`memory` is the gigabytes that a video of `size` may take, by default what the GPU has free."""
         self.config, self.geometry, loras = adapter.config, backbone.geometry, loras or ExtraLoras()
-        self.codec, self.text_encoder = Codec.load(backbone), TextEncoder(backbone, torch_dtype)
+        self.codec, self.text_encoder = VideoVAE.load(backbone), TextEncoder(backbone, torch_dtype)
         self.memory = memory or free_gigabytes()
-        choose = partial(Savings.choose, self.memory, self.config, backbone, torch_dtype)
+        choose = partial(MemoryPlan.choose, self.memory, self.config, backbone, torch_dtype)
         self.savings_at = cache(partial(choose, codec=self.codec, text_encoder=self.text_encoder))
         self.savings = self.savings_at(size)
         self.model = adapter.load_model(backbone, torch_dtype, loras, self.savings.fp8)
         self.model.set_up(compile)
-        self.team = Team()
+        self.team = InferenceParallel()
         self.reference_pose_encoder = adapter.load_reference_pose_encoder(backbone)
         self.conditioner = Conditioner(self.config.model, self.geometry).eval()
         self.scheduler = backbone.load_scheduler(self.config.sampling)
-        self.residence = Residence(self.savings, self.model, self.codec, self.text_encoder)
-        self.stage = Stager(self.config, self.geometry, self.device)
+        self.residence = Offloader(self.savings, self.model, self.codec, self.text_encoder)
+        self.stage = Preprocessor(self.config, self.geometry, self.device)
         self._progress_options: dict[str, Any] = {"desc": "Sampling"}
 
     @classmethod
@@ -88,7 +88,7 @@ class CoDancePipeline:
         adapter = Adapter.read(model)
         wan = adapter.find_backbone(backbone)
         pipeline = cls(adapter, wan, torch_dtype, ExtraLoras.read(loras or {}, wan), memory, compile=compile)
-        pipeline.stage = Stager(adapter.config, wan.geometry, pipeline.device, sam, dwpose)
+        pipeline.stage = Preprocessor(adapter.config, wan.geometry, pipeline.device, sam, dwpose)
         return pipeline
 
     @property
@@ -99,7 +99,7 @@ class CoDancePipeline:
         if dtype or isinstance(device, torch.dtype):
             raise CodanceError("give torch_dtype to from_pretrained, which keeps in float32 what must stay so")
         self.residence.move_to(torch.device(device))
-        self.stage = Stager(
+        self.stage = Preprocessor(
             self.config, self.geometry, self.device, self.stage.segmenter.name, self.stage.estimator.name
         )
         return self
@@ -107,7 +107,7 @@ class CoDancePipeline:
     def enable_parallelism(self) -> Self:
         """All of torch.distributed's ranks then make each video together, and must call with the same inputs."""
         if self.team.count == 1:
-            self.team = Team.of_all_ranks(self.model.transformer)
+            self.team = InferenceParallel.of_all_ranks(self.model.transformer)
         return self
 
     def set_progress_bar_config(self, **options: Any) -> None:
@@ -130,17 +130,17 @@ class CoDancePipeline:
         fast: bool = False,
         **staging: Any,
     ) -> CoDanceOutput:
-        """As many frames as the motion has at the adapter's rate. `staging` is the other options of `Stager`."""
+        """As many frames as the motion has at the adapter's rate. `staging` is the other options of `Preprocessor`."""
         if not all(isinstance(text, str | None) for text in (prompt, negative_prompt)):
             raise CodanceError("a call makes one video, so a prompt is one string")
-        shot = self.stage(image, motion, mask, prompt, **staging)
+        prepared = self.stage(image, motion, mask, prompt, **staging)
         options = negative_prompt, num_inference_steps, guidance_scale, generator, latents
-        return self.render(shot, *options, output_type, callback_on_step_end, fast)
+        return self.render(prepared, *options, output_type, callback_on_step_end, fast)
 
     @torch.no_grad()
     def render(
         self,
-        shot: Shot,
+        prepared: PreparedInputs,
         negative_prompt: str | None = None,
         num_inference_steps: int | None = None,
         guidance_scale: float | None = None,
@@ -153,25 +153,25 @@ class CoDancePipeline:
         """What is not given comes from the adapter."""
         if output_type not in get_args(OutputType):
             raise CodanceError(f"output_type is one of {', '.join(get_args(OutputType))}, not {output_type}")
-        config, geometry, defaults, frames = self.config, self.geometry, self.config.sampling, len(shot.poses)
-        length, shape = geometry.latent_frames(frames), (1, *geometry.latent_shape(frames, shot.poses.size))
+        config, geometry, defaults, frames = self.config, self.geometry, self.config.sampling, len(prepared.poses)
+        length, shape = geometry.latent_frames(frames), (1, *geometry.latent_shape(frames, prepared.poses.size))
         if latents is None:
             latents = randn_tensor(shape, generator, self.device, torch.float32)
         elif latents.shape != shape:
             raise CodanceError(f"latents have the shape {tuple(latents.shape)}, not {shape}")
         windows = plan_windows(length, geometry.latent_frames(config.frames))
-        latents = self.team.agree_on(with_first_latents(latents.to(self.device, torch.float32), windows))
+        latents = self.team.broadcast(with_first_latents(latents.to(self.device, torch.float32), windows))
 
         guidance = defaults.guidance_scale if guidance_scale is None else guidance_scale
-        prompts = [shot.prompt, defaults.negative_prompt if negative_prompt is None else negative_prompt]
+        prompts = [prepared.prompt, defaults.negative_prompt if negative_prompt is None else negative_prompt]
         with self.residence.using(self.text_encoder):
             texts = [self.text_encoder(each if config.model.text else "") for each in prompts[: 1 + (guidance > 1)]]
-        reference = self._encode_reference(shot, geometry.frames(len(windows[0].latents)))
+        reference = self._encode_reference(prepared, geometry.frames(len(windows[0].latents)))
 
         with self.residence.using(self.model):
             drops = (), defaults.negative_drops
             passes = [
-                self._encode(shot, text, reference, windows, drop) for text, drop in zip(texts, drops, strict=False)
+                self._encode(prepared, text, reference, windows, drop) for text, drop in zip(texts, drops, strict=False)
             ]
             shortcuts = FAST if fast else Shortcuts()
             self.scheduler.set_timesteps(num_inference_steps or shortcuts.count(defaults.steps), device=self.device)
@@ -200,24 +200,29 @@ class CoDancePipeline:
 
         return blend(latents, list(passes[0]), in_window)
 
-    def _encode_reference(self, shot: Shot, frames: int) -> Reference:
+    def _encode_reference(self, prepared: PreparedInputs, frames: int) -> Reference:
         with self.residence.using(self.codec):
-            reference = self.codec.encode_reference(shot.picture, frames)
+            reference = self.codec.encode_reference(prepared.picture, frames)
         if self.reference_pose_encoder is None:
             return reference
-        skeleton = torch.from_numpy(draw_poses(shot.reference_pose, self.config.model.drawing)[0])
+        skeleton = torch.from_numpy(draw_poses(prepared.reference_pose, self.config.model.drawing)[0])
         return reference._replace(latents=reference.latents + self.reference_pose_encoder(skeleton))
 
     def _encode(
-        self, shot: Shot, text: Tensor, reference: Reference, windows: list[Window], drop: Collection[Condition] = ()
+        self,
+        prepared: PreparedInputs,
+        text: Tensor,
+        reference: Reference,
+        windows: list[Window],
+        drop: Collection[Condition] = (),
     ) -> dict[Window, Features]:
         """Windows share all but their pose features."""
 
         def encode(window: Window) -> Features:
             frames = window.start * self.geometry.time_stride + np.arange(self.geometry.frames(len(window.latents)))
             # The last pose is held until the last latent is full.
-            poses = shot.poses[np.minimum(frames, len(shot.poses) - 1)]
-            return self.model.encode(self.conditioner(text, reference, poses, shot.labels, drop).to(self.device))
+            poses = prepared.poses[np.minimum(frames, len(prepared.poses) - 1)]
+            return self.model.encode(self.conditioner(text, reference, poses, prepared.labels, drop).to(self.device))
 
         first = encode(windows[0])
         features = dict.fromkeys(windows, first)

@@ -36,7 +36,7 @@ MIN_FOUND_JOINTS = BODY // 2  # a skeleton that was found unasked and has fewer 
 
 
 @dataclass(frozen=True)
-class Shot:
+class PreparedInputs:
     """What the model is shown for one video. All but the `whole_` fields are on the output's canvas."""
 
     picture: np.ndarray  # [H, W, 3], uint8
@@ -56,7 +56,7 @@ class Shot:
         return f'"{self.prompt}", {where}: {len(poses)} frames of {poses.size}{rate}{skeletons}'
 
 
-class Stager:
+class Preprocessor:
     def __init__(
         self, config: AdapterConfig, geometry: Geometry, device: torch.device, sam: str = SAM, dwpose: str = DWPOSE
     ) -> None:
@@ -96,7 +96,7 @@ class Stager:
         num_frames: int | None = None,
         height: int | None = None,
         width: int | None = None,
-    ) -> Shot:
+    ) -> PreparedInputs:
         config = self.config
         config.model.check_can_choose(by_prompt)
         if by_prompt and (roles or retarget or (retarget is None and config.sampling.retarget)):
@@ -146,7 +146,7 @@ class Stager:
             poses, pose = on_canvas, on_canvas[:1] if pose is None else pose.fitted(fit)
 
         labels = None if labels is None else fit.mask(labels)
-        return Shot(fit.picture(picture), labels, prompt, poses, pose, fit, whole_picture, whole_labels)
+        return PreparedInputs(fit.picture(picture), labels, prompt, poses, pose, fit, whole_picture, whole_labels)
 
     def _find_pose(self, picture: np.ndarray) -> Poses:
         """For an adapter that cannot do without the picture's pose."""

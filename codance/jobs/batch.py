@@ -15,7 +15,7 @@ from codance.data.prepare.sources import check_sizes
 from codance.data.results import ORIGINS, Format, Results
 from codance.distributed.ranks import Ranks
 from codance.jobs.job import Job
-from codance.jobs.lazy_pipeline import Studio
+from codance.jobs.lazy_pipeline import LazyPipeline
 
 Faults = list[tuple[str, str]]
 """The name of each job that failed, with the reason."""
@@ -30,26 +30,28 @@ class Outcome:
     faults: dict[str, str]
 
 
-def run_batch(jobs: Mapping[str, Job], results: Results, form: Format, studio: Studio, ranks: Ranks) -> Outcome:
+def run_batch(
+    jobs: Mapping[str, Job], results: Results, form: Format, lazy_pipeline: LazyPipeline, ranks: Ranks
+) -> Outcome:
     """Render every job whose result is not up to date. A job that fails is listed, and the rest go on."""
     faults: Faults = []
     made = []
     check_writable_folder(results.folder / ORIGINS)
     with claim_folder(results.folder, ranks, results.recognise) as output:
-        recipes = _find_due_jobs(jobs, results, form, studio, output, ranks, faults)
-        for name in tqdm(ranks.share(list(recipes)), f"Rank {ranks.index}", unit="video", position=ranks.index):
-            job, shot = jobs[name], None
+        recipes = _find_due_jobs(jobs, results, form, lazy_pipeline, output, ranks, faults)
+        for name in tqdm(ranks.shard(list(recipes)), f"Rank {ranks.rank}", unit="video", position=ranks.rank):
+            job, prepared = jobs[name], None
             with _noting_fault(name, faults):
                 case = job.case_fingerprint()
-                shot = job.stage(studio.stager)
-            if shot is None:
+                prepared = job.stage(lazy_pipeline.preprocessor)
+            if prepared is None:
                 continue
             # A model that cannot load would fail every job, so that ends the batch.
-            pipeline = studio.load(shot)
+            pipeline = lazy_pipeline.load(prepared)
             pipeline.set_progress_bar_config(desc=name, leave=False, disable=None if ranks.is_first else True)
             with _noting_fault(name, faults):
                 with results.writing(output, name, form, recipes[name], case) as partial:
-                    job.render(pipeline, shot, partial)
+                    job.render(pipeline, prepared, partial)
                 made.append(name)
 
     made_count = len(ranks.gather(made))
@@ -61,7 +63,7 @@ def _find_due_jobs(
     jobs: Mapping[str, Job],
     results: Results,
     form: Format,
-    studio: Studio,
+    lazy_pipeline: LazyPipeline,
     output: OutputFolder,
     ranks: Ranks,
     faults: Faults,
@@ -71,7 +73,7 @@ def _find_due_jobs(
     # Many jobs may share a large file.
     check_size, digest = cache(check_sizes), cache(fingerprint)
     due = []
-    for name in ranks.share(list(jobs)):
+    for name in ranks.shard(list(jobs)):
         job, path = jobs[name], results.path(name, form)
         is_done = False
         with _noting_fault(name, faults):
@@ -79,7 +81,7 @@ def _find_due_jobs(
                 for file in job.files():
                     check_size(file)
                 job.check_files(path)
-                recipe = fingerprint(studio.fingerprint, form, job.describe(digest))
+                recipe = fingerprint(lazy_pipeline.fingerprint, form, job.describe(digest))
                 is_done = results.has(name, form, recipe)
             finally:
                 results.mark(name, is_wanted=is_done)

@@ -8,7 +8,7 @@ import numpy as np
 from codance.core.errors import CodanceError
 from codance.data.cases import Case
 from codance.infer.pipeline import CoDancePipeline
-from codance.infer.preprocess import Shot, Stager
+from codance.infer.preprocess import PreparedInputs, Preprocessor
 from codance.jobs.job import Job, write_result
 from codance.media.canvas import Fit, Size
 from codance.media.masks import read_mask
@@ -33,7 +33,7 @@ class CaseJob(Job):
     def case_fingerprint(self) -> str:
         return Case(self.image.parent).fingerprint()
 
-    def stage(self, stager: Stager) -> Shot:
+    def stage(self, preprocessor: Preprocessor) -> PreparedInputs:
         picture, labels = read_picture(self.image), read_mask(self.mask)
         poses = read_poses(self.motion, size := Size.of(picture))
         if not (Size.of(labels).has_shape_of(size) and poses.size.has_shape_of(size)):
@@ -41,16 +41,16 @@ class CaseJob(Job):
         if self.protocol == "single":
             poses = poses.track(int(poses.present.any(0).argmax()))
         # Its edges are repeated out to the canvas's shape, where a crop would leave some of the truth unanswered.
-        canvas = stager.canvas(size, self.height, self.width)
+        canvas = preprocessor.canvas(size, self.height, self.width)
         padded = _padded(size, canvas)
         padding = [(0, whole - side) for whole, side in zip(padded, size, strict=True)]
         pose = self.reference_pose and read_poses(self.reference_pose, size)
 
         def on_padded(poses: Poses) -> Poses:
             fitted = poses.fitted(Fit(size, size))
-            return Poses(fitted.skeletons, padded, fitted.ids, stager.config.fps)  # a frame for each pose
+            return Poses(fitted.skeletons, padded, fitted.ids, preprocessor.config.fps)  # a frame for each pose
 
-        return stager(
+        return preprocessor(
             np.pad(picture, [*padding, (0, 0)], "edge"),
             on_padded(poses),
             np.pad(Fit(Size.of(labels), size).mask(labels), padding),
@@ -61,10 +61,10 @@ class CaseJob(Job):
             width=canvas.width,
         )
 
-    def render(self, pipeline: CoDancePipeline, shot: Shot, out: Path) -> None:
-        size, canvas = Size.of(read_picture(self.image)), Size.of(shot.picture)
+    def render(self, pipeline: CoDancePipeline, prepared: PreparedInputs, out: Path) -> None:
+        size, canvas = Size.of(read_picture(self.image)), Size.of(prepared.picture)
         fit = Fit(canvas, _padded(size, canvas))
-        frames = (fit.picture(frame)[: size.height, : size.width] for frame in self._sample(pipeline, shot))
+        frames = (fit.picture(frame)[: size.height, : size.width] for frame in self._sample(pipeline, prepared))
         write_result(out, frames, read_poses(self.motion, size).fps or pipeline.config.fps)
 
 

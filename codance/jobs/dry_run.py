@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from codance.core.ownership import OutputFolder
-from codance.infer.preprocess import Shot
+from codance.infer.preprocess import PreparedInputs
 from codance.media.canvas import Fit, Size
 from codance.media.pictures import with_numbers, write_picture
 from codance.media.video import write_video
@@ -25,17 +25,17 @@ def skeletons_file(out: Path) -> Path:
     return out.with_suffix(".json")
 
 
-def write_dry_run(shot: Shot, out: Path, output: OutputFolder, sound: Path | None) -> None:
+def write_dry_run(prepared: PreparedInputs, out: Path, output: OutputFolder, sound: Path | None) -> None:
     """Write the picture under its skeletons, as a still (.png) or a video (.mp4), and the skeletons beside it.
 
     The keypoint file holds what the model would get, in the pixels of the user's picture.
     """
-    fit, size = shot.fit, Size.of(shot.whole_picture)
-    poses = shot.poses.moved(1 / fit.scale, -np.array(fit.offset) / fit.scale, fit.source)
+    fit, size = prepared.fit, Size.of(prepared.whole_picture)
+    poses = prepared.poses.moved(1 / fit.scale, -np.array(fit.offset) / fit.scale, fit.source)
     with output.writing(skeletons_file(out)) as partial:
         write_poses(partial, poses)
 
-    poses, backdrop = poses.fitted(Fit(size, size)), _backdrop(shot)
+    poses, backdrop = poses.fitted(Fit(size, size)), _backdrop(prepared)
     with output.writing(out) as partial:
         if out.suffix.lower() == ".mp4":
             assert poses.fps
@@ -47,9 +47,9 @@ def write_dry_run(shot: Shot, out: Path, output: OutputFolder, sound: Path | Non
         write_picture(partial, next(_frames(backdrop, poses[[first]])))
 
 
-def _backdrop(shot: Shot) -> np.ndarray:
+def _backdrop(prepared: PreparedInputs) -> np.ndarray:
     """The picture with each subject tinted. The rest is dimmed, and what the output crops is darker still."""
-    picture, labels, fit = shot.whole_picture, shot.whole_labels, shot.fit
+    picture, labels, fit = prepared.whole_picture, prepared.whole_labels, prepared.fit
     backdrop = 0.6 * picture.astype(np.float32)
     if labels is not None:
         backdrop += 0.3 * coloured(labels)

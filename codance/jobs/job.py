@@ -15,7 +15,7 @@ from codance.core.ownership import claim_beside
 from codance.core.schema import Schema, UserPath
 from codance.data.signatures import is_generated_video
 from codance.infer.pipeline import CoDancePipeline, OutputType
-from codance.infer.preprocess import Shot, Stager
+from codance.infer.preprocess import PreparedInputs, Preprocessor
 from codance.jobs.dry_run import skeletons_file, write_dry_run
 from codance.media.pictures import PICTURE_SUFFIXES, write_picture
 from codance.media.sound import check_sound
@@ -115,36 +115,40 @@ class Job(Schema):
         """Of the case that it answers, if any."""
         return None
 
-    def stage(self, stager: Stager) -> Shot:
-        shot = stager(
+    def stage(self, preprocessor: Preprocessor) -> PreparedInputs:
+        prepared = preprocessor(
             self.image, self.motion, self.mask, self.prompt, boxes=self.box, points=self.point,
             by_prompt=self.by_prompt, roles=self.roles(), retarget=self.retarget, reference_pose=self.reference_pose,
             motion_fps=self.motion_fps, sound=self.sound, num_frames=self.frames, height=self.height, width=self.width,
         )  # fmt: skip
-        check_sound(self._sound(), required=self.sound is not None, seconds=len(shot.poses) / stager.config.fps)
-        return shot
+        check_sound(
+            self._sound(), required=self.sound is not None, seconds=len(prepared.poses) / preprocessor.config.fps
+        )
+        return prepared
 
-    def dry_run(self, stager: Stager, out: Path) -> Shot:
+    def dry_run(self, preprocessor: Preprocessor, out: Path) -> PreparedInputs:
         """Show who would dance what. Only an earlier dry run's files are replaced, and never a real result."""
         check_inputs(skeletons_file(out), *self.files())
         with claim_beside(out) as output:
             output.check_replaceable(out, skeletons_file(out))
-            shot = self.stage(stager)
-            write_dry_run(shot, out, output, self._sound())
-        return shot
+            prepared = self.stage(preprocessor)
+            write_dry_run(prepared, out, output, self._sound())
+        return prepared
 
-    def render(self, pipeline: CoDancePipeline, shot: Shot, out: Path) -> None:
-        write_result(out, self._sample(pipeline, shot), pipeline.config.fps, self._sound())
+    def render(self, pipeline: CoDancePipeline, prepared: PreparedInputs, out: Path) -> None:
+        write_result(out, self._sample(pipeline, prepared), pipeline.config.fps, self._sound())
 
-    def assist(self, pipeline: CoDancePipeline, shot: Shot) -> None:
+    def assist(self, pipeline: CoDancePipeline, prepared: PreparedInputs) -> None:
         """On a rank that takes part in the sampling, and leaves the rest to the first."""
-        list(self._sample(pipeline, shot, "latent"))
+        list(self._sample(pipeline, prepared, "latent"))
 
-    def _sample(self, pipeline: CoDancePipeline, shot: Shot, output: OutputType = "stream") -> Iterator[np.ndarray]:
+    def _sample(
+        self, pipeline: CoDancePipeline, prepared: PreparedInputs, output: OutputType = "stream"
+    ) -> Iterator[np.ndarray]:
         generator = torch.Generator().manual_seed(self.seed)
         try:
             options = None, self.steps, self.guidance, generator
-            yield from pipeline.render(shot, *options, output_type=output, fast=bool(self.fast)).frames[0]
+            yield from pipeline.render(prepared, *options, output_type=output, fast=bool(self.fast)).frames[0]
         except torch.OutOfMemoryError as error:
             raise CodanceError(f"{first_line(error)}; give a lower --memory") from error
 

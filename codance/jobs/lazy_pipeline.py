@@ -12,14 +12,14 @@ from tqdm import tqdm
 from codance.core.fingerprint import checksum, fingerprint
 from codance.distributed.ranks import local_device
 from codance.infer.pipeline import CoDancePipeline
-from codance.infer.preprocess import Shot, Stager
+from codance.infer.preprocess import PreparedInputs, Preprocessor
 from codance.media.canvas import Size
 from codance.model.adapter import Adapter
 from codance.wan.lora_files import ExtraLoras
 from codance.wan.speed.blocks import check_compiler
 
 
-class Studio:
+class LazyPipeline:
     def __init__(
         self,
         model: str,
@@ -39,7 +39,7 @@ class Studio:
         self.backbone = self.adapter.find_backbone(backbone)
         self.strengths = dict(map(_with_strength, loras))
         self.loras = ExtraLoras.read(self.strengths, self.backbone)
-        self.stager = Stager(self.adapter.config, self.backbone.geometry, self.device, sam, dwpose)
+        self.preprocessor = Preprocessor(self.adapter.config, self.backbone.geometry, self.device, sam, dwpose)
         self._pipeline: CoDancePipeline | None = None
 
     @cached_property
@@ -48,12 +48,12 @@ class Studio:
         config = self.adapter.config.model_dump(mode="json", exclude={"backbone": {"name"}}, exclude_defaults=True)
         weights = {key: checksum(weight.float().numpy().tobytes()) for key, weight in self.adapter.weights.items()}
         loras = [(checksum(Path(file)), strength) for file, strength in self.strengths.items()]
-        helpers = self.stager.segmenter.name, self.stager.estimator.name
+        helpers = self.preprocessor.segmenter.name, self.preprocessor.estimator.name
         return fingerprint(config, weights, loras, helpers, str(self.dtype))
 
-    def load(self, shot: Shot) -> CoDancePipeline:
+    def load(self, prepared: PreparedInputs) -> CoDancePipeline:
         """Once, unless a shot of another size calls for other savings: its frames must not depend on earlier jobs."""
-        size = Size.of(shot.picture)
+        size = Size.of(prepared.picture)
         if self._pipeline and self._pipeline.savings_at(size) != self._pipeline.savings:
             self.memory, self._pipeline = self._pipeline.memory, None
             gc.collect()

@@ -19,7 +19,7 @@ from codance.model.encoders import ReferencePoseEncoder
 from codance.model.network import CoDanceModel, lora_config
 from codance.wan.backbone import ALIASES, Backbone, BackboneId
 from codance.wan.lora_files import ExtraLoras
-from codance.wan.speed.lora_merge import Update, apply_updates
+from codance.wan.speed.lora_merge import LoraDelta, apply_loras
 
 CONFIG, LORA, ENCODERS = "config.json", "pytorch_lora_weights.safetensors", "encoders.safetensors"
 LORA_PREFIX, REFERENCE_POSE_PREFIX = "transformer.", "reference_pose_encoder."
@@ -89,7 +89,7 @@ class Adapter:
         return backbone
 
     def check_fits(self, backbone: Backbone) -> None:
-        places: dict[str, Tensor] = dict(CoDanceModel.outline(backbone, self.config.model).trainable())
+        places: dict[str, Tensor] = dict(CoDanceModel.on_meta_device(backbone, self.config.model).trainable())
         if self.config.reference_pose:
             places |= ReferencePoseEncoder(backbone.geometry).state_dict(prefix=REFERENCE_POSE_PREFIX)
         shared = places.keys() & self.weights.keys()
@@ -106,13 +106,13 @@ class Adapter:
         config = self.config.model.model_copy(update={"lora": LoraSettings(rank=0)})
         model = CoDanceModel.load(backbone, config, dtype, fp8=fp8, offsets=loras.offsets).eval()
         set_weights(model, self.weights)
-        apply_updates(model.transformer, [*self.updates(), *loras.updates])
+        apply_loras(model.transformer, [*self.updates(), *loras.updates])
         return model
 
-    def updates(self) -> list[Update]:
+    def updates(self) -> list[LoraDelta]:
         lora, suffix = self.config.model.lora, ".lora_A.weight"
         return [
-            Update(
+            LoraDelta(
                 key.removeprefix(LORA_PREFIX).removesuffix(suffix),
                 down.float(),
                 self.weights[key.replace(".lora_A.", ".lora_B.")].float() * (lora.alpha or lora.rank) / lora.rank,

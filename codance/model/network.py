@@ -18,7 +18,7 @@ from codance.model.config import LoraSettings, ModelConfig
 from codance.model.encoders import MaskEncoder, PoseEncoder, zeroed
 from codance.model.unbind import unbind_features
 from codance.wan.backbone import Backbone
-from codance.wan.loading import Placement, fill_transformer, hollow_transformer
+from codance.wan.loading import Placement, empty_transformer, load_weights
 from codance.wan.speed.attention import use_own_attention
 from codance.wan.speed.blocks import set_up_blocks
 from codance.wan.speed.text_padding import accept_folded_text, fold_padding
@@ -74,15 +74,15 @@ class CoDanceModel(nn.Module):
         offsets: dict[str, Tensor] | None = None,
     ) -> Self:
         """With a new, untrained adapter."""
-        model = cls(hollow_transformer(backbone, dtype), backbone, config)
-        fill_transformer(model.transformer, backbone, place, fp8, offsets)
+        model = cls(empty_transformer(backbone, dtype), backbone, config)
+        load_weights(model.transformer, backbone, place, fp8, offsets)
         return model
 
     @classmethod
-    def outline(cls, backbone: Backbone, config: ModelConfig, dtype: torch.dtype = torch.float32) -> Self:
+    def on_meta_device(cls, backbone: Backbone, config: ModelConfig, dtype: torch.dtype = torch.float32) -> Self:
         """Shapes without weights, on the meta device."""
         with torch.device("meta"):
-            return cls(hollow_transformer(backbone, dtype), backbone, config)
+            return cls(empty_transformer(backbone, dtype), backbone, config)
 
     def set_up(self, compile: bool | None, kept_bytes: float | None = None) -> None:
         """With `kept_bytes`, activations are checkpointed: see `set_up_blocks`."""

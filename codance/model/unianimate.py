@@ -12,7 +12,7 @@ from codance.model.encoders import MaskEncoder
 from codance.pose.style import DrawingStyle
 from codance.wan.backbone import Backbone, BackboneId
 from codance.wan.layer_names import LayerNames
-from codance.wan.loading import hollow_transformer
+from codance.wan.loading import empty_transformer
 
 DRAWING = DrawingStyle(channels="bgr", extremities=True, canvas=(768, 512))
 # The negative prompt is the one that its authors sample with: a list of faults, in Chinese.
@@ -35,7 +35,7 @@ _LORA_KEY = re.compile(r"(?P<layer>.+)\.(?P<part>lora_[AB])(?:\.default)?\.weigh
 def import_unianimate(weights: dict[str, Tensor], backbone: Backbone, origin: object) -> Adapter:
     """Every tensor is used, or it is refused. A mask encoder that does nothing yet is added, for fine-tuning."""
     with torch.device("meta"):
-        names = LayerNames(hollow_transformer(backbone, torch.float32))
+        names = LayerNames(empty_transformer(backbone, torch.float32))
     ours = {_rename(key, names): weight for key, weight in weights.items()}
     ranks = [len(weight) for key, weight in ours.items() if ".lora_A." in key]
     if not ranks or "pose_encoder.projection.weight" not in ours:

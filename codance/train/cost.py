@@ -19,7 +19,7 @@ from codance.model.conditioning import Conditioning
 from codance.model.flow import flow_loss
 from codance.model.network import CoDanceModel
 from codance.model.unbind import IN_PLACE
-from codance.train.data.windows import Cut
+from codance.train.data.windows import ClipWindows
 from codance.wan.backbone import CLIP_TOKENS, TEXT_LENGTH, Backbone
 from codance.wan.loading import frozen_linears, store_in_fp8
 
@@ -32,7 +32,7 @@ class Cost:
     operations: int
 
 
-def rehearse(outline: CoDanceModel, backbone: Backbone, cut: Cut, samples: int, fp8: bool) -> Cost:
+def estimate_cost(outline: CoDanceModel, backbone: Backbone, cut: ClipWindows, samples: int, fp8: bool) -> Cost:
     """Forwards and backwards, on a pretended CPU. The meta device has no autocast, and attends in quadratic memory."""
     with FakeTensorMode(), sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
         for module in outline.modules():
@@ -47,7 +47,7 @@ def rehearse(outline: CoDanceModel, backbone: Backbone, cut: Cut, samples: int, 
     return Cost(meter.peak, meter.operations)
 
 
-def _conditioning(backbone: Backbone, cut: Cut, samples: int) -> Conditioning:
+def _conditioning(backbone: Backbone, cut: ClipWindows, samples: int) -> Conditioning:
     dit, flags = backbone.transformer_config, torch.empty(samples, dtype=torch.bool)
     return Conditioning(
         text=torch.empty(samples, TEXT_LENGTH, dit["text_dim"]),

@@ -102,7 +102,7 @@ class DeepSpeedEngine(TorchEngine):
             TorchEngine.place(weight, config)
 
     def backward(self, loss: Tensor) -> None:
-        self.module.backward(loss * self.ranks.count, scale_wrt_gas=False)  # DeepSpeed averages over ranks
+        self.module.backward(loss * self.ranks.world_size, scale_wrt_gas=False)  # DeepSpeed averages over ranks
 
     def _update(self) -> float:
         self.module.step()
@@ -130,7 +130,7 @@ def start_engine(
     # ZeRO-3 gathers weights between a block's layers, which leaves nothing to fuse.
     is_sharded = ranks.launched and config.zero_stage == 3
     model.set_up(bool(config.compile) if is_sharded else config.compile, config.kept_bytes)
-    ranks.wait()  # DeepSpeed's own groups would give a node that reads slowly only ten minutes
+    ranks.barrier()  # DeepSpeed's own groups would give a node that reads slowly only ten minutes
     return engine(model.to(local_device()).train(), config, ranks)
 
 

@@ -12,7 +12,7 @@ from codance.data.dataset import Dataset, Task
 from codance.distributed.ranks import Ranks
 from codance.model.adapter import Adapter, AdapterConfig
 from codance.train.config import OptimizerConfig, TrainConfig, preset_names
-from codance.train.data.windows import Cut, cut_clips
+from codance.train.data.windows import ClipWindows, cut_clips
 from codance.wan.backbone import Backbone
 
 WAN_FPS = 16.0
@@ -23,7 +23,7 @@ WIDTH_THAT_NEEDS_A_PRESET = 1024
 @dataclass(frozen=True)
 class Inputs:
     backbone: Backbone
-    cuts: dict[Cut, Path]  # with the folder each is cached in
+    cuts: dict[ClipWindows, Path]  # with the folder each is cached in
     fps: float
 
     def adapter_config(self, config: TrainConfig) -> AdapterConfig:
@@ -51,8 +51,10 @@ def inherit(config: TrainConfig, init: Adapter) -> TrainConfig:
 
 
 def check_inputs(config: TrainConfig, start: Adapter | None, ranks: Ranks) -> Inputs:
-    if config.batch_size % ranks.count:
-        raise CodanceError(f"batch_size={config.batch_size} is global, so it must be a multiple of {ranks.count} ranks")
+    if config.batch_size % ranks.world_size:
+        raise CodanceError(
+            f"batch_size={config.batch_size} is global, so it must be a multiple of {ranks.world_size} ranks"
+        )
     if config.steps and not config.data.animation:
         raise CodanceError("nothing to train on; give data.animation=DATASET, made by `codance prepare`")
     folders: dict[Task, Path | None] = {"animation": config.data.animation, "text": config.data.text}
@@ -64,7 +66,7 @@ def check_inputs(config: TrainConfig, start: Adapter | None, ranks: Ranks) -> In
     backbone = start.find_backbone(config.backbone) if start else Backbone(config.backbone)
     if config.steps and backbone.width >= WIDTH_THAT_NEEDS_A_PRESET and "lr" not in config.optimizer.model_fields_set:
         raise CodanceError(f"the defaults would ruin a run on {backbone.name}; name a config first: {preset_names()}")
-    cuts: dict[Cut, Path] = {}
+    cuts: dict[ClipWindows, Path] = {}
     for dataset in datasets:
         usable, too_short = cut_clips(dataset, config.data, backbone.geometry)
         cuts |= dict.fromkeys(usable, config.data.cache or dataset.folder / "cache")

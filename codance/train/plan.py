@@ -10,8 +10,8 @@ from codance.distributed.ranks import Ranks
 from codance.model.adapter import Adapter
 from codance.model.network import CoDanceModel
 from codance.train.config import TrainConfig
-from codance.train.cost import rehearse
-from codance.train.data.windows import Cut
+from codance.train.cost import estimate_cost
+from codance.train.data.windows import ClipWindows
 from codance.train.engines import BUCKET, LIVE_WEIGHTS
 from codance.train.inputs import check_inputs, inherit
 from codance.train.run import Run
@@ -26,7 +26,7 @@ SLACK_BYTES, SLACK_SHARE = 1.5e9, 0.1  # of what a pass takes and frees, how muc
 class Plan:
     clips: Counter[str]  # by task
     windows: int
-    largest: Cut
+    largest: ClipWindows
     tokens: int
     trainable: int
     memory: dict[str, float]  # bytes on each GPU, by what holds them
@@ -56,18 +56,18 @@ def plan(config: TrainConfig, gpus: int) -> Plan:
     Run(config.output)
     start = Adapter.read(config.init) if config.init else None
     config = inherit(config, start) if start else config
-    inputs = check_inputs(config.model_copy(update={"steps": config.steps or 1}), start, Ranks(count=gpus))
+    inputs = check_inputs(config.model_copy(update={"steps": config.steps or 1}), start, Ranks(world_size=gpus))
     backbone, cuts = inputs.backbone, list(inputs.cuts)
 
-    def tokens(cut: Cut) -> int:
+    def tokens(cut: ClipWindows) -> int:
         return backbone.geometry.tokens(cut.frames, *cut.size)
 
     largest, samples = max(cuts, key=tokens), min(config.micro_batch_size, config.batch_size // gpus)
-    model = CoDanceModel.outline(backbone, config.model, getattr(torch, config.precision))
+    model = CoDanceModel.on_meta_device(backbone, config.model, getattr(torch, config.precision))
     model.set_up(compile=False, kept_bytes=config.kept_bytes)
     trainable = sum(weight.numel() for weight in model.trainable().values())
     memory = _weights_memory(model, trainable, config, gpus if is_launched else 0)
-    cost = rehearse(model, backbone, largest, samples, config.fp8)
+    cost = estimate_cost(model, backbone, largest, samples, config.fp8)
     # Between passes, a plain update needs as much as the gradients to work in.
     activations = max(cost.peak_bytes, 0 if is_launched else 4 * trainable)
     passing = activations + memory.get("gathered weights", 0)
@@ -106,7 +106,7 @@ def _weights_memory(model: CoDanceModel, trainable: int, config: TrainConfig, ra
     return memory | {"frozen weights": frozen * share, "trained weights": trained * share, "gathered weights": gathered}
 
 
-def _cache_bytes(cuts: list[Cut], backbone: Backbone) -> int:
+def _cache_bytes(cuts: list[ClipWindows], backbone: Backbone) -> int:
     """Less the poses and captions, which are small."""
     total, image_tokens = 0, CLIP_TOKENS * (backbone.transformer_config.get("image_dim") or 0)
     for cut in cuts:

@@ -162,9 +162,9 @@ class Run:
         """Yield hidden paths that any rank may write, which then become the sample videos `files`."""
         with contextlib.ExitStack() as writing:
             partials = [writing.enter_context(self.output.writing(file)) for file in files] if ranks.is_first else None
-            partials = ranks.from_first(partials)
+            partials = ranks.broadcast(partials)
             yield partials
-            ranks.wait_for(partials if ranks.is_first else [])
+            ranks.wait_for_files(partials if ranks.is_first else [])
 
     def finish(self, adapter: Adapter) -> None:
         """Write the adapter, which marks the run as finished."""

@@ -52,9 +52,9 @@ def take_step(
         **{f"{task}_loss": _mean([outcome for outcome in outcomes if outcome.task == task]) for task in tasks},
         "lr": rate,
         "grad_norm": grad_norm,
-        "peak_memory_gb": round(ranks.highest(peak_memory()) / 1e9, 3),
+        "peak_memory_gb": round(ranks.max(peak_memory()) / 1e9, 3),
         "samples_per_second": float(f"{len(outcomes) / seconds:.4g}"),
-        "data_wait": ranks.highest(round(1e4 * sum(waits) / seconds)) / 1e4,
+        "data_wait": ranks.max(round(1e4 * sum(waits) / seconds)) / 1e4,
     }
 
 
@@ -80,12 +80,12 @@ def _run_passes(
     for batch in batches:
         losses = _losses(engine, batch.to(local_device()), config)
         if torch.is_grad_enabled():
-            engine.backward(losses @ _beside(losses, [pick.weight for pick in batch.picks]))
-        passes.append((batch.picks, losses.detach()))
+            engine.backward(losses @ _beside(losses, [spec.weight for spec in batch.specs]))
+        passes.append((batch.specs, losses.detach()))
     everyone = ranks.gather([
-        Outcome(str(pick.clip.cut.clip.folder), pick.clip.cut.task, pick.weight, loss)
-        for picks, losses in passes
-        for pick, loss in zip(picks, losses.tolist(), strict=True)
+        Outcome(str(spec.clip.cut.clip.folder), spec.clip.cut.task, spec.weight, loss)
+        for specs, losses in passes
+        for spec, loss in zip(specs, losses.tolist(), strict=True)
     ])  # fmt: skip
     if broken := sorted({outcome.clip for outcome in everyone if not math.isfinite(outcome.loss)}):
         raise CodanceError(f"step {step}: the loss is not finite on {', '.join(broken)}; {NOT_FINITE_ADVICE}")
@@ -93,7 +93,7 @@ def _run_passes(
 
 
 def _losses(engine: TorchEngine, batch: Batch, config: LossConfig) -> Tensor:
-    sigmas = shifted(_beside(batch.noise, [pick.quantile for pick in batch.picks]), config.shift)
+    sigmas = shifted(_beside(batch.noise, [spec.quantile for spec in batch.specs]), config.shift)
     losses = flow_loss(partial(engine.module, conditioning=batch.conditioning), batch.latents, batch.noise, sigmas)
     return losses * bell_weights(sigmas, config.shift) if config.weighting == "bell" else losses
 

@@ -36,7 +36,7 @@ def stoppable(transformer: WanTransformer3DModel, ranks: Ranks) -> Iterator[None
             mine = max((number for number in inbox.recv(256) if number in SIGNALS), default=0)
         except BlockingIOError:
             mine = 0
-        if number := ranks.highest(mine):
+        if number := ranks.max(mine):
             raise Stopped(number)
 
     def before_block(_block: nn.Module, inputs: tuple[Tensor, ...]) -> None:

@@ -13,7 +13,7 @@ from codance.distributed.watchdog import SAVING
 from codance.model.adapter import Adapter
 from codance.train.checkpoints import Checkpoint
 from codance.train.config import TrainConfig
-from codance.train.data.loader import Feed
+from codance.train.data.loader import TrainData
 from codance.train.engines import TorchEngine, start_engine
 from codance.train.inputs import Inputs, check_inputs, inherit
 from codance.train.log import Log, open_log
@@ -53,7 +53,7 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
         if config.compile:
             check_compiler(local_device())
         log = held.enter_context(open_log(run.log_file, config)) if ranks.is_first else Log()
-        feed = Feed(config, inputs, ranks)
+        feed = TrainData(config, inputs, ranks)
         if checkpoint and checkpoint.data_fingerprint != feed.fingerprint:
             raise CodanceError(f"{run.folder}: its datasets have changed since step {done}; {run.way_on()}")
         if ranks.is_first:
@@ -75,11 +75,11 @@ def train(config: TrainConfig, ranks: Ranks) -> Path:
             if ranks.is_first:
                 with SAVING:
                     run.finish(Adapter(inputs.adapter_config(config), finished))
-            ranks.wait()
+            ranks.barrier()
     return run.adapter
 
 
-def _take_steps(engine: TorchEngine, feed: Feed, inputs: Inputs, run: Run, log: Log, done: int) -> None:
+def _take_steps(engine: TorchEngine, feed: TrainData, inputs: Inputs, run: Run, log: Log, done: int) -> None:
     config, ranks, saved = feed.config, feed.ranks, done
 
     def is_due(every: int) -> bool:
@@ -91,7 +91,7 @@ def _take_steps(engine: TorchEngine, feed: Feed, inputs: Inputs, run: Run, log: 
             with SAVING:
                 log.sync()
                 run.save(Checkpoint(done, feed.fingerprint, adapter, state), config.keep_checkpoints)
-        ranks.wait()
+        ranks.barrier()
         return done
 
     progress = tqdm(feed.steps(done), "Training", config.steps, initial=done, unit="step", disable=not ranks.is_first)
@@ -101,7 +101,7 @@ def _take_steps(engine: TorchEngine, feed: Feed, inputs: Inputs, run: Run, log: 
             row, done = take_step(engine, batches, config.loss, ranks, step, rate), step
             progress.set_postfix(loss=f"{row['loss']:.3f}", refresh=False)
             try:
-                if feed.held_out_picks and (step == 1 or is_due(config.held_out_every)):
+                if feed.held_out_specs and (step == 1 or is_due(config.held_out_every)):
                     row["held_out_loss"] = measure_loss(engine, feed.held_out(), config.loss, ranks, step)
             finally:
                 log.add(row)

@@ -16,36 +16,36 @@ from codance.model.conditioning import Conditioner, Conditioning
 from codance.model.config import Condition, SamplingConfig
 from codance.model.sampling import Shortcuts, denoise
 from codance.train.data.cache import Prompt
-from codance.train.data.loader import Feed
-from codance.train.data.sampler import Pick
+from codance.train.data.loader import TrainData
+from codance.train.data.sampler import SampleSpec
 from codance.train.engines import TorchEngine
 from codance.train.inputs import Inputs
-from codance.wan.vae import Codec
+from codance.wan.vae import VideoVAE
 
 
-def write_samples(engine: TorchEngine, feed: Feed, inputs: Inputs, files: list[Path], ranks: Ranks) -> None:
+def write_samples(engine: TorchEngine, feed: TrainData, inputs: Inputs, files: list[Path], ranks: Ranks) -> None:
     """Skeleton, result and truth side by side, a file for each of `feed.shown`. Every rank must call it."""
     backbone, conditioner, sampling = inputs.backbone, feed.evaluation.conditioner, feed.config.sampling
     vae = backbone.load_model(AutoencoderKLWan, "vae", torch.float32)
-    codec = Codec(vae, backbone.is_image_to_video).to(local_device())
+    codec = VideoVAE(vae, backbone.is_image_to_video).to(local_device())
     # Under ZeRO-3 a pass is joint, so a rank that has no video left makes one again and drops it.
-    for number in ranks.share(range(len(files) + -len(files) % ranks.count)):
-        pick = feed.shown[number % len(files)]
-        truth, wanted = _condition(conditioner, pick, "caption")
-        _, unwanted = _condition(conditioner, pick, "negative", sampling.negative_drops)
-        noise = torch.randn(truth.shape, generator=torch.Generator().manual_seed(pick.seed)).to(truth.device)
+    for number in ranks.shard(range(len(files) + -len(files) % ranks.world_size)):
+        spec = feed.shown[number % len(files)]
+        truth, wanted = _condition(conditioner, spec, "caption")
+        _, unwanted = _condition(conditioner, spec, "negative", sampling.negative_drops)
+        noise = torch.randn(truth.shape, generator=torch.Generator().manual_seed(spec.seed)).to(truth.device)
         result = _denoise(engine, backbone.load_scheduler(sampling), noise, wanted, unwanted, sampling)
         if number < len(files):
             panels = [wanted.skeletons[0].cpu().numpy(), *(_frames(codec.decode(each)) for each in (result, truth))]
             write_video(files[number], np.concatenate(panels, axis=2), inputs.fps)
-    ranks.wait()
+    ranks.barrier()
 
 
 def _condition(
-    conditioner: Conditioner, pick: Pick, prompt: Prompt, drop: Collection[Condition] = ()
+    conditioner: Conditioner, spec: SampleSpec, prompt: Prompt, drop: Collection[Condition] = ()
 ) -> tuple[Tensor, Conditioning]:
-    latents, *given = pick.clip.load(pick.window, reference=0)
-    text = pick.clip.load_text(prompt if conditioner.config.text else "empty")
+    latents, *given = spec.clip.load(spec.window, reference=0)
+    text = spec.clip.load_text(prompt if conditioner.config.text else "empty")
     return latents[None].to(local_device()), conditioner(text, *given, drop).to(local_device())
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from codance.core.errors import CodanceError, ModelUnavailable
 from codance.jobs.job import Job
-from codance.jobs.lazy_pipeline import Studio
+from codance.jobs.lazy_pipeline import LazyPipeline
 from codance.media.pictures import write_picture
 from codance.media.video import is_video, stream_video, write_video
 from codance.pose.files import write_poses
@@ -17,7 +17,7 @@ from codance.pose.keypoints import MissingFrameRate
 from codance.pose.motion import read_motion
 from codance.pose.preview import preview_poses
 from codance.ui.example import write_example
-from codance.ui.session import WITHOUT_MODELS, Desk, required, usable_sound
+from codance.ui.session import WITHOUT_MODELS, UiSession, required, usable_sound
 from codance.ui.subjects import Choice
 
 CLICK, BOX = "Click on each", "Click two corners of a box"
@@ -35,13 +35,13 @@ class Dance:
 
 
 class AnimateTab:
-    def __init__(self, desk: Desk, studio: Studio) -> None:
-        self.desk, self.studio, self.segment = desk, studio, studio.stager.segmenter
+    def __init__(self, session: UiSession, lazy_pipeline: LazyPipeline) -> None:
+        self.session, self.lazy_pipeline, self.segment = session, lazy_pipeline, lazy_pipeline.preprocessor.segmenter
 
     def lay_out(self, page: gr.Blocks) -> None:
-        on, self.choice, self.dance = self.desk.on, gr.State(), gr.State()
-        example = write_example(self.desk.temporary("example"))
-        gr.Markdown(NANO, visible=self.studio.adapter.name == "nano")
+        on, self.choice, self.dance = self.session.on, gr.State(), gr.State()
+        example = write_example(self.session.temporary("example"))
+        gr.Markdown(NANO, visible=self.lazy_pipeline.adapter.name == "nano")
         with gr.Row():
             with gr.Column():
                 picture = gr.File(example[0], label="1. A picture", height=120, elem_id="picture")
@@ -71,7 +71,7 @@ class AnimateTab:
                         gr.Checkbox(label="Fast, but rougher"),
                     )
                 roles = {field for _, *fields in self.rows.values() for field in fields}
-                self.desk.run_buttons(self.run, {self.choice, self.dance, *self.options, *roles}, "Animate")
+                self.session.run_buttons(self.run, {self.choice, self.dance, *self.options, *roles}, "Animate")
 
         chosen, found = [self.choice, canvas], [self.dance, skeletons]
         # If a new dance is refused, the one before it must not be animated in its place.
@@ -109,18 +109,18 @@ class AnimateTab:
         _: gr.Progress = gr.Progress(track_tqdm=True),  # noqa: B008
     ) -> tuple[Dance, str]:
         """Read the dance, and make a preview of its dancers. `rate` is that of keypoints which record none."""
-        path, fps = required(file, "a dance"), self.studio.adapter.config.fps
+        path, fps = required(file, "a dance"), self.lazy_pipeline.adapter.config.fps
         if rate and not 1 <= rate <= 1000:
             raise CodanceError(f'"{RATE}" must be from 1 to 1000')
         try:
-            poses = read_motion(path, self.studio.stager.estimator, fps, default_fps=rate or None)
+            poses = read_motion(path, self.lazy_pipeline.preprocessor.estimator, fps, default_fps=rate or None)
         except MissingFrameRate as error:
             raise CodanceError(f'{path.name} has no frame rate. Type it under "{RATE}", and press Enter') from error
         except ModelUnavailable as error:
             raise CodanceError(f"A video needs DWPose, which is downloaded once; keypoints do not ({error})") from error
-        write_poses(keypoints := self.desk.temporary("dance.json"), poses)
+        write_poses(keypoints := self.session.temporary("dance.json"), poses)
         video = (frame for _, frame in stream_video(path, fps)) if is_video(path) else None
-        write_video(preview := self.desk.temporary("dancers.mp4"), preview_poses(poses, video), fps, generated=False)
+        write_video(preview := self.session.temporary("dancers.mp4"), preview_poses(poses, video), fps, generated=False)
         sound = usable_sound(path)
         return Dance(keypoints, sound, poses.dancers, poses.lead().ids[0] + 1), str(preview)
 
@@ -147,7 +147,7 @@ class AnimateTab:
         if dance is None:
             raise CodanceError("Drop in a dance first")
         pixels, numbers = choice.as_file()
-        write_picture(mask := self.desk.temporary("mask.png"), pixels)
+        write_picture(mask := self.session.temporary("mask.png"), pixels)
         prompt, seed, fast = map(given.get, self.options)
         roles = {k: [given[each] for each in self.rows[n][1:]] for n, k in numbers.items() if n <= ROWS}
         job = Job.parse({
@@ -157,10 +157,10 @@ class AnimateTab:
             "mirror": [subject for subject, (_, mirror, _) in roles.items() if mirror],
             "delay": {subject: delay for subject, (_, _, delay) in roles.items() if delay},
         }, "Options")  # fmt: skip
-        pipeline = self.studio.load(shot := job.stage(self.studio.stager))
-        with self.desk.cancellable(*pipeline.model.transformer.blocks, pipeline.codec.vae.decoder):
-            job.render(pipeline, shot, out := self.desk.new_video("dance"))
-        return self.desk.shown(out)
+        pipeline = self.lazy_pipeline.load(prepared := job.stage(self.lazy_pipeline.preprocessor))
+        with self.session.cancellable(*pipeline.model.transformer.blocks, pipeline.codec.vae.decoder):
+            job.render(pipeline, prepared, out := self.session.new_video("dance"))
+        return self.session.shown(out)
 
 
 def _role_row(number: int) -> tuple[gr.Row, gr.Dropdown, gr.Checkbox, gr.Number]:

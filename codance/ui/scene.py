@@ -12,7 +12,7 @@ from codance.core.ownership import OutputFolder
 from codance.distributed.ranks import Ranks
 from codance.infer import MultiDanceZeroPipeline, Scene, ZeroShotSettings
 from codance.train.config import PRESETS
-from codance.ui.session import AT_ONCE, Desk, required, usable_sound
+from codance.ui.session import AT_ONCE, UiSession, required, usable_sound
 from codance.zero_shot.job import frames_folder, is_derived_picture, prepare_scene, render_video
 from codance.zero_shot.scene import Person
 
@@ -24,11 +24,11 @@ NANO = (
 
 
 class SceneTab:
-    def __init__(self, desk: Desk, pipeline: MultiDanceZeroPipeline) -> None:
-        self.desk, self.pipeline = desk, pipeline
+    def __init__(self, session: UiSession, pipeline: MultiDanceZeroPipeline) -> None:
+        self.session, self.pipeline = session, pipeline
 
     def lay_out(self) -> None:
-        example = Scene.read(shutil.copytree(EXAMPLE.parent, self.desk.temporary("example")) / EXAMPLE.name)
+        example = Scene.read(shutil.copytree(EXAMPLE.parent, self.session.temporary("example")) / EXAMPLE.name)
         gr.Markdown(NANO, visible=self.pipeline.files.name == "nano")
         with gr.Row():
             with gr.Column():
@@ -45,27 +45,27 @@ class SceneTab:
                     gr.Button("Preview"),
                     gr.Image(label="Who stands where", interactive=False, buttons=[]),
                 )
-                self.desk.on(button.click, self.preview, inputs, preview)
-                self.desk.run_buttons(self.run, inputs, "Fit and animate")
+                self.session.on(button.click, self.preview, inputs, preview)
+                self.session.run_buttons(self.run, inputs, "Fit and animate")
         self.count.change(
             lambda count: [gr.update(visible=number < count) for number in range(MOST_PEOPLE)],
             self.count, list(groups), **AT_ONCE,
         )  # fmt: skip
 
     def preview(self, given: dict[Any, Any], _: gr.Progress = gr.Progress(track_tqdm=True)) -> str:  # noqa: B008
-        preview = self.desk.temporary("preview.png")
+        preview = self.session.temporary("preview.png")
         prepare_scene(self.pipeline, *self._read(given), preview, OutputFolder(preview.parent), fit=False)
         return str(preview)
 
     def run(self, given: dict[Any, Any], _: gr.Progress = gr.Progress(track_tqdm=True)) -> str:  # noqa: B008
-        (scene, settings, fitted), preview = self._read(given), self.desk.temporary("preview.png")
+        (scene, settings, fitted), preview = self._read(given), self.session.temporary("preview.png")
         poses = prepare_scene(self.pipeline, scene, settings, fitted, preview, OutputFolder(preview.parent), fit=False)
-        video = self.desk.new_video("scene")
+        video = self.session.new_video("scene")
         frames = frames_folder(fitted.with_suffix(".mp4"))  # where a run after a cancel finds the finished ones
-        output = OutputFolder(self.desk.out, partial(is_derived_picture, self.pipeline, scene))
-        with self.desk.cancellable(self.pipeline.networks.unet):
+        output = OutputFolder(self.session.out, partial(is_derived_picture, self.pipeline, scene))
+        with self.session.cancellable(self.pipeline.networks.unet):
             render_video(self.pipeline, scene, settings, fitted, poses, video, frames, output, Ranks())
-        return self.desk.shown(video)
+        return self.session.shown(video)
 
     def _read(self, given: dict[Any, Any]) -> tuple[Scene, ZeroShotSettings, Path]:
         """With the file of its fit, which another dance or a run after a cancel finds again."""
@@ -83,7 +83,7 @@ class SceneTab:
             ZeroShotSettings.from_arguments((given[self.settings] or "").split()),
         )
         name = fingerprint(scene.fingerprint(), settings.fit.flat(), self.pipeline.files.fingerprint)
-        return scene, settings, self.desk.out / f"fits/{name}.safetensors"
+        return scene, settings, self.session.out / f"fits/{name}.safetensors"
 
 
 def _person_fields(number: int, example: Person | None) -> tuple[gr.Accordion, dict[str, Any]]:

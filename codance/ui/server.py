@@ -15,10 +15,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from codance.core.errors import CodanceError, first_line
 from codance.infer import MultiDanceZeroPipeline
-from codance.jobs.lazy_pipeline import Studio
+from codance.jobs.lazy_pipeline import LazyPipeline
 from codance.ui.animate import AnimateTab
 from codance.ui.scene import SceneTab
-from codance.ui.session import Desk
+from codance.ui.session import UiSession
 
 HOST, MAX_UPLOAD = "127.0.0.1", "4gb"
 INTRODUCTION = """
@@ -28,7 +28,7 @@ their consent.
 """
 
 
-def serve(studio: Studio, zero_shot: MultiDanceZeroPipeline, out: Path, port: int, browser: bool) -> None:
+def serve(lazy_pipeline: LazyPipeline, zero_shot: MultiDanceZeroPipeline, out: Path, port: int, browser: bool) -> None:
     """Until Ctrl-C. Uploads last that long, in the one folder that is served."""
     try:
         socket.create_server((HOST, port)).close()
@@ -38,13 +38,13 @@ def serve(studio: Studio, zero_shot: MultiDanceZeroPipeline, out: Path, port: in
     with tempfile.TemporaryDirectory(prefix="codance-", ignore_cleanup_errors=True) as scratch:
         # Gradio reads these in preference to an empty argument.
         os.environ |= {"GRADIO_TEMP_DIR": scratch, "GRADIO_ALLOWED_PATHS": "", "GRADIO_ANALYTICS_ENABLED": "False"}
-        desk = Desk(out.resolve(), Path(scratch))
+        session = UiSession(out.resolve(), Path(scratch))
         with gr.Blocks(title="codance", analytics_enabled=False) as page:
             gr.Markdown(INTRODUCTION)
             with gr.Tab("Animate a picture"):
-                AnimateTab(desk, studio).lay_out(page)
+                AnimateTab(session, lazy_pipeline).lay_out(page)
             with gr.Tab("Compose a scene"):
-                SceneTab(desk, zero_shot).lay_out()
+                SceneTab(session, zero_shot).lay_out()
         # A site that points its own name at this machine must not count as the page.
         guards = [Middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"]), Middleware(_without_fetching)]
         page.launch(
@@ -56,7 +56,7 @@ def serve(studio: Studio, zero_shot: MultiDanceZeroPipeline, out: Path, port: in
         try:
             threading.Event().wait()
         finally:
-            desk.cancel()
+            session.cancel()
             page.close(verbose=False)
 
 

@@ -29,7 +29,7 @@ class _Cancelled(Exception):
     pass
 
 
-class Desk:
+class UiSession:
     def __init__(self, out: Path, scratch: Path) -> None:
         self.out, self.scratch, self._cancelled = out, scratch, threading.Event()
 

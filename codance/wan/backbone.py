@@ -122,7 +122,7 @@ class Backbone:
         return BackboneId(name=self.name, architecture=self.architecture, fingerprint=fingerprint(weights))
 
     @cached_property
-    def codec_fingerprint(self) -> str:
+    def vae_fingerprint(self) -> str:
         parts: list[object] = [self._vae_weights, self.folder / "vae/config.json"]
         if self.has_image_encoder:
             parts += [self._weights_fingerprint("image_encoder"), self.folder / "image_processor"]

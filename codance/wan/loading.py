@@ -14,7 +14,7 @@ Placement = Callable[[nn.Parameter], object]
 FP8 = torch.float8_e4m3fn
 
 
-def hollow_transformer(backbone: Backbone, dtype: torch.dtype) -> WanTransformer3DModel:
+def empty_transformer(backbone: Backbone, dtype: torch.dtype) -> WanTransformer3DModel:
     """Each weight has its shape and type, and is one zero in memory."""
     with init_empty_weights(include_buffers=False):
         transformer = WanTransformer3DModel.from_config(backbone.transformer_config)
@@ -27,7 +27,7 @@ def hollow_transformer(backbone: Backbone, dtype: torch.dtype) -> WanTransformer
     return transformer.eval()
 
 
-def fill_transformer(
+def load_weights(
     transformer: WanTransformer3DModel,
     backbone: Backbone,
     place: Placement,

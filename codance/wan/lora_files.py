@@ -17,8 +17,8 @@ from torch import Tensor
 from codance.core.errors import CodanceError
 from codance.wan.backbone import Backbone
 from codance.wan.layer_names import LayerNames, read_foreign_weights
-from codance.wan.loading import hollow_transformer
-from codance.wan.speed.lora_merge import Update
+from codance.wan.loading import empty_transformer
+from codance.wan.speed.lora_merge import LoraDelta
 
 PARTS = {"lora_A": "down", "lora_down": "down", "lora_B": "up", "lora_up": "up", "diff": "weight", "diff_b": "bias"}
 _KEY = re.compile(r"(?P<layer>.+)\.(?P<part>lora_(?:A|B|down|up)|alpha|diff_b|diff)(?:\.default)?(?:\.weight)?")
@@ -27,7 +27,7 @@ _MODULATION_KEY = re.compile(r"(.*\.)?(blocks\.(?P<block>\d+)|head)\.(diff_m|mod
 
 @dataclass(frozen=True)
 class ExtraLoras:
-    updates: list[Update] = field(default_factory=list)
+    updates: list[LoraDelta] = field(default_factory=list)
     offsets: dict[str, Tensor] = field(default_factory=dict)  # to whole weights and biases
 
     @classmethod
@@ -36,7 +36,7 @@ class ExtraLoras:
         loras = cls()
         for file, strength in strengths.items():
             with torch.device("meta"):
-                transformer = hollow_transformer(backbone, torch.float32)
+                transformer = empty_transformer(backbone, torch.float32)
             loras._add(Path(file), strength, transformer, f"{file} does not fit {backbone.name}")
         return loras
 
@@ -65,7 +65,7 @@ class ExtraLoras:
                 if (*up.shape[:1], *down.shape[1:], *up.shape[1:]) != (*shapes[f"{name}.weight"], len(down)):
                     raise CodanceError(f"{unfit}: the LoRA of {name} is incomplete or has another shape")
                 scale = float(parts["alpha"]) / len(down) if "alpha" in parts else _peft_scale(file, name, len(down))
-                self.updates.append(Update(name, down, up * strength * scale))
+                self.updates.append(LoraDelta(name, down, up * strength * scale))
 
 
 def _peft_scale(file: Path, layer: str, rank: int) -> float:

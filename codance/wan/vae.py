@@ -25,7 +25,7 @@ class Reference(NamedTuple):
     tokens: Tensor  # CLIP's, token x channel; none for a backbone without CLIP
 
 
-class Codec(nn.Module):
+class VideoVAE(nn.Module):
     """The VAE, and CLIP where the backbone has it. Both stay in float32."""
 
     def __init__(

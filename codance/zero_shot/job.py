@@ -1,4 +1,4 @@
-"""The work of `codance zero-shot`: the first rank fits, all share the frames, and a kill loses little of either."""
+"""The work of `codance zero-prepared`: the first rank fits, all share the frames, and a kill loses little of either."""
 
 import contextlib
 import logging
@@ -96,7 +96,7 @@ def render_video(
     recipe = fingerprint(fit_file, settings.consistency.flat(), str(pipeline.dtype))
     files = [frames / f"{fingerprint(recipe, joints.tobytes())}.png" for joints in poses.joints]
     frame_numbers = {file: number for number, file in enumerate(files)}
-    my_numbers = ranks.share(list(frame_numbers.values()))
+    my_numbers = ranks.shard(list(frame_numbers.values()))
     output.check_replaceable(*(files[number] for number in my_numbers))
     missing = [number for number in my_numbers if not files[number].is_file()]
 
@@ -104,8 +104,8 @@ def render_video(
     for number, picture in zip(missing, pictures, strict=True):
         with output.writing(files[number]) as partial:
             write_picture(partial, rearrange(picture * 255, "c h w -> h w c").round().byte().numpy())
-    ranks.wait_for(files)
-    ranks.wait()
+    ranks.wait_for_files(files)
+    ranks.barrier()
     if ranks.is_first:
         write_video(video, files, scene.fps, sound=scene.sound)
         _remove_frames(frames, output)

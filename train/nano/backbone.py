@@ -31,7 +31,7 @@ from codance.media.canvas import Size
 from codance.model.flow import flow_loss, shifted
 from codance.subjects.prompt import NUMBERS
 from codance.wan.speed.text_padding import accept_folded_text
-from codance.wan.vae import Codec
+from codance.wan.vae import VideoVAE
 
 # Small canvases hold figures of the same sizes in fewer tokens.
 SCENES = {Size(64, 96): 7000, Size(96, 64): 7000, FULL_SIZE: 6000, Size(160, 96): 1000}
@@ -68,7 +68,7 @@ def token_places(scene: Scene) -> Tensor:
     return torch.tensor(np.stack([offset.real, offset.imag, 4 * np.log(heights[nearest] / 50)], axis=1))
 
 
-def encode_scenes(codec: Codec, size: Size, count: int, work: Path) -> dict:
+def encode_scenes(codec: VideoVAE, size: Size, count: int, work: Path) -> dict:
     file = work / f"scenes-{size}.pt"
     if not file.exists():
         rows: list[tuple] = []
@@ -90,7 +90,7 @@ def encode_scenes(codec: Codec, size: Size, count: int, work: Path) -> dict:
 
 
 def pretrain(work: Path) -> WanImageToVideoPipeline:
-    codec = Codec(pretrain_vae(work), image_to_video=True)
+    codec = VideoVAE(pretrain_vae(work), image_to_video=True)
     torch.manual_seed(0)
     tokenizer = build_tokenizer()
     text_encoder = UMT5EncoderModel(

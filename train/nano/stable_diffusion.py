@@ -123,13 +123,13 @@ def main(work: Path, steps: int = 6000) -> None:
     teller = nn.Linear(FACTS, TEXT_WIDTH, bias=False)
 
     def loss(rng: np.random.Generator) -> Tensor:
-        picks, draws = rng.integers(SCENES, size=BATCH), torch.rand(BATCH, 1)
-        embedding = text(torch.where(draws < NO_TEXT, empty, captions[picks])).last_hidden_state
-        extra = teller(told[picks]) * (draws > 1 - TOLD)[..., None]
+        specs, draws = rng.integers(SCENES, size=BATCH), torch.rand(BATCH, 1)
+        embedding = text(torch.where(draws < NO_TEXT, empty, captions[specs])).last_hidden_state
+        extra = teller(told[specs]) * (draws > 1 - TOLD)[..., None]
         embedding = embedding + nn.functional.pad(extra, (0, 0, TOKENS - extra.shape[1], 0))
-        clean, timesteps = latents[picks] * vae.config.scaling_factor, (1000 * torch.rand(BATCH) ** 0.6).long()
+        clean, timesteps = latents[specs] * vae.config.scaling_factor, (1000 * torch.rand(BATCH) ** 0.6).long()
         noisy = scheduler.add_noise(clean, noise := torch.randn_like(clean), timesteps)
-        skeleton = rearrange(skeletons[picks], "b h w c -> b c h w") / 255
+        skeleton = rearrange(skeletons[specs], "b h w c -> b c h w") / 255
         down, middle = controlnet(noisy, timesteps, embedding, skeleton, return_dict=False)
         has_pose = torch.rand(BATCH, 1, 1, 1) > NO_POSE
         velocity = unet(

@@ -57,11 +57,11 @@ def random_batch(dice: Dice) -> tuple[Tensor, Tensor, Tensor]:
         wobble = torch.complex(*interpolate(noise, CROP_SIDE, mode="bilinear").unbind(1))
         body = covered(signed_distance(figures.strokes, points + wobble))
         neighbour = covered(signed_distance(neighbours.strokes, (points - per_pixel(place)) / scale) * scale)
-        desk = covered(torch.maximum(desk_top - points.imag, points.real.abs() - desk_width))
+        session = covered(torch.maximum(desk_top - points.imag, points.real.abs() - desk_width))
         edges = [points.imag - bottom, -points.imag - top, -points.real - left, points.real - right]
         inside = covered(torch.stack(edges).amax(0))
-        subject = body * (1 - neighbour * ~is_behind) * (1 - desk) * inside
-        others = torch.maximum(neighbour, desk) * (1 - subject) * inside * is_labelled
+        subject = body * (1 - neighbour * ~is_behind) * (1 - session) * inside
+        others = torch.maximum(neighbour, session) * (1 - subject) * inside * is_labelled
         return torch.stack([subject, others, 1 - inside], dim=1)
 
     # Once to find the bounding box of what shows, and again in the crop around that.

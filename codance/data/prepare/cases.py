@@ -53,7 +53,7 @@ def make_cases(
     """
     faults, clashes = [], name_clashes(sources)
     with claim_folder(out, ranks) as output:
-        for source in tqdm(ranks.share(sources), "Making cases", unit="case", disable=not ranks.is_first):
+        for source in tqdm(ranks.shard(sources), "Making cases", unit="case", disable=not ranks.is_first):
             case = Case(out / source.name)
             try:
                 if source in clashes:

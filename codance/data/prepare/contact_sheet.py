@@ -36,8 +36,8 @@ def write_contact_sheets(dataset: Dataset, output: OutputFolder, ranks: Ranks) -
     """Draw every clip: its caption, frames under their skeletons, and each reference under its mask."""
     clips = dataset.clips()
     page_count = math.ceil(len(clips) / CLIPS_PER_PAGE)
-    pages = ranks.from_first(_free_pages(dataset.sheets_folder, page_count, output) if ranks.is_first else None)
-    for number in ranks.share(range(page_count)):
+    pages = ranks.broadcast(_free_pages(dataset.sheets_folder, page_count, output) if ranks.is_first else None)
+    for number in ranks.shard(range(page_count)):
         strips = []
         for clip in clips[number * CLIPS_PER_PAGE : (number + 1) * CLIPS_PER_PAGE]:
             try:
@@ -46,7 +46,7 @@ def write_contact_sheets(dataset: Dataset, output: OutputFolder, ranks: Ranks) -
                 logger.warning("%s is not on the contact sheets: %s", clip.folder.name, describe(error))
         with output.writing(pages[number]) as partial:
             _draw_page(strips).save(partial, quality=90)
-    ranks.wait()
+    ranks.barrier()
 
 
 def is_contact_sheet(file: Path) -> bool:

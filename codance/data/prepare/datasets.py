@@ -31,10 +31,10 @@ def prepare(
             output.remove_unfinished(dataset.clips_folder)
             output.remove_unfinished(dataset.sheets_folder)
             _write_record(dataset, output)
-        ranks.wait()
+        ranks.barrier()
 
         faults, clashes = [], name_clashes(sources)
-        for source in tqdm(ranks.share(sources), "Preparing", unit="clip", disable=not ranks.is_first):
+        for source in tqdm(ranks.shard(sources), "Preparing", unit="clip", disable=not ranks.is_first):
             clip = dataset.clip(source.name)
             try:
                 if source in clashes:

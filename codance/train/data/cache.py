@@ -27,9 +27,9 @@ from codance.pose.files import read_poses
 from codance.pose.keypoints import Poses
 from codance.train.data.entries import is_whole, read_entry, write_entry
 from codance.train.data.index import summarise
-from codance.train.data.windows import Cut
+from codance.train.data.windows import ClipWindows
 from codance.wan.backbone import Backbone
-from codance.wan.vae import Codec, Reference, TextEncoder
+from codance.wan.vae import Reference, TextEncoder, VideoVAE
 
 Encoder = TypeVar("Encoder", bound=torch.nn.Module)
 Job = TypeVar("Job")
@@ -40,7 +40,7 @@ LAYOUT = 2  # raise it when what an entry holds, or how it is computed, changes
 
 @dataclass(frozen=True)
 class CachedClip:
-    cut: Cut
+    cut: ClipWindows
     content: str  # a fingerprint of the prepared clip's files
     dancers: int
     file: Path
@@ -58,7 +58,7 @@ class CachedClip:
 
 
 def build_cache(
-    cuts: dict[Cut, Path], backbone: Backbone, dtype: torch.dtype, ranks: Ranks, negative_prompt: str = ""
+    cuts: dict[ClipWindows, Path], backbone: Backbone, dtype: torch.dtype, ranks: Ranks, negative_prompt: str = ""
 ) -> list[CachedClip]:
     """Each cut's entries, in its folder. The ranks share out those that are missing."""
     summaries, clips = summarise(cuts, ranks), []
@@ -72,13 +72,13 @@ def build_cache(
 
     for cut, folder in cuts.items():
         content, dancers, caption = summaries[cut]
-        key = fingerprint(LAYOUT, backbone.codec_fingerprint, content, cut.size, cut.frames, cut.starts)
+        key = fingerprint(LAYOUT, backbone.vae_fingerprint, content, cut.size, cut.frames, cut.starts)
         texts: dict[Prompt, str] = {"caption": caption, "empty": "", "negative": negative_prompt}
         files = {kind: text_file(folder, text) for kind, text in texts.items()}
         clips.append(CachedClip(cut, fingerprint(content, caption), dancers, folder / f"clip-{key}.safetensors", files))
 
     _fill("captions", prompts, lambda: TextEncoder(backbone, dtype), lambda umt5, text: {"text": umt5(text)}, ranks)
-    _fill("clips", {clip.file: clip.cut for clip in clips}, lambda: Codec.load(backbone), _encode_clip, ranks)
+    _fill("clips", {clip.file: clip.cut for clip in clips}, lambda: VideoVAE.load(backbone), _encode_clip, ranks)
     return clips
 
 
@@ -89,8 +89,8 @@ def _fill(
     encode: Callable[[Encoder, Job], dict[str, Tensor]],
     ranks: Ranks,
 ) -> None:
-    missing = ranks.gather([file for file in ranks.share(list(jobs)) if not is_whole(file)])
-    if mine := ranks.share(missing):
+    missing = ranks.gather([file for file in ranks.shard(list(jobs)) if not is_whole(file)])
+    if mine := ranks.shard(missing):
         encoder = load().to(local_device())
         for file in tqdm(mine, f"Caching {kind}", disable=not ranks.is_first):
             if not is_whole(file):  # another job may share the cache
@@ -98,10 +98,10 @@ def _fill(
         del encoder
         gc.collect()
         torch.cuda.empty_cache()
-    ranks.wait_for(missing)
+    ranks.wait_for_files(missing)
 
 
-def _encode_clip(codec: Codec, cut: Cut) -> dict[str, Tensor]:
+def _encode_clip(codec: VideoVAE, cut: ClipWindows) -> dict[str, Tensor]:
     clip, record = cut.clip, cut.clip.record()
     fit = Fit(record.size, cut.size)
     joints = read_poses(clip.poses).fitted(fit).joints if cut.references else np.zeros((record.frames, 0, 18, 3))

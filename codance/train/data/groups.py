@@ -22,7 +22,7 @@ from codance.subjects.prompt import counting_prompt
 from codance.train.data.cache import CachedClip
 from codance.train.data.config import DataConfig
 from codance.train.data.panels import Panel, Solo, lay_out, stream_panels
-from codance.train.data.windows import Cut, cut_clip
+from codance.train.data.windows import ClipWindows, cut_clip
 from codance.wan.backbone import Geometry
 
 RECIPE = 1  # raise it when the same clips and seed would make another group
@@ -57,7 +57,7 @@ class Group:
 
 def compose_groups(
     clips: Sequence[CachedClip], config: DataConfig, seed: int, geometry: Geometry, ranks: Ranks
-) -> dict[Cut, Path]:
+) -> dict[ClipWindows, Path]:
     """The groups' cuts, each with the folder to cache it in. The ranks share out those that are not yet written."""
     solos = [clip for clip in clips if clip.dancers == 1]
     if not solos and ranks.is_first:
@@ -70,12 +70,12 @@ def compose_groups(
         for number, lead in enumerate(leads.tolist())
     ]
 
-    missing = [group for group in ranks.share(groups) if not group.place(canvas).record_file.exists()]
+    missing = [group for group in ranks.shard(groups) if not group.place(canvas).record_file.exists()]
     for group in tqdm(missing, "Composing groups", disable=not (missing and ranks.is_first)):
         with atomic(group.place(canvas).folder, keep_existing=True) as partial:
             _write(group, Clip(partial), canvas)
     places = [group.place(canvas) for group in groups]
-    ranks.wait_for([clip.record_file for clip in places])
+    ranks.wait_for_files([clip.record_file for clip in places])
     return {cut_clip(clip, clip.record(), config, geometry): clip.folder.parents[1] for clip in places}
 
 

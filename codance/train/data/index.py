@@ -12,7 +12,7 @@ from codance.core.files import write_text
 from codance.core.fingerprint import fingerprint
 from codance.distributed.ranks import Ranks
 from codance.pose.files import read_poses
-from codance.train.data.windows import Cut
+from codance.train.data.windows import ClipWindows
 
 logger = logging.getLogger(__name__)
 
@@ -31,10 +31,10 @@ Index = dict[str, Summary]
 """Summaries by stamp. A stamp is a fingerprint of the inodes, sizes and times of a clip's files."""
 
 
-def summarise(cuts: dict[Cut, Path], ranks: Ranks) -> dict[Cut, Summary]:
+def summarise(cuts: dict[ClipWindows, Path], ranks: Ranks) -> dict[ClipWindows, Summary]:
     """Return every cut's summary on every rank, and add the new ones to the index in each cut's cache folder."""
     indexes = {folder: _read_index(folder / INDEX) or {} for folder in set(cuts.values())}
-    found = ranks.gather([_look_up(cut, indexes[cuts[cut]]) for cut in ranks.share(list(cuts))])
+    found = ranks.gather([_look_up(cut, indexes[cuts[cut]]) for cut in ranks.shard(list(cuts))])
     if ranks.is_first:
         additions: dict[Path, Index] = defaultdict(dict)
         for cut, stamp, summary in found:
@@ -45,7 +45,7 @@ def summarise(cuts: dict[Cut, Path], ranks: Ranks) -> dict[Cut, Summary]:
     return {cut: summary for cut, _, summary in found}
 
 
-def _look_up(cut: Cut, index: Index) -> tuple[Cut, str, Summary]:
+def _look_up(cut: ClipWindows, index: Index) -> tuple[ClipWindows, str, Summary]:
     """Return the cut with its stamp and summary. Its files are read only if the stamp is not in `index`."""
     clip = cut.clip
     pictures = [file for number in range(cut.references) for file in (clip.reference(number), clip.mask(number))]

@@ -11,11 +11,11 @@ from codance.train.config import TrainConfig
 from codance.train.data.batches import Batch, BatchMaker
 from codance.train.data.cache import build_cache
 from codance.train.data.groups import compose_groups
-from codance.train.data.sampler import MixedSampler, deal, fixed_picks, split_held_out
+from codance.train.data.sampler import MixedSampler, deal, fixed_specs, split_held_out
 from codance.train.inputs import Inputs
 
 
-class Feed:
+class TrainData:
     def __init__(self, config: TrainConfig, inputs: Inputs, ranks: Ranks) -> None:
         self.config, self.ranks = config, ranks
         backbone, dtype = inputs.backbone, getattr(torch, config.precision)
@@ -24,12 +24,12 @@ class Feed:
         self.fingerprint = fingerprint([clip.content for clip in clips])
         animation, text = ([clip for clip in clips if clip.cut.task == task] for task in ("animation", "text"))
         animation, held_out = split_held_out(animation, config.data.held_out)
-        self.shown = fixed_picks(held_out or animation, config.samples)
+        self.shown = fixed_specs(held_out or animation, config.samples)
         if config.data.composed and animation:
             groups = compose_groups(animation, config.data, config.seed, backbone.geometry, ranks)
             animation += build_cache(groups, backbone, dtype, ranks)
         self.sampler = MixedSampler(animation, text, config.data.p_animation, config.seed)
-        self.held_out_picks = deal(fixed_picks(held_out, config.held_out_samples), config.micro_batch_size, ranks)
+        self.held_out_specs = deal(fixed_specs(held_out, config.held_out_samples), config.micro_batch_size, ranks)
         self.training, self.evaluation = (
             BatchMaker(Conditioner(config.model, backbone.geometry, config.unbind).train(mode), config.dropout)
             for mode in (True, False)
@@ -38,9 +38,9 @@ class Feed:
     def steps(self, after: int) -> Iterator[tuple[int, Iterator[Batch]]]:
         config = self.config
         orders = (
-            (step, picks)
+            (step, specs)
             for step in range(after + 1, config.steps + 1)
-            for picks in deal(self.sampler.draw(step, config.batch_size), config.micro_batch_size, self.ranks)
+            for specs in deal(self.sampler.draw(step, config.batch_size), config.micro_batch_size, self.ranks)
         )
         return self.training.stream(orders, config.data.workers)
 
@@ -48,4 +48,4 @@ class Feed:
         return self.training.make(self.sampler.draw(0, 1))
 
     def held_out(self) -> Iterator[Batch]:
-        return map(self.evaluation.make, self.held_out_picks)
+        return map(self.evaluation.make, self.held_out_specs)

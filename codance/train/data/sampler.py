@@ -16,7 +16,7 @@ from codance.train.data.cache import CachedClip
 
 
 @dataclass(frozen=True)
-class Pick:
+class SampleSpec:
     clip: CachedClip
     window: int
     seed: int  # of all else that is random about the sample
@@ -31,7 +31,7 @@ class Windows:
         self.clips = clips
         self.ends = np.cumsum([len(clip.cut.starts) for clip in clips])
 
-    def pick(self, share: float) -> tuple[CachedClip, int]:
+    def at(self, share: float) -> tuple[CachedClip, int]:
         """The window that lies this share of the way through them."""
         number = int(share * self.ends[-1])
         index = int(np.searchsorted(self.ends, number, side="right"))
@@ -45,13 +45,13 @@ class MixedSampler:
         self.animation, self.text = Windows(animation), Windows(text)
         self.p_animation, self.seed = p_animation if text else 1, seed
 
-    def draw(self, step: int, batch_size: int) -> list[Pick]:
-        picks = []
+    def draw(self, step: int, batch_size: int) -> list[SampleSpec]:
+        specs = []
         for place in range(batch_size):
             rng = np.random.default_rng([self.seed, step, place])
             windows = self.animation if rng.random() < self.p_animation else self.text
-            picks.append(Pick(*windows.pick(rng.random()), int(rng.integers(2**63)), 1 / batch_size, rng.random()))
-        return picks
+            specs.append(SampleSpec(*windows.at(rng.random()), int(rng.integers(2**63)), 1 / batch_size, rng.random()))
+        return specs
 
 
 def split_held_out(clips: Sequence[CachedClip], share: float) -> tuple[list[CachedClip], list[CachedClip]]:
@@ -61,25 +61,25 @@ def split_held_out(clips: Sequence[CachedClip], share: float) -> tuple[list[Cach
     return [clip for clip in clips if clip.cut.footage not in held], [c for c in clips if c.cut.footage in held]
 
 
-def fixed_picks(clips: Sequence[CachedClip], count: int) -> list[Pick]:
+def fixed_specs(clips: Sequence[CachedClip], count: int) -> list[SampleSpec]:
     """The same windows, noise and evenly spread timesteps every time."""
     if not clips:
         return []
     windows, shares = Windows(clips), (np.arange(count) + 0.5) / count
     quantiles = np.random.default_rng(0).permutation(shares)
-    return [Pick(*windows.pick(shares[place]), place, 1 / count, quantiles[place]) for place in range(count)]
+    return [SampleSpec(*windows.at(shares[place]), place, 1 / count, quantiles[place]) for place in range(count)]
 
 
-def deal(picks: Sequence[Pick], micro_batch_size: int, ranks: Ranks) -> Sequence[list[Pick]]:
+def deal(specs: Sequence[SampleSpec], micro_batch_size: int, ranks: Ranks) -> Sequence[list[SampleSpec]]:
     """This rank's micro-batches, each of one size bucket. Every rank gets as many, since ZeRO's passes are joint."""
     buckets = defaultdict(list)
-    for pick in picks:
-        buckets[pick.clip.cut.frames, pick.clip.cut.size].append(pick)
+    for spec in specs:
+        buckets[spec.clip.cut.frames, spec.clip.cut.size].append(spec)
     size = micro_batch_size
     batches = [bucket[start : start + size] for bucket in buckets.values() for start in range(0, len(bucket), size)]
-    while len(batches) % ranks.count:
+    while len(batches) % ranks.world_size:
         largest = batches.pop(int(np.argmax([len(batch) for batch in batches])))
         half = len(largest) // 2
         batches += [largest[:half], largest[half:]] if half else [largest, [replace(largest[0], weight=0)]]
     # Neighbours run at the same time, so like sizes keep the ranks from waiting.
-    return ranks.share(sorted(batches, key=lambda batch: -len(batch) * batch[0].clip.cut.frames))
+    return ranks.shard(sorted(batches, key=lambda batch: -len(batch) * batch[0].clip.cut.frames))

@@ -10,7 +10,7 @@ from codance.wan.backbone import Geometry
 
 
 @dataclass(frozen=True)
-class Cut:
+class ClipWindows:
     clip: Clip
     footage: str  # a fingerprint of its source
     references: int  # none in a text clip, whose windows each start on their own
@@ -23,7 +23,7 @@ class Cut:
         return "animation" if self.references else "text"
 
 
-def cut_clips(dataset: Dataset, config: DataConfig, geometry: Geometry) -> tuple[list[Cut], list[str]]:
+def cut_clips(dataset: Dataset, config: DataConfig, geometry: Geometry) -> tuple[list[ClipWindows], list[str]]:
     """The cuts, and a line for each clip that is too short."""
     if geometry.frames(geometry.latent_frames(config.frames)) != config.frames:
         raise CodanceError(f"data.frames={config.frames} is not 1 more than a multiple of {geometry.time_stride}")
@@ -38,10 +38,12 @@ def cut_clips(dataset: Dataset, config: DataConfig, geometry: Geometry) -> tuple
     return cuts, too_short
 
 
-def cut_clip(clip: Clip, record: ClipRecord, config: DataConfig, geometry: Geometry) -> Cut:
+def cut_clip(clip: Clip, record: ClipRecord, config: DataConfig, geometry: Geometry) -> ClipWindows:
     frames = min(config.frames, record.frames - (record.frames - 1) % geometry.time_stride)
     size = choose_canvas(record.size, config.height * config.width, geometry.size_multiple)
-    return Cut(clip, record.footage_fingerprint, record.references, size, frames, _starts(record.frames, frames))
+    return ClipWindows(
+        clip, record.footage_fingerprint, record.references, size, frames, _starts(record.frames, frames)
+    )
 
 
 def _starts(length: int, window: int) -> tuple[int, ...]:

@@ -27,7 +27,7 @@ class Ulysses:
 
     def split(self, whole: Tensor) -> Tensor:
         self.tokens, self.is_shared = whole.shape[1], self.group.size() > 1
-        return self._deal(whole, axis=1)[self.group.rank()]
+        return self._pad_and_chunk(whole, axis=1)[self.group.rank()]
 
     def join(self, part: Tensor) -> Tensor:
         parts = [torch.empty_like(part) for _ in range(self.group.size())]
@@ -36,18 +36,20 @@ class Ulysses:
 
     @torch.compiler.disable
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        traded = (self._trade(self._deal(each, axis=2)) for each in (query, key, value))
+        traded = (self._all_to_all(self._pad_and_chunk(each, axis=2)) for each in (query, key, value))
         whole = (rearrange(each, "r b n h d -> b (r n) h d")[:, : self.tokens] for each in traded)
         attended = attend(*whole)
-        return rearrange(self._trade(self._deal(attended, axis=1)), "r b n h d -> b n (r h) d")[:, :, : query.shape[2]]
+        return rearrange(self._all_to_all(self._pad_and_chunk(attended, axis=1)), "r b n h d -> b n (r h) d")[
+            :, :, : query.shape[2]
+        ]
 
-    def _deal(self, whole: Tensor, axis: int) -> Tensor:
+    def _pad_and_chunk(self, whole: Tensor, axis: int) -> Tensor:
         """In equal parts, along a new first axis."""
         ranks = self.group.size()
         padded = nn.functional.pad(whole, (0, 0) * (whole.ndim - 1 - axis) + (0, -whole.shape[axis] % ranks))
         return torch.stack(padded.chunk(ranks, axis))
 
-    def _trade(self, parts: Tensor) -> Tensor:
+    def _all_to_all(self, parts: Tensor) -> Tensor:
         dist.all_to_all_single(received := torch.empty_like(parts), parts, group=self.group)
         return received
 
@@ -63,7 +65,7 @@ class SelfAttention:
             each.unflatten(2, (layers.heads, -1))
             for each in (layers.norm_q(layers.to_q(tokens)), layers.norm_k(layers.to_k(tokens)), layers.to_v(tokens))
         )
-        query, key = (_rotate(each, *rotary).to(value.dtype) for each in (query, key))
+        query, key = (apply_rope(each, *rotary).to(value.dtype) for each in (query, key))
         kernel = self.ulysses.attend if self.ulysses and self.ulysses.is_shared else attend
         return layers.to_out[0](kernel(query, key, value).flatten(2))
 
@@ -97,7 +99,7 @@ def fill_last_tile(key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat([key, mean], dim=1), nn.functional.pad(value, (0, 0, 0, 0, 0, missing))
 
 
-def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def apply_rope(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Each pair of channels is a point in the plane."""
     signs = torch.arange(heads.shape[-1], device=heads.device) % 2 * 2 - 1
     return heads * cos + heads.unflatten(-1, (-1, 2)).flip(-1).flatten(-2) * (sin * signs)

@@ -13,13 +13,13 @@ from torch.nn.functional import gelu, linear
 MERGE_TOLERANCE = 0.02
 
 
-class Update(NamedTuple):
+class LoraDelta(NamedTuple):
     layer: str
     down: Tensor
     up: Tensor  # with its scale
 
 
-class _Beside(nn.Module):
+class UnmergedLoraLinear(nn.Module):
     def __init__(self, base: nn.Linear, down: Tensor, up: Tensor) -> None:
         super().__init__()
         self.base, self.down, self.up = base, nn.Buffer(down), nn.Buffer(up)
@@ -28,17 +28,17 @@ class _Beside(nn.Module):
         return self.base(tokens) + tokens @ self.down.T @ self.up.T
 
 
-class _WidenAndActivate(nn.Module):
+class FusedLinearGelu(nn.Module):
     """The feed-forward's first half as one product, LoRA and all, since each pass over its wide output is dear."""
 
-    def __init__(self, proj: nn.Linear | _Beside) -> None:
+    def __init__(self, proj: nn.Linear | UnmergedLoraLinear) -> None:
         super().__init__()
         self.proj = proj
 
     def forward(self, tokens: Tensor) -> Tensor:
-        base = self.proj.base if isinstance(self.proj, _Beside) else self.proj
+        base = self.proj.base if isinstance(self.proj, UnmergedLoraLinear) else self.proj
         weight = base.weight
-        if isinstance(self.proj, _Beside):
+        if isinstance(self.proj, UnmergedLoraLinear):
             tokens, weight = torch.cat([tokens, tokens @ self.proj.down.T], -1), torch.cat([weight, self.proj.up], 1)
         if tokens.is_cuda:
             return _linear_gelu(tokens.flatten(0, 1), weight, base.bias).unflatten(0, tokens.shape[:2])
@@ -55,13 +55,13 @@ _linear_gelu.register_fake(lambda tokens, weight, bias: linear(tokens, weight, b
 
 
 @torch.no_grad()
-def apply_updates(transformer: WanTransformer3DModel, updates: Iterable[Update]) -> None:
+def apply_loras(transformer: WanTransformer3DModel, updates: Iterable[LoraDelta]) -> None:
     """All are merged or none, so that the blocks stay alike and compile once."""
     by_layer = defaultdict(list)
     for update in updates:
         by_layer[update.layer].append(update)
     joined = [
-        Update(name, torch.cat([each.down for each in same]), torch.cat([each.up for each in same], dim=1))
+        LoraDelta(name, torch.cat([each.down for each in same]), torch.cat([each.up for each in same], dim=1))
         for name, same in by_layer.items()
     ]
     merges = all(_survives_merging(transformer.get_submodule(name), up @ down) for name, down, up in joined)
@@ -70,9 +70,9 @@ def apply_updates(transformer: WanTransformer3DModel, updates: Iterable[Update])
         if merges:
             layer.weight += (up @ down).to(layer.weight.device)
         else:
-            transformer.set_submodule(name, _Beside(layer, down.to(layer.bias), up.to(layer.bias)))
+            transformer.set_submodule(name, UnmergedLoraLinear(layer, down.to(layer.bias), up.to(layer.bias)))
     for block in transformer.blocks:
-        block.ffn.net[0] = _WidenAndActivate(block.ffn.net[0].proj)
+        block.ffn.net[0] = FusedLinearGelu(block.ffn.net[0].proj)
 
 
 def _survives_merging(layer: nn.Linear, change: Tensor) -> bool:
