@@ -1,24 +1,16 @@
-import json
-import math
 import shutil
-from pathlib import Path
 
 import pytest
-import torch
-from backbones import write_backbone
 from hypothesis import settings
-from onnx_graphs import write_dwpose
-from safetensors.torch import load_file
+from support.backbones import write_backbone
+from support.onnx_graphs import write_dwpose
+from support.paths import SHARED
 
 from codance.cli import main
 from codance.distributed.ranks import Ranks
-from codance.model.adapter import Adapter
 from codance.train import trainer as loop
 from codance.train.config import TrainConfig
-from codance.train.data.entries import write_entry
 from codance.wan.backbone import Backbone
-
-SHARED = Path(__file__).parents[2] / "shared"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -130,40 +122,3 @@ def refusal(monkeypatch):
         return line
 
     return run
-
-
-def read_log(run):
-    return [json.loads(line) for line in (run / "log.jsonl").read_text().splitlines()]
-
-
-def learnt(row, *ignored):
-    """Less what depends on the machine."""
-    left_out = ("peak_memory_gb", "samples_per_second", "data_wait", *ignored)
-    return {key: value for key, value in row.items() if key not in left_out}
-
-
-def assert_same_run(run, expected, tolerance, ignored=()):
-    for row, wanted in zip(read_log(run), read_log(expected), strict=True):
-        assert learnt(row, *ignored) == pytest.approx(learnt(wanted, *ignored), rel=tolerance, abs=0)
-    weights, wanted = Adapter.read(run).weights, Adapter.read(expected).weights
-    torch.testing.assert_close(weights, wanted, atol=tolerance, rtol=0)
-
-
-def interrupt(run, after):
-    """Leaves a finished run as if it had been killed before its next checkpoint."""
-    shutil.rmtree(run / "adapter")
-    for checkpoint in (run / "checkpoints").iterdir():
-        if int(checkpoint.name.removeprefix("step-")) > after:
-            shutil.rmtree(checkpoint)
-    return run
-
-
-def poison_cache(dataset):
-    for file in dataset.glob("cache/clip-*"):
-        write_entry(file, {key: t * math.nan if "latents" in key else t for key, t in load_file(file).items()})
-
-
-def flip_bit(file, at=-1):
-    content = bytearray(file.read_bytes())
-    content[at] ^= 1
-    file.write_bytes(content)

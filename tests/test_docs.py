@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
+from support.paths import ROOT
 
 from codance.cli import app, main
 from codance.core.hub import SHIPPED
@@ -26,7 +27,6 @@ from codance.pose.files import write_poses
 from codance.pose.keypoints import BODY, WHOLE_BODY
 from codance.subjects.masks import Segmenter
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEEDS_REAL_WEIGHTS = re.compile(r"wan2\.1|unianimate|ARGUMENTS", re.IGNORECASE)
 RUN_ELSEWHERE = {"demo", "ui"}  # by test_nano.py and test_ui.py

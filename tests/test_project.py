@@ -2,13 +2,12 @@ import re
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from support.paths import ROOT
 
 from codance.core.files import atomic
 
-ROOT = Path(__file__).parents[1]
 LAYERS = ["core", "media", "pose", "subjects", "model", "data", "infer", "train", "evaluate", "demo", "ui", "cli"]
 
 

@@ -5,15 +5,16 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import assert_same_run, interrupt
 from safetensors.torch import load_file
+from support.paths import TESTS
+from support.runs import assert_same_run, interrupt
 
 from codance.cli import main
 from codance.infer import CoDancePipeline
 from codance.model.adapter import Adapter, set_weights
 from codance.model.network import CoDanceModel
 
-VERSIONS = sorted(Path(__file__).with_name("stored").iterdir())
+VERSIONS = sorted((TESTS / "stored").iterdir())
 
 
 @pytest.mark.parametrize("stored", VERSIONS, ids=lambda folder: folder.name)

@@ -11,9 +11,11 @@ from pathlib import Path
 
 import psutil
 import pytest
-from devices import GPUS, WITH_GPUS
 
-TRAIN = Path(__file__).parents[1] / "train/train.py"
+from support.devices import GPUS, WITH_GPUS
+from support.paths import ROOT
+
+TRAIN = ROOT / "train/train.py"
 REAL_RANKS = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="DeepSpeed needs Linux")]
 PATIENCE = 900
 

@@ -7,7 +7,7 @@ from unittest import mock
 
 import torch
 
-sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
+sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 
 from contenders import Task
 from wide import write_wide_backbone

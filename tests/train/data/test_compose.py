@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from conftest import assert_same_run, interrupt
+from support.runs import assert_same_run, interrupt
 
 from codance import read_video
 from codance.core.fingerprint import fingerprint

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 import torch
-from conftest import assert_same_run, interrupt, poison_cache, read_log
 from safetensors.torch import load_file
+from support.runs import assert_same_run, interrupt, poison_cache, read_log
 
 from codance import CodanceError
 from codance.cli import main

@@ -12,8 +12,9 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from conftest import interrupt
 from PIL import Image
+from support.paths import TESTS
+from support.runs import interrupt
 
 from codance import demo
 from codance.cli import main
@@ -29,7 +30,7 @@ from codance.model.adapter import Adapter
 from codance.train import run as runs
 from codance.train.config import PRESETS
 
-STORED = Path(__file__).with_name("stored-outputs")
+STORED = TESTS / "stored-outputs"
 THEIRS = b'{"step": 1, "loss": 0.5, "author": "someone else"}\n'
 QUICK_FIT = "fit.steps=1 fit.null_iterations=1 fit.iterations=1 fit.variants=1 fit.variants_per_iteration=1"
 

@@ -3,8 +3,8 @@ from dataclasses import fields
 import numpy as np
 import pytest
 import torch
-from backbones import write_backbone
-from conftest import flip_bit
+from support.backbones import write_backbone
+from support.runs import flip_bit
 
 from codance import CodanceError, read_video
 from codance.core.files import atomic

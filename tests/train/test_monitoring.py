@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from conftest import assert_same_run, interrupt, read_log
+from support.runs import assert_same_run, interrupt, read_log
 
 from codance.distributed.ranks import Ranks
 from codance.infer import CoDancePipeline

@@ -3,21 +3,21 @@
 import runpy
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from contenders import Task
-from devices import NEEDS_A_GPU
 from diffusers import FlowMatchEulerDiscreteScheduler, WanTransformer3DModel
 from diffusers.models.attention_dispatch import dispatch_attention_fn
 from diffusers.models.transformers.transformer_wan import WanAttnProcessor
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from launching import REAL_RANKS, launch, thorough
 from safetensors.torch import load_file
 from speed import PEERS, line_up
+from support.devices import NEEDS_A_GPU
+from support.launching import REAL_RANKS, launch, thorough
+from support.paths import SUPPORT
 from torch.utils._python_dispatch import TorchDispatchMode
 from wide import write_wide_backbone
 
@@ -242,7 +242,7 @@ def test_fast_is_off_by_default_and_reaches_the_sampler_from_the_command(train, 
 
 @NEEDS_A_GPU
 def test_on_a_gpu_a_compiled_pass_never_waits_for_the_host_and_agrees_with_the_plain_one():
-    launch("python", Path(__file__).with_name("unwaiting_pass.py"), on_gpus=True)
+    launch("python", SUPPORT / "unwaiting_pass.py", on_gpus=True)
 
 
 class TestRanks:
@@ -252,7 +252,7 @@ class TestRanks:
         ("ranks", "options"), [(2, []), thorough(3, []), thorough(4, []), thorough(2, ["compile"])]
     )
     def test_they_sample_what_one_does_whatever_the_tokens_and_heads(self, cases, tmp_path, ranks, options):
-        script = Path(__file__).with_name("parallel_sampling.py")
+        script = SUPPORT / "parallel_sampling.py"
         launch("torchrun", script, cases / "wide/00000", tmp_path, *options, ranks=ranks)
         sample = runpy.run_path(script)["sample"]
         expected = sample(CoDancePipeline.from_pretrained(), cases / "wide/00000", seed=0)

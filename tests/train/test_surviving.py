@@ -7,7 +7,7 @@ import signal
 from functools import partial
 
 import pytest
-from conftest import assert_same_run, flip_bit, interrupt, read_log
+from support.runs import assert_same_run, flip_bit, interrupt, read_log
 
 from codance import CodanceError
 from codance.cli import main

@@ -8,9 +8,9 @@ import sys
 import numpy as np
 import pytest
 import torch
-from backbones import write_backbone
-from conftest import interrupt
 from safetensors.torch import load_file, save_file
+from support.backbones import write_backbone
+from support.runs import interrupt
 
 from codance import write_video
 from codance.core.fingerprint import fingerprint

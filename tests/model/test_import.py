@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pytest
 import torch
-from backbones import write_backbone
 from diffusers import WanPipeline, WanTransformer3DModel
 from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers
 from einops import rearrange
 from safetensors.torch import save_file
+from support.backbones import write_backbone
 from torch import nn
 
 from codance import CodanceError

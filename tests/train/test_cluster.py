@@ -5,19 +5,19 @@ import signal
 import subprocess
 import time
 from itertools import cycle
-from pathlib import Path
 
 import pytest
-from conftest import assert_same_run, interrupt, learnt, poison_cache, read_log
-from devices import NEEDS_A_GPU
-from launching import REAL_RANKS, TRAIN, Job, launch, thorough
 from safetensors.torch import load_file
+from support.devices import NEEDS_A_GPU
+from support.launching import REAL_RANKS, TRAIN, Job, launch, thorough
+from support.paths import SUPPORT
+from support.runs import assert_same_run, interrupt, learnt, poison_cache, read_log
 
 from codance.train.checkpoints import find_damage
 
 pytestmark = REAL_RANKS
 
-TROUBLED = Path(__file__).with_name("troubled_training.py")
+TROUBLED = SUPPORT / "troubled_training.py"
 
 
 def logged(run):

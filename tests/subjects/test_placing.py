@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from mannequins import FPS, LEGS, Mannequin, as_poses, dance, lengths
+from support.mannequins import FPS, LEGS, Mannequin, as_poses, dance, lengths
 
 from codance import read_video, write_video
 from codance.cli import main

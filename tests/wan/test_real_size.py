@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from backbones import write_backbone
 from diffusers import AutoencoderKLWan
+from support.backbones import write_backbone
 from transformers import UMT5Config, UMT5EncoderModel
 
 from codance.media.canvas import Size

@@ -2,11 +2,11 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
-from launching import REAL_RANKS, Job, launch
+from support.launching import REAL_RANKS, Job, launch
+from support.paths import ROOT
 
 from codance import CodanceError, read_video, write_video
 from codance.cli import main
@@ -17,7 +17,7 @@ from codance.media.masks import read_mask
 from codance.media.pictures import list_pictures, read_picture
 from codance.pose.files import read_poses, write_poses
 
-BATCH = Path(__file__).parents[1] / "infer/batch.py"
+BATCH = ROOT / "infer/batch.py"
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 import torch
-from conftest import read_log
 from diffusers import WanTransformer3DModel
 from safetensors.torch import load_file, save_file
+from support.runs import read_log
 from torch import nn
 
 from codance import CodanceError

@@ -3,13 +3,13 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
-from conftest import assert_same_run, interrupt, learnt, read_log
-from devices import NEEDS_A_GPU
-from launching import REAL_RANKS, TRAIN, Job, launch, thorough
+from support.devices import NEEDS_A_GPU
+from support.launching import REAL_RANKS, TRAIN, Job, launch, thorough
+from support.paths import SUPPORT
+from support.runs import assert_same_run, interrupt, learnt, read_log
 
 import codance
 from codance.core.fingerprint import fingerprint
@@ -18,7 +18,7 @@ from codance.model.adapter import Adapter
 
 pytestmark = REAL_RANKS
 
-WATCHED = Path(__file__).with_name("watched_training.py")
+WATCHED = SUPPORT / "watched_training.py"
 
 
 @pytest.mark.parametrize(

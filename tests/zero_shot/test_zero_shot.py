@@ -3,15 +3,15 @@
 import json
 import pkgutil
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from backbones import write_stable_diffusion
-from devices import NEEDS_A_GPU
 from diffusers import DDIMScheduler, StableDiffusionControlNetPipeline
-from launching import REAL_RANKS, launch
+from support.backbones import write_stable_diffusion
+from support.devices import NEEDS_A_GPU
+from support.launching import REAL_RANKS, launch
+from support.paths import ROOT, TESTS
 from trials import error_ratio
 from zero_shot_ablation import write_scene
 
@@ -24,7 +24,7 @@ from codance.zero_shot.consistency import Consistency
 from codance.zero_shot.fitted import FittedScene
 from codance.zero_shot.networks import Networks
 
-ENTRY = Path(__file__).parents[1] / "infer/zero_shot.py"
+ENTRY = ROOT / "infer/zero_shot.py"
 QUICK = ["fit.steps=3", "fit.null_iterations=1", "fit.iterations=1", "fit.variants=2", "fit.variants_per_iteration=1"]
 
 
@@ -230,7 +230,7 @@ def test_on_nano_the_method_beats_holding_still_and_its_baseline(tmp_path):
 
 
 def test_a_stored_fit_renders_as_it_did():
-    stored, nano = Path(__file__).with_name("stored-scenes") / "1", MultiDanceZeroPipeline.from_pretrained()
+    stored, nano = (TESTS / "stored-scenes") / "1", MultiDanceZeroPipeline.from_pretrained()
     fitted = FittedScene.read(stored / "fitted.safetensors")
     ((frame,),) = nano.render(
         fitted, fitted.reference.poses, ZeroShotSettings.from_arguments(["consistency.strength=10"])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from onnx_graphs import blue_patches
+from support.onnx_graphs import blue_patches
 
 from codance import read_video, write_video
 from codance.cli import main

@@ -4,10 +4,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
-from devices import NEEDS_A_GPU
 from hypothesis import given
 from hypothesis import strategies as st
-from launching import launch
+from support.devices import NEEDS_A_GPU
+from support.launching import launch
 
 from codance import CodanceError, read_video
 from codance.cli import main

@@ -7,7 +7,7 @@ import sys
 import uuid
 
 import pytest
-from launching import REAL_RANKS
+from support.launching import REAL_RANKS
 
 pytestmark = REAL_RANKS
 

@@ -1,0 +1,1 @@
+"""What the tests share: toy models, launchers, and scripts for real ranks to run."""
