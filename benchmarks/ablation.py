@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw
 from trials import Row, Trial, mean_and_error, run_trials
 
 from codance.core.files import atomic
-from codance.distributed.ranks import Ranks, local_device
+from codance.distributed.devices import local_device
 from codance.infer import CoDancePipeline
 from codance.train.config import PRESETS, TrainConfig, read_yaml
 from codance.train.trainer import train
@@ -49,7 +49,7 @@ def main(
     lines = [f"| arm | {' | '.join(COLUMNS)} | bystander error |", "|---" * (len(COLUMNS) + 2) + "|"]
     results = {}
     for arm in arms:
-        adapter = train(arm_config(arm, data, out, changes or ()), Ranks())
+        adapter = train(arm_config(arm, data, out, changes or ()))
         if not (file := adapter.with_name(f"scores-{cases}.npz")).exists():
             score(adapter, cases, file)
         with np.load(file) as scored:

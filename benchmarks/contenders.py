@@ -22,17 +22,18 @@ from codance.media.canvas import Fit, Size
 from codance.model.adapter import Adapter, set_weights
 from codance.model.conditioning import Conditioner, Conditioning
 from codance.model.config import LoraSettings
-from codance.model.flow import TIMESTEPS, shifted
-from codance.model.network import CoDanceModel, lora_config
+from codance.model.flow import TIMESTEPS, shift_sigmas
+from codance.model.network import CoDanceModel, VideoFeatures, WindowFeatures, lora_config
+from codance.model.sampling import classifier_free_guidance
 from codance.train.config import TrainConfig
 from codance.train.data.batches import Batch
-from codance.train.data.sampler import SampleSpec
-from codance.train.engines import TorchEngine
-from codance.train.step import take_step
+from codance.train.engines import TorchEngine, training_optimizations
+from codance.train.objective import FlowMatching
+from codance.train.step import train_step
 from codance.train.stopping import stoppable
 from codance.wan.backbone import CLIP_TOKENS, Backbone
-from codance.wan.loading import empty_transformer
-from codance.wan.speed.lora_merge import apply_loras
+from codance.wan.dit import WanDiT
+from codance.wan.speed.optimize import Optimizations, optimize
 from codance.wan.vae import Reference
 
 DANCERS, PROMPT_TOKENS, QUANTILE = 3, 20, 0.5
@@ -57,14 +58,14 @@ class Task:
     weights: dict[str, Tensor]
     lora: dict[str, Tensor]
     batch: Batch
-    unwanted: Conditioning
+    uncond: Conditioning
 
     @classmethod
     def draw(cls, backbone: Backbone, config: TrainConfig, device: torch.device) -> "Task":
         torch.manual_seed(0)
-        outline = CoDanceModel.on_meta_device(backbone, config.model, getattr(torch, config.precision))
+        shapes = CoDanceModel.on_meta_device(backbone, config.model, getattr(torch, config.precision))
         weights, lora = {}, {}
-        for key, weight in outline.transformer.named_parameters():
+        for key, weight in shapes.transformer.named_parameters():
             values = torch.randn(weight.shape, device=device) / weight[0].numel() ** 0.5
             if weight.requires_grad:
                 lora[key.replace(".default", "")] = values * UPDATE_SIZE**0.5
@@ -77,14 +78,13 @@ class Task:
         image_tokens = torch.randn(CLIP_TOKENS, dit["image_dim"] or 0)
         reference = Reference(torch.randn(backbone.reference_shape(frames, size)), image_tokens)
         conditioner = Conditioner(config.model, backbone.geometry).eval()
-        wanted, unwanted = (
+        cond, uncond = (
             conditioner(text, reference, scene.poses.fitted(fit), fit.mask(scene.mask), drop)
             for text, drop in zip(torch.randn(2, PROMPT_TOKENS, dit["text_dim"]), [(), ["pose"]], strict=True)
         )
-        clip: Any = SimpleNamespace(cut=SimpleNamespace(task="animation", clip=SimpleNamespace(folder="random")))
         latents, noise = torch.randn(2, 1, *backbone.geometry.latent_shape(frames, size))
-        batch = Batch([SampleSpec(clip, 0, 0, 1, QUANTILE)], latents, noise, wanted)
-        return cls(backbone, config, device, weights, lora, batch, unwanted)
+        batch = Batch(latents, noise, torch.tensor([QUANTILE]), cond, torch.ones(1), ["animation"], ["random"], [0])
+        return cls(backbone, config, device, weights, lora, batch, uncond)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -92,52 +92,67 @@ class Task:
 
     @property
     def sigma(self) -> Tensor:
-        return shifted(torch.tensor([QUANTILE], device=self.device), self.config.loss.shift)
+        return shift_sigmas(torch.tensor([QUANTILE], device=self.device), self.config.loss.shift)
 
-    def transformer(self, shared: bool) -> WanTransformer3DModel:
-        """Frozen weights are shared between contenders, unless one is going to change them."""
-        transformer = empty_transformer(self.backbone, self.dtype)
+    @property
+    def adapter(self) -> Adapter:
+        settings: Any = SimpleNamespace(model=self.config.model)
+        return Adapter(settings, {f"transformer.{key}": weight for key, weight in self.lora.items()})
+
+    def transformer(self, shared: bool, stock: bool = False) -> Any:
+        """Our DiT or diffusers'. Frozen weights are shared between contenders, unless one is going to change them."""
+        with init_empty_weights(include_buffers=False):
+            transformer = (WanTransformer3DModel if stock else WanDiT).from_config(self.backbone.transformer_config)
         transformer.load_state_dict({k: w if shared else w.clone() for k, w in self.weights.items()}, assign=True)
         transformer.rope.to(self.device)
-        return transformer.requires_grad_(False)
+        return transformer.eval().requires_grad_(False)
 
 
 def codance(task: Task, trains: bool) -> Contender:
-    config, lora = task.config, {f"transformer.{key}": weight for key, weight in task.lora.items()}
-    shape = config.model if trains else config.model.model_copy(update={"lora": LoraSettings(rank=0)})
-    model = CoDanceModel(task.transformer(shared=trains), task.backbone, shape).to(task.device).train(trains)
-    model.set_up(config.compile, config.kept_bytes if trains else None)
-    if trains:
-        set_weights(model, model.trainable() | lora)
-        engine = TorchEngine(model, config, Ranks())
+    """The product's own training step, or its sampler's guided step."""
+    return _training(task) if trains else _sampling(task)
 
-        def train() -> Tensor:
-            with stoppable(model.transformer, Ranks()):
-                loss = config.loss.model_copy(update={"weighting": "uniform"})
-                return torch.tensor(take_step(engine, [task.batch], loss, Ranks(), 1, config.optimizer.lr)["loss"])
 
-        return Contender(train, partial(_held, model, engine.adamw))
+def _training(task: Task) -> Contender:
+    config = task.config
+    model = CoDanceModel(task.transformer(shared=True), task.backbone, config.model).to(task.device).train()
+    set_weights(model, model.trainable() | task.adapter.weights)
+    optimize(model.transformer, training_optimizations(config, is_launched=False))
+    engine = TorchEngine(model, config, Ranks())
+    objective = FlowMatching(config.loss.model_copy(update={"weighting": "uniform"}))
 
-    settings: Any = SimpleNamespace(model=config.model)
-    apply_loras(model.transformer, Adapter(settings, lora).updates())
+    def train() -> Tensor:
+        with stoppable(model.transformer, Ranks()):
+            return torch.tensor(train_step(engine, objective, [task.batch], config.optimizer.lr, Ranks(), 1)["loss"])
+
+    return Contender(train, partial(_held, model, engine.adamw))
+
+
+def _sampling(task: Task) -> Contender:
+    config = task.config
+    without_lora = config.model.model_copy(update={"lora": LoraSettings(rank=0)})
+    model = CoDanceModel(task.transformer(shared=False), task.backbone, without_lora).to(task.device).eval()
+    options = Optimizations(loras=task.adapter.lora_deltas(), inference_only=True, compile=config.compile)
+    optimize(model.transformer, options)
     noisy, timestep = task.batch.noise.to(task.device), TIMESTEPS * task.sigma
 
     @torch.no_grad()
-    def encode() -> list:
-        return [model.encode(each.to(task.device)) for each in (task.batch.conditioning, task.unwanted)]
+    def encode() -> list[tuple[VideoFeatures, WindowFeatures]]:
+        on_device = [each.to(task.device) for each in (task.batch.conditioning, task.uncond)]
+        return [(model.encode_video(each), model.encode_window(each)) for each in on_device]
 
-    features = encode()
+    cond, uncond = encode()
 
     @torch.no_grad()
     def sample() -> Tensor:
-        wanted, unwanted = (model.velocity(noisy, timestep, each) for each in features)
-        return unwanted.lerp(wanted, config.sampling.guidance_scale)
+        scale = config.sampling.guidance_scale
+        return classifier_free_guidance(lambda given: model.velocity(noisy, timestep, *given), cond, uncond, scale)
 
     return Contender(sample, partial(_held, model), encode)
 
 
 def diffusers(task: Task, trains: bool, compiled: bool = False) -> Contender:
-    model = task.transformer(shared=trains)
+    model = task.transformer(shared=trains, stock=True)
     model.add_adapter(lora_config(task.config.model.lora))
     model.load_state_dict({re.sub("(lora_.)", r"\1.default", key): w for key, w in task.lora.items()}, strict=False)
     if trains:
@@ -198,12 +213,12 @@ def _peer(task: Task, model: nn.Module, velocity: Velocity, trains: bool) -> Con
         names = ("text", "reference", "image_tokens")
         return replace(given, **{name: getattr(given, name).to(task.device, task.dtype) for name in names})
 
-    wanted, unwanted = ready(task.batch.conditioning), ready(task.unwanted)
+    cond, uncond = ready(task.batch.conditioning), ready(task.uncond)
     latents, noise, sigma = task.batch.latents.to(task.device), task.batch.noise.to(task.device), task.sigma
 
     @torch.no_grad()
     def sample() -> Tensor:
-        first, second = (velocity(noise.to(task.dtype), TIMESTEPS * sigma, each).float() for each in (wanted, unwanted))
+        first, second = (velocity(noise.to(task.dtype), TIMESTEPS * sigma, each).float() for each in (cond, uncond))
         return second.lerp(first, task.config.sampling.guidance_scale)
 
     if not trains:
@@ -212,7 +227,7 @@ def _peer(task: Task, model: nn.Module, velocity: Velocity, trains: bool) -> Con
     adamw = torch.optim.AdamW(trained, task.config.optimizer.lr)
 
     def train() -> Tensor:
-        predicted = velocity(latents.lerp(noise, sigma).to(task.dtype), TIMESTEPS * sigma, wanted)
+        predicted = velocity(latents.lerp(noise, sigma).to(task.dtype), TIMESTEPS * sigma, cond)
         (loss := nn.functional.mse_loss(predicted.float(), noise - latents)).backward()
         nn.utils.clip_grad_norm_(trained, task.config.optimizer.max_grad_norm)
         adamw.step()

@@ -12,7 +12,7 @@ from trials import Row, Trial, error_ratio, mean_and_error, run_trials
 
 from codance.data.synthetic.dance import Dance
 from codance.data.synthetic.scenes import FPS
-from codance.distributed.ranks import local_device
+from codance.distributed.devices import local_device
 from codance.infer import CoDancePipeline
 from codance.media.canvas import Size
 from codance.media.pictures import write_picture
@@ -33,7 +33,7 @@ def main(
         return list(run_trials(pipeline, row, cases, seed))
 
     def round_trip(trial: Trial) -> float:
-        decoded = pipeline.codec.decode(pipeline.codec.encode(trial.scene.frames)[None])[0].movedim(0, -1)
+        decoded = pipeline.vae.decode(pipeline.vae.encode(trial.scene.frames)[None])[0].movedim(0, -1)
         return error_ratio((decoded.cpu().numpy() + 1) * 127.5, trial.scene)
 
     stills = []

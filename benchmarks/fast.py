@@ -12,7 +12,7 @@ import torch
 import typer
 from trials import Row, draw_cases, error_ratio, mean_and_error
 
-from codance.distributed.ranks import local_device
+from codance.distributed.devices import local_device
 from codance.infer import CoDancePipeline
 
 # The adapter's own, the Wan presets', and those steps without guidance.

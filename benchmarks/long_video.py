@@ -9,7 +9,7 @@ import numpy as np
 import typer
 from trials import Row, mean_and_error, run_trials
 
-from codance.distributed.ranks import local_device
+from codance.distributed.devices import local_device
 from codance.evaluate.pixels import error_ratio
 from codance.infer import CoDancePipeline
 from codance.infer.windows import plan_windows

@@ -15,9 +15,9 @@ import typer
 from wide import WIDTHS, write_wide_backbone
 
 from codance import cli
-from codance.distributed.ranks import local_device
+from codance.distributed.devices import local_device
 from codance.train.config import RUN_LOG, TrainConfig
-from codance.train.plan import plan
+from codance.train.plan import plan_run
 
 RUNS = {(1, "fp8=false"): "one process", (1, "fp8=true"): "with fp8"}
 RUNS |= {(2, f"zero_stage={stage}"): f"ZeRO-{stage} on two ranks" for stage in (2, 3)}
@@ -50,7 +50,7 @@ def main(
         launcher = ["-m", "torch.distributed.run", f"--nproc_per_node={ranks}"] * (ranks > 1)
         subprocess.run([sys.executable, *launcher, "-m", "codance.train", *arguments], check=True, stdout=sys.stderr)
         measured = json.loads((output / RUN_LOG).read_text().splitlines()[-1])["peak_memory_gb"]
-        planned = sum(plan(TrainConfig.from_arguments(arguments), ranks).memory.values()) / 1e9
+        planned = sum(plan_run(TrainConfig.from_arguments(arguments), ranks).memory.values()) / 1e9
         print(f"| {name} | {planned:.2f} | {measured:.2f} | {planned / measured - 1:+.0%} |", flush=True)
 
 

@@ -23,7 +23,7 @@ import typer
 from contenders import Contender, Task
 from wide import DEPTHS, WIDTHS, write_wide_backbone
 
-from codance.distributed.ranks import local_device, peak_memory
+from codance.distributed.devices import local_device, peak_memory
 from codance.train.config import TrainConfig
 from codance.wan.backbone import CLIP_TOKENS, TEXT_LENGTH, Backbone
 

@@ -16,10 +16,10 @@ from wide import DEPTHS, WIDTHS, write_wide_backbone
 
 from codance import cli
 from codance.data.cases import Case
-from codance.distributed.ranks import local_device
+from codance.distributed.devices import local_device
 from codance.infer import CoDancePipeline
 from codance.train.config import RUN_LOG, TrainConfig
-from codance.train.plan import plan
+from codance.train.plan import plan_run
 
 STEPS, WARMING = 6, 2
 
@@ -43,7 +43,7 @@ def main(
     cli.main(
         ["prepare", str(folder / "cases"), "--out", str(folder / "data"), "--references", "1", "--min-frames", "1"]
     )
-    planned = sum(plan(config, gpus=1).memory.values()) / 1e9
+    planned = sum(plan_run(config, gpus=1).memory.values()) / 1e9
     cli.main(["train", *arguments])
 
     rows = [json.loads(line) for line in (folder / "run" / RUN_LOG).read_text().splitlines()][WARMING:]

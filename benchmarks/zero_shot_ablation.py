@@ -18,7 +18,7 @@ from codance.core.files import write_text
 from codance.core.fingerprint import fingerprint
 from codance.data.synthetic import scenes as drawn
 from codance.data.synthetic.dance import Dance
-from codance.distributed.ranks import local_device
+from codance.distributed.devices import local_device
 from codance.infer import MultiDanceZeroPipeline, Scene, ZeroShotSettings
 from codance.media.canvas import Size
 from codance.media.pictures import write_picture

@@ -13,7 +13,7 @@ from diffusers import AutoencoderKL, ControlNetModel, DDIMScheduler, UNet2DCondi
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 from zero_shot_ablation import write_scene
 
-from codance.distributed.ranks import local_device, peak_memory
+from codance.distributed.devices import local_device, peak_memory
 from codance.infer import MultiDanceZeroPipeline, Scene, ZeroShotSettings
 
 

@@ -17,7 +17,8 @@ from codance.data.signatures import is_generated_gif, is_generated_video
 from codance.data.synthetic.cases import synthesise
 from codance.data.synthetic.dance import Dance
 from codance.data.synthetic.scenes import FPS, Scene, draw_scene
-from codance.distributed.ranks import Ranks, local_device
+from codance.distributed.devices import local_device
+from codance.distributed.ranks import Ranks
 from codance.infer import CoDancePipeline
 from codance.media.canvas import Size
 from codance.media.pictures import GENERATED
@@ -104,7 +105,7 @@ def _fine_tune(output: OutputFolder) -> Path:
     settings = Settings("animation", FPS, FPS, min_frames=CLIP_FRAMES, max_short_side=SIZE.height, references=1)
     prepare(find_sources(cases), dataset, settings, Segmenter(local_device()), None, Ranks())
     arguments = ["nano-finetune", f"data.animation={dataset}", f"steps={STEPS}", f"output={run.folder}"]
-    return train(TrainConfig.from_arguments(arguments), Ranks())
+    return train(TrainConfig.from_arguments(arguments))
 
 
 def _animate(pipeline: CoDancePipeline, scene: Scene, skeleton: Poses) -> tuple[list[Image.Image], float]:

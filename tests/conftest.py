@@ -7,8 +7,7 @@ from support.onnx_graphs import write_dwpose
 from support.paths import SHARED
 
 from codance.cli import main
-from codance.distributed.ranks import Ranks
-from codance.train import trainer as loop
+from codance.train import train as run_training
 from codance.train.config import TrainConfig
 from codance.wan.backbone import Backbone
 
@@ -98,7 +97,7 @@ def train(small, tmp_path_factory):
 
     def run(*arguments):
         config = TrainConfig.from_arguments([*small, f"output={tmp_path_factory.mktemp('run')}", *arguments])
-        return loop.train(config, Ranks()).parent
+        return run_training(config).parent
 
     return run
 

@@ -44,7 +44,7 @@ def test_another_cases_skeleton_is_scored_on_the_same_scene():
 
 def test_an_adapter_of_any_size_and_rate_is_scored(trained):
     pipeline = CoDancePipeline.from_pretrained(trained)
-    pipeline.config = pipeline.config.model_copy(update={"fps": 24})
+    pipeline.config = pipeline.preprocess.config = pipeline.config.model_copy(update={"fps": 24})
     (trial,) = run_trials(pipeline, Row(1, frames=5), cases=1, seed=0)
     assert trial.video.shape == trial.scene.frames.shape
 

@@ -8,7 +8,10 @@ from support.paths import ROOT
 
 from codance.core.files import atomic
 
-LAYERS = ["core", "media", "pose", "subjects", "model", "data", "infer", "train", "evaluate", "demo", "ui", "cli"]
+LAYERS = [
+    "core", "distributed", "media", "pose", "subjects", "data", "wan", "model", "zero_shot", "infer", "jobs", "train",
+    "evaluate", "demo", "ui", "cli",
+]  # fmt: skip
 
 
 @pytest.mark.parametrize("layer", LAYERS)

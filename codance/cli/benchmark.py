@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option, echo
 
 from codance.cli import options
 from codance.cli.data import report_left_out
+from codance.cli.flags import flags_from, given
 from codance.core.errors import CodanceError
 from codance.core.files import check_writable_folder, real_path
 from codance.core.hub_names import DWPOSE, SAM
+from codance.infer.options import SamplingOptions
 
 METRICS = "Names with commas between, or `paper` or `zero-prepared` for a paper's table. [default: most]"
 NETWORKS = "A folder with the weights of FID, FID-VID and FVD. [default: fetch those that can be]"
@@ -38,7 +40,8 @@ def cases(
 
     from codance.data.prepare.cases import make_cases
     from codance.data.prepare.footage import Settings
-    from codance.distributed.ranks import join_ranks, local_device
+    from codance.distributed.devices import local_device
+    from codance.distributed.ranks import join_ranks
     from codance.pose.dwpose import DWPose
     from codance.subjects.masks import Segmenter
 
@@ -53,18 +56,13 @@ def cases(
     echo(f"Cases in {out}: {len(sources) - len(left_out)} ({len(left_out)} left out)")
 
 
+@flags_from(SamplingOptions)
 def batch(
     jobs: Annotated[Path, Argument(metavar="CASES_OR_MANIFEST", help="A folder of cases, or a .csv or .jsonl.")],
     out: Annotated[Path, Option(help="The folder of results to make or bring up to date.")],
     protocol: Annotated[Literal["all", "single"], Option(help="Which of a case's skeletons the model gets.")] = "all",
     model: options.Model = "nano",
     form: Annotated[Literal["mp4", "png"], Option("--format", help="png is a folder of frames, and exact.")] = "mp4",
-    height: options.Height = None,
-    width: options.Width = None,
-    steps: options.Steps = None,
-    guidance: options.Guidance = None,
-    seed: options.Seed = 0,
-    fast: options.Fast = None,
     lora: options.Loras = None,
     memory: options.Memory = None,
     compile: options.Compile = None,
@@ -72,8 +70,11 @@ def batch(
     sam: options.Sam = SAM,
     dwpose: options.Dwpose = DWPOSE,
     local_rank: options.LocalRank = 0,
+    **flags: Any,
 ) -> None:
     """Animate many cases or jobs. Under torchrun or accelerate, the ranks share them."""
+    shared = given(flags)
+    SamplingOptions.parse(shared, "batch")
     jobs.stat()
     check_writable_folder(out)
 
@@ -86,7 +87,6 @@ def batch(
     from codance.jobs.lazy_pipeline import LazyPipeline
     from codance.jobs.manifest import read_manifest
 
-    shared = {"height": height, "width": width, "steps": steps, "guidance": guidance, "seed": seed, "fast": fast}
     if jobs.is_dir() and real_path(out) == real_path(jobs):
         raise CodanceError(f"{out}: holds the cases themselves; choose another --out")
     if protocol != "all" and not jobs.is_dir():
@@ -118,9 +118,9 @@ def evaluate(
     """Score results against their cases, in metrics.json and report.html."""
     from codance.evaluate.names import choose_metrics
 
-    names = choose_metrics(metrics)
+    choose_metrics(metrics)  # to refuse a mistyped name before torch is imported
 
     from codance.evaluate.run import evaluate
     from codance.evaluate.table import table_lines
 
-    echo("\n".join(table_lines(evaluate(cases, results, names, networks, dwpose))))
+    echo("\n".join(table_lines(evaluate(cases, results, metrics=metrics, networks=networks, dwpose=dwpose))))

@@ -32,7 +32,7 @@ def synth(
 
     poses = None
     if motion:
-        from codance.distributed.ranks import local_device
+        from codance.distributed.devices import local_device
         from codance.pose.dwpose import DWPose
         from codance.pose.motion import read_motion
 
@@ -63,7 +63,8 @@ def prepare(
 
     from codance.data.prepare import datasets as preparation
     from codance.data.prepare.footage import Settings
-    from codance.distributed.ranks import join_ranks, local_device
+    from codance.distributed.devices import local_device
+    from codance.distributed.ranks import join_ranks
     from codance.pose.dwpose import DWPose
     from codance.subjects.masks import Segmenter
 

@@ -28,13 +28,13 @@ def mask(
     for file in outputs:
         check_output(file, ".png", *inputs)
 
-    from codance.distributed.ranks import local_device
+    from codance.distributed.devices import local_device
     from codance.media.canvas import Fit, Size
     from codance.media.pictures import read_picture, write_picture
-    from codance.subjects.boxes import parse_places
     from codance.subjects.choose import WORKING_AREA, default_prompt, label_subjects
     from codance.subjects.labels import coloured, preview_labels
     from codance.subjects.masks import Segmenter
+    from codance.subjects.places import parse_places
 
     boxes, points = parse_places(box or [], 4), parse_places(point or [], 2)
     needs_full_size = bool(out or boxes or points)  # all three are in the picture's own pixels

@@ -5,8 +5,6 @@ from typing import Annotated
 
 from typer import Option
 
-FROM_ADAPTER = "[default: the adapter's]"
-
 Sam = Annotated[str, Option(help="SAM 2.1, by hub name or folder.")]
 Dwpose = Annotated[str, Option(help="DWPose, by hub name or folder.")]
 LocalRank = Annotated[int, Option("--local_rank", hidden=True)]  # passed by the deepspeed launcher
@@ -24,10 +22,4 @@ Model = Annotated[str, Option(help="An adapter, by folder or hub name. nano anim
 BackboneName = Annotated[str | None, Option(help="Where the adapter's backbone has moved to.")]
 Loras = Annotated[list[str] | None, Option(metavar="FILE[=STRENGTH]", help="A Wan LoRA to add; repeat for more.")]
 Memory = Annotated[float | None, Option(min=0.1, metavar="GB", help="To fit in. [default: what the GPU has free]")]
-Height = Annotated[int | None, Option(help="To sample at, with --width. [default: the picture's shape]")]
-Width = Annotated[int | None, Option(help="With --height.")]
-Steps = Annotated[int | None, Option(min=1, max=1000, help=f"Denoising steps. {FROM_ADAPTER}")]
-Guidance = Annotated[float | None, Option(min=1, help=f"The guidance scale. {FROM_ADAPTER}")]
-Fast = Annotated[bool | None, Option("--fast", help="Trade some quality for under a third of the model's passes.")]
 Compile = Annotated[bool | None, Option(help="Compile the model. [default: a real Wan, if there is a compiler]")]
-Seed = Annotated[int, Option(min=0, max=2**63 - 1, help="Of the noise.")]

@@ -28,7 +28,7 @@ def poses(
         check_output(preview, ".mp4", source)
     height_and_width = _parse_canvas(canvas) if canvas else None
 
-    from codance.distributed.ranks import local_device
+    from codance.distributed.devices import local_device
     from codance.media.canvas import Size
     from codance.media.video import is_video, stream_video, write_video
     from codance.pose.companion import companion_video, would_be_companion

@@ -21,10 +21,10 @@ def train(
     config = TrainConfig.from_arguments(arguments or [])
 
     from codance.distributed.ranks import join_ranks
-    from codance.train import trainer as loop
+    from codance.train.trainer import Trainer
 
     with join_ranks() as ranks:
-        adapter = loop.train(config, ranks)
+        adapter = Trainer(config, ranks).train()
     if ranks.is_first:
         echo(f"The finished adapter is in {adapter}")
 
@@ -33,9 +33,9 @@ def plan(arguments: Settings = None, gpus: Annotated[int, Option(min=1, help="Ov
     """Check a run's config and data, and say what it will need. It reads no weights and needs no GPU."""
     config = TrainConfig.from_arguments(arguments or [])
 
-    from codance.train.plan import plan
+    from codance.train.plan import plan_run
 
-    echo("\n".join(plan(config, gpus).lines()))
+    echo("\n".join(plan_run(config, gpus).lines()))
 
 
 def describe_keys() -> str:

@@ -27,14 +27,15 @@ def zero_shot(
     """Compose people on a background and make them dance, with no training."""
     check_output(out, ".mp4", file)
 
-    from codance.distributed.ranks import join_ranks, local_device
+    from codance.distributed.devices import local_device
+    from codance.distributed.ranks import join_ranks
     from codance.media.sound import check_sound
     from codance.zero_shot import job
     from codance.zero_shot.scene import Scene
-    from codance.zero_shot.settings import Settings
+    from codance.zero_shot.settings import ZeroShotSettings
 
     scene = Scene.read(file)
-    settings = Settings.from_arguments(arguments or [])
+    settings = ZeroShotSettings.from_arguments(arguments or [])
     fitted = fitted or out.with_suffix(".safetensors")
     preview = out.with_suffix(".preview.png")
     for path, suffix in ((out, ".mp4"), (fitted, ".safetensors"), (preview, ".png")):

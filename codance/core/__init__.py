@@ -1,1 +1,1 @@
-"""Errors, atomic writes, fingerprints and ranks."""
+"""Errors, files and who owns them, fingerprints, schemas, and the model hub."""

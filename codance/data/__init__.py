@@ -1,1 +1,1 @@
-"""Prepared datasets, the latent cache, the mixed sampler and drawn dancers."""
+"""Datasets, cases and results on disk, and how they are made. Nothing here depends on a model."""

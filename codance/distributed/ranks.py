@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import psutil
 import torch
 import torch.distributed as dist
 
 from codance.core.errors import CodanceError, describe, first_line
+from codance.distributed.devices import local_device
 from codance.distributed.interfaces import choose_interface
 from codance.distributed.watchdog import Heartbeat, follow_launcher
 
@@ -71,30 +70,6 @@ class Ranks:
             if time.monotonic() > deadline:
                 raise CodanceError(f"{files[0]}: rank {self.rank} cannot see what the others wrote; share the folder")
             time.sleep(1)
-
-
-def local_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    return torch.device("cpu")
-
-
-def send(values: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """From the host, without waiting for the work that is queued on a GPU."""
-    return values.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else values.to(device)
-
-
-def peak_memory() -> int:
-    """In bytes since the process began: of its GPU, or without one of the host."""
-    if torch.cuda.is_available():
-        return torch.cuda.max_memory_reserved(local_device())
-    if sys.platform == "linux":  # where getrusage would count the peak of whatever started the process
-        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
-    if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 @contextlib.contextmanager

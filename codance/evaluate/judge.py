@@ -14,7 +14,7 @@ from tqdm import tqdm
 from codance.core.errors import ModelMissing
 from codance.core.hub import locate
 from codance.data.cases import Case
-from codance.distributed.ranks import local_device
+from codance.distributed.devices import local_device
 from codance.evaluate.frechet import Moments, frechet_distance
 from codance.evaluate.keypoints import KEYPOINT_METRICS, score_keypoints
 from codance.evaluate.networks import CLIP_FRAMES, NETWORKS, Network

@@ -19,8 +19,9 @@ from codance.core.hub import downloading
 from codance.core.hub_names import DINO, LIKENESS, VGG
 from codance.evaluate.videos import Answer, Scores, Truth
 from codance.media.canvas import Fit, Size
-from codance.subjects.boxes import Box, skeleton_boxes
+from codance.subjects.boxes import skeleton_boxes
 from codance.subjects.labels import label_numbers
+from codance.subjects.places import Box
 
 LPIPS_SIDE = 256  # pixels, on the short side
 IDENTITY_FRAMES = 6  # spread evenly over a case's scored frames

@@ -4,13 +4,16 @@ import contextlib
 import json
 import logging
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from codance.core.errors import CodanceError
 from codance.core.files import real_path
+from codance.core.hub_names import DWPOSE
 from codance.core.ownership import NotOurs, OutputFolder, claim_folder
-from codance.data.cases import find_cases
+from codance.data.cases import Case, find_cases
 from codance.evaluate.judge import score_cases
+from codance.evaluate.names import choose_metrics
 from codance.evaluate.report import write_report
 from codance.evaluate.table import Row
 from codance.evaluate.videos import find_answers
@@ -21,12 +24,34 @@ SCORES, REPORT = "metrics.json", "report.html"
 OTHER_NAME_PREFIX = "codance-"  # for a file whose usual name another system has taken
 
 
-def evaluate(root: Path, folders: list[Path], metrics: list[str], weights: Path | None, dwpose: str) -> list[Row]:
-    """Score each folder's results against the cases in `root`, and write its scores and the report into it.
+def evaluate(
+    cases: str | Path,
+    results: str | Path | Sequence[str | Path],
+    *,
+    metrics: str | Sequence[str] | None = None,
+    networks: str | Path | None = None,
+    dwpose: str = DWPOSE,
+) -> list[Row]:
+    """Score results against their cases, and write `metrics.json` and `report.html` into each folder of results.
 
-    Returns a row for each folder, and a last one for holding the reference still.
+    Args:
+        cases: The folder of cases.
+        results: A folder of any system's videos, or several to compare.
+        metrics: Their names, or `paper` or `zero-shot` for a paper's table. By default, most.
+        networks: A folder with the weights of FID, FID-VID and FVD. By default, those that can be are downloaded.
+        dwpose: DWPose, by hub name or folder.
+
+    Returns:
+        A row for each folder, and a last one for holding the reference still. `row.mean("psnr")` is one score.
     """
-    cases = find_cases(root)
+    names = choose_metrics(metrics if isinstance(metrics, str | None) else ",".join(metrics))
+    folders = [Path(results)] if isinstance(results, str | Path) else list(map(Path, results))
+    return _evaluate(find_cases(Path(cases)), folders, names, Path(networks) if networks else None, dwpose)
+
+
+def _evaluate(
+    cases: dict[str, Case], folders: list[Path], metrics: list[str], weights: Path | None, dwpose: str
+) -> list[Row]:
     with contextlib.ExitStack() as held:
         outputs: dict[Path, OutputFolder] = {}  # a folder may be given twice, and is locked once
         for folder in folders:

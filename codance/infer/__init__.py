@@ -1,9 +1,21 @@
-"""Sampling."""
+"""Animating a picture: `CoDancePipeline`, its options, and what it does before and around the sampler."""
 
-from codance.infer.pipeline import CoDancePipeline
-from codance.subjects.choreography import Role
-from codance.zero_shot.pipeline import MultiDanceZeroPipeline
-from codance.zero_shot.scene import Scene
-from codance.zero_shot.settings import Settings as ZeroShotSettings
+from typing import TYPE_CHECKING
+
+from codance.core.exports import lazy_exports
+
+if TYPE_CHECKING:
+    from codance.infer.pipeline import CoDancePipeline
+    from codance.subjects.roles import Role
+    from codance.zero_shot.pipeline import MultiDanceZeroPipeline
+    from codance.zero_shot.scene import Scene
+    from codance.zero_shot.settings import ZeroShotSettings
 
 __all__ = ["CoDancePipeline", "MultiDanceZeroPipeline", "Role", "Scene", "ZeroShotSettings"]
+__getattr__ = lazy_exports(
+    CoDancePipeline="codance.infer.pipeline",
+    MultiDanceZeroPipeline="codance.zero_shot.pipeline",
+    Role="codance.subjects.roles",
+    Scene="codance.zero_shot.scene",
+    ZeroShotSettings="codance.zero_shot.settings",
+)

@@ -1,22 +1,18 @@
-"""Fitting a video's sampling on a small card."""
+"""Choosing what to give up so that a video's sampling fits on a small card."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from codance.distributed.ranks import local_device
+from codance.distributed.devices import local_device
 from codance.media.canvas import Size
 from codance.model.adapter import AdapterConfig
 from codance.model.network import CoDanceModel
 from codance.wan.backbone import Backbone
-from codance.wan.loading import saved_by_fp8
-from codance.wan.vae import TextEncoder, VideoVAE
+from codance.wan.speed.fp8 import bytes_saved_by_fp8
 
 RUNTIME_BYTES = 1.5e9
 TOKEN_COPIES, VAE_COPIES = 8, 14  # of their widest float32 tensor, that a block and the decoder hold at once
@@ -24,9 +20,11 @@ TOKEN_COPIES, VAE_COPIES = 8, 14  # of their widest float32 tensor, that a block
 
 @dataclass(frozen=True)
 class MemoryPlan:
-    offload_models: bool = False
-    fp8: bool = False
-    offload_blocks: bool = False
+    """Which ways of saving GPU memory are in use. By default, none."""
+
+    offload_models: bool = False  # the text encoder, VAE and DiT are each on the device only while they run
+    fp8: bool = False  # the DiT's blocks are stored in fp8
+    offload_blocks: bool = False  # each block of the DiT and the text encoder is on the device only while it runs
     tile_vae: bool = False
 
     @classmethod
@@ -37,32 +35,33 @@ class MemoryPlan:
         backbone: Backbone,
         dtype: torch.dtype,
         size: Size | None,
-        codec: VideoVAE,
-        text_encoder: TextEncoder,
+        vae: nn.Module,
+        text_encoder: nn.Module,
     ) -> Self:
-        """As few as fit, by an estimate."""
+        """The fewest savings with which, by an estimate, a video of `size` fits. None is the adapter's own size."""
         room = gigabytes * 1e9 - RUNTIME_BYTES
-        model, size = (
-            CoDanceModel.on_meta_device(backbone, config.model, dtype),
-            size or Size(config.height, config.width),
-        )
-        whole, vision, text = (sum(w.nbytes for w in each.parameters()) for each in (model, codec, text_encoder))
-        in_fp8 = whole - saved_by_fp8(model.transformer)
-        dit, vae = backbone.transformer_config, backbone.load_config("vae/config.json")
-        per_token = 4 * TOKEN_COPIES * backbone.width + 2 * dtype.itemsize * dit["ffn_dim"]
+        size = size or Size(config.height, config.width)
+        model = CoDanceModel.on_meta_device(backbone, config.model, dtype)
+        dit_bytes, vae_bytes, text_bytes = map(_weight_bytes, (model, vae, text_encoder))
+        fp8_bytes = dit_bytes - bytes_saved_by_fp8(model.transformer)
+
+        # Activations, in bytes.
+        per_token = 4 * TOKEN_COPIES * backbone.width + 2 * dtype.itemsize * backbone.transformer_config["ffn_dim"]
         sampling = per_token * backbone.geometry.tokens(config.frames, *size)
-        decoding = 4 * VAE_COPIES * vae["base_dim"] * backbone.geometry.time_stride * size.area
-        offload_blocks = max(in_fp8 + sampling, text) > room
+        vae_width = backbone.load_config("vae/config.json")["base_dim"]
+        decoding = 4 * VAE_COPIES * vae_width * backbone.geometry.time_stride * size.area
+
+        offload_blocks = max(fp8_bytes + sampling, text_bytes) > room
         return cls(
-            offload_models=whole + vision + text + max(sampling, decoding) > room,
-            fp8=whole + sampling > room and not offload_blocks,
+            offload_models=dit_bytes + vae_bytes + text_bytes + max(sampling, decoding) > room,
+            fp8=dit_bytes + sampling > room and not offload_blocks,
             offload_blocks=offload_blocks,
-            tile_vae=vision + decoding > room,
+            tile_vae=vae_bytes + decoding > room,
         )
 
     def __str__(self) -> str:
         words = {
-            "the models take turns on the device": self.offload_models,
+            "the models are offloaded when idle": self.offload_models,
             "the blocks are stored in fp8": self.fp8,
             "the blocks are offloaded": self.offload_blocks,
             "the VAE works in tiles": self.tile_vae,
@@ -70,46 +69,10 @@ class MemoryPlan:
         return ", ".join(text for text, is_on in words.items() if is_on) or "everything stays on the device"
 
 
-class Offloader:
-    """Where each model is, and when."""
-
-    def __init__(self, savings: MemoryPlan, model: CoDanceModel, codec: VideoVAE, text_encoder: TextEncoder) -> None:
-        self.savings, self.models, self.device = savings, [model, codec, text_encoder], torch.device("cpu")
-        self.blocks = [*model.transformer.blocks, *text_encoder.umt5.encoder.block] if savings.offload_blocks else []
-        for block in self.blocks:
-            block.forward = partial(self._run_on_device, block, block.forward)
-        if savings.tile_vae:
-            codec.vae.enable_tiling()
-
-    def move_to(self, device: torch.device) -> None:
-        self.device = device
-        for model in () if self.savings.offload_models else self.models:
-            model.to(device)
-
-    def using(self, model: nn.Module) -> contextlib.AbstractContextManager:
-        return self._visit(_tensors([model]) - _tensors(self.blocks) if self.savings.offload_models else set())
-
-    def _run_on_device(self, block: nn.Module, forward: Callable, *inputs: Any, **named: Any) -> Any:
-        with self._visit(_tensors([block])):
-            return forward(*inputs, **named)
-
-    @contextlib.contextmanager
-    def _visit(self, tensors: set[Tensor]) -> Iterator[None]:
-        """The host keeps its copies, so nothing has to come back."""
-        at_home = {tensor: tensor.data for tensor in tensors}
-        try:
-            for tensor in tensors:
-                tensor.data = tensor.data.to(self.device)
-            yield
-        finally:
-            for tensor, data in at_home.items():
-                tensor.data = data
-            torch.clear_autocast_cache()
-
-
-def _tensors(modules: list[nn.Module]) -> set[Tensor]:
-    return {tensor for module in modules for tensor in (*module.parameters(), *module.buffers())}
-
-
 def free_gigabytes() -> float:
+    """What this rank's GPU has free. With no GPU there is no limit."""
     return torch.cuda.mem_get_info(local_device())[0] / 1e9 if torch.cuda.is_available() else math.inf
+
+
+def _weight_bytes(model: nn.Module) -> int:
+    return sum(weight.nbytes for weight in model.parameters())

@@ -1,45 +1,55 @@
-"""Several ranks that sample one video. Each half takes a guidance pass, and shares out its tokens."""
+"""Several ranks that sample one video."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable
 
 import torch
 import torch.distributed as dist
-from diffusers import WanTransformer3DModel
 from torch import Tensor
 
-from codance.wan.speed.attention import Ulysses, share_tokens
+from codance.wan.speed.sequence_parallel import SequenceParallel
 
 
-@dataclass(frozen=True)
 class InferenceParallel:
-    """By default, of one."""
+    """CFG and Ulysses sequence parallelism for one video. A no-op until `enable` is called.
 
-    index: int = 0
-    count: int = 1
-    ulysses: Ulysses | None = None
-    half: dist.ProcessGroup | None = None  # this rank's, if their number is even
+    With an even number of ranks, each half takes one pass of classifier-free guidance. The ranks of a pass split
+    its tokens.
+    """
 
-    @classmethod
-    def of_all_ranks(cls, transformer: WanTransformer3DModel) -> Self:
-        index, count = dist.get_rank(), dist.get_world_size()
-        half = None if count % 2 else dist.new_subgroups(count // 2)[0]
-        return cls(index, count, share_tokens(transformer), half)
+    def __init__(self) -> None:
+        self.sequence_parallel = SequenceParallel()
+        self._half: dist.ProcessGroup | None = None
+
+    @property
+    def is_enabled(self) -> bool:
+        """Whether the ranks work together."""
+        return self.sequence_parallel.group is not None
+
+    def enable(self) -> None:
+        """Use all of torch.distributed's ranks. Each must call this."""
+        if self.is_enabled:
+            return
+        self.sequence_parallel.group = dist.group.WORLD
+        if dist.get_world_size() % 2 == 0:
+            self._half, _ = dist.new_subgroups(dist.get_world_size() // 2)
 
     def broadcast(self, values: Tensor) -> Tensor:
-        """The first rank's."""
-        if self.count > 1:
-            dist.broadcast(values := values.contiguous(), 0)
+        """Return the first rank's `values`."""
+        if self.is_enabled:
+            values = values.contiguous()
+            dist.broadcast(values, 0)
         return values
 
-    def run(self, passes: Sequence[Callable[[], Tensor]]) -> list[Tensor]:
-        """One or two. Every rank gets the result of each."""
-        side_by_side = len(passes) == 2 and self.half is not None
-        if self.ulysses:
-            self.ulysses.group = self.half if side_by_side else dist.group.WORLD
-        if not side_by_side:
-            return [each() for each in passes]
-        mine = passes[2 * self.index // self.count]().contiguous()
-        dist.all_gather(results := [torch.empty_like(mine) for _ in range(self.count)], mine)
-        return [results[0], results[-1]]
+    def run_cfg(self, cond: Callable[[], Tensor], uncond: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
+        """Run both passes of guidance, side by side if the ranks allow. Every rank gets both velocities."""
+        if self._half is None:
+            return cond(), uncond()
+        world_size = dist.get_world_size()
+        self.sequence_parallel.group = self._half
+        try:
+            mine = cond() if dist.get_rank() < world_size // 2 else uncond()
+        finally:
+            self.sequence_parallel.group = dist.group.WORLD
+        velocities = [torch.empty(mine.shape, dtype=mine.dtype, device=mine.device) for _ in range(world_size)]
+        dist.all_gather(velocities, mine.contiguous())
+        return velocities[0], velocities[-1]

@@ -1,74 +1,89 @@
 """A picture and a dance in, a video out."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self, cast, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import torch
 from diffusers.utils.torch_utils import randn_tensor
 from diffusers.video_processor import VideoProcessor
-from einops import rearrange
 from torch import Tensor
 from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.core.hub_names import DWPOSE, SAM
-from codance.infer.memory import MemoryPlan, Offloader, free_gigabytes
+from codance.infer.memory import MemoryPlan, free_gigabytes
+from codance.infer.offload import OffloadedBlock, Offloader
+from codance.infer.options import SamplingOptions, VideoOptions
 from codance.infer.parallel import InferenceParallel
 from codance.infer.preprocess import PreparedInputs, Preprocessor
 from codance.infer.windows import Window, blend, decode_windows, plan_windows, with_first_latents
 from codance.media.canvas import Size
+from codance.media.output import StepCallback, VideoOutput
 from codance.media.pictures import Picture
 from codance.model.adapter import Adapter
-from codance.model.conditioning import Conditioner
+from codance.model.conditioning import Conditioner, Conditioning
 from codance.model.config import Condition
-from codance.model.network import Features
-from codance.model.sampling import FAST, Shortcuts, denoise
+from codance.model.network import VideoFeatures, WindowFeatures
+from codance.model.sampling import sample
 from codance.pose.draw import draw_poses
 from codance.pose.motion import Motion
+from codance.subjects.places import Box, Point, parse_places
+from codance.subjects.roles import Role
 from codance.wan.backbone import Backbone
 from codance.wan.lora_files import ExtraLoras
-from codance.wan.vae import Reference, TextEncoder, VideoVAE
+from codance.wan.schedulers import load_scheduler
+from codance.wan.speed.optimize import Optimizations, optimize
+from codance.wan.speed.shortcuts import FAST, NO_SHORTCUTS
+from codance.wan.text_encoder import TextEncoder
+from codance.wan.vae import Reference, VideoVAE, to_frames
 
 OutputType = Literal["np", "pt", "pil", "latent", "stream"]
-Callback = Callable[[Any, int, Tensor, dict[str, Tensor]], dict[str, Tensor] | None]
 
 
-@dataclass(frozen=True)
-class CoDanceOutput:
-    frames: Any  # a batch of one video, as in diffusers
-    fps: float
+class EncodedConditions(NamedTuple):
+    """All that one pass of guidance is conditioned on. It is the same at every step."""
+
+    video: VideoFeatures
+    windows: dict[Window, WindowFeatures]
 
 
 class CoDancePipeline:
+    """An adapter on its backbone, ready to animate pictures. Make one with `from_pretrained`."""
+
     def __init__(
         self,
         adapter: Adapter,
         backbone: Backbone,
+        preprocessor: Preprocessor,
         torch_dtype: torch.dtype = torch.float32,
         loras: ExtraLoras | None = None,
         memory: float | None = None,
         size: Size | None = None,
         compile: bool | None = None,
     ) -> None:
-        """`memory` is the gigabytes that a video of `size` may take, by default what the GPU has free."""
-        self.config, self.geometry, loras = adapter.config, backbone.geometry, loras or ExtraLoras()
-        self.codec, self.text_encoder = VideoVAE.load(backbone), TextEncoder(backbone, torch_dtype)
-        self.memory = memory or free_gigabytes()
-        choose = partial(MemoryPlan.choose, self.memory, self.config, backbone, torch_dtype)
-        self.savings_at = cache(partial(choose, codec=self.codec, text_encoder=self.text_encoder))
-        self.savings = self.savings_at(size)
-        self.model = adapter.load_model(backbone, torch_dtype, loras, self.savings.fp8)
-        self.model.set_up(compile)
-        self.team = InferenceParallel()
+        """Load the models on the CPU. `memory` is the gigabytes that a video of `size` may take on the device."""
+        self.config, self.backbone, self.geometry = adapter.config, backbone, backbone.geometry
+        self.preprocess, self.dtype, self.memory = preprocessor, torch_dtype, memory or free_gigabytes()
+        self.vae, self.text_encoder = VideoVAE.load(backbone), TextEncoder(backbone, torch_dtype)
+        self.memory_plan = self.memory_plan_at(size)
+        loras = loras or ExtraLoras()
+        self.model = adapter.load_without_lora(backbone, torch_dtype, self.memory_plan.fp8, loras.offsets)
         self.reference_pose_encoder = adapter.load_reference_pose_encoder(backbone)
         self.conditioner = Conditioner(self.config.model, self.geometry).eval()
-        self.scheduler = backbone.load_scheduler(self.config.sampling)
-        self.residence = Offloader(self.savings, self.model, self.codec, self.text_encoder)
-        self.stage = Preprocessor(self.config, self.geometry, self.device)
+        self.scheduler = load_scheduler(backbone, self.config.sampling.scheduler, self.config.sampling.shift)
+        self.parallel = InferenceParallel()
+        self.offloader = self._set_up_offloading()
+        optimizations = Optimizations(
+            fp8=self.memory_plan.fp8,
+            loras=[*adapter.lora_deltas(), *loras.deltas],
+            inference_only=True,
+            compile=compile,
+            on_device=self.offloader.block_on_device,
+            sequence_parallel=self.parallel.sequence_parallel,
+        )
+        optimize(self.model.transformer, optimizations)
         self._progress_options: dict[str, Any] = {"desc": "Sampling"}
 
     @classmethod
@@ -84,34 +99,48 @@ class CoDancePipeline:
         sam: str = SAM,
         dwpose: str = DWPOSE,
     ) -> Self:
-        """`model` is an adapter's folder or hub name. `backbone` says where the one it was trained on has moved to."""
+        """Load an adapter and its backbone on the CPU.
+
+        Args:
+            model: The adapter, checkpoint or finished run, by folder or hub name.
+            backbone: Where the backbone that it was trained on has moved to.
+            torch_dtype: Of the DiT and the text encoder.
+            loras: Further Wan LoRAs, as each file's strength.
+            memory: The gigabytes that a video of the adapter's size may take. By default, what the GPU has free.
+            compile: Whether to compile the DiT's blocks. By default a real Wan is, if the machine can.
+            sam: SAM 2.1, by hub name or folder. It loads only if a call needs it.
+            dwpose: DWPose, likewise.
+        """
         adapter = Adapter.read(model)
         wan = adapter.find_backbone(backbone)
-        pipeline = cls(adapter, wan, torch_dtype, ExtraLoras.read(loras or {}, wan), memory, compile=compile)
-        pipeline.stage = Preprocessor(adapter.config, wan.geometry, pipeline.device, sam, dwpose)
-        return pipeline
+        preprocessor = Preprocessor(adapter.config, wan.geometry, torch.device("cpu"), sam, dwpose)
+        return cls(adapter, wan, preprocessor, torch_dtype, ExtraLoras.read(loras or {}, wan), memory, compile=compile)
 
     @property
     def device(self) -> torch.device:
-        return self.residence.device
+        """Where the models run."""
+        return self.offloader.device
 
     def to(self, device: str | torch.device, dtype: torch.dtype | None = None) -> Self:
+        """Run on `device` from now on. The dtype cannot be changed here."""
         if dtype or isinstance(device, torch.dtype):
             raise CodanceError("give torch_dtype to from_pretrained, which keeps in float32 what must stay so")
-        self.residence.move_to(torch.device(device))
-        self.stage = Preprocessor(
-            self.config, self.geometry, self.device, self.stage.segmenter.name, self.stage.estimator.name
-        )
+        self.offloader.move_to(torch.device(device))
+        self.preprocess.to(self.device)
         return self
 
     def enable_parallelism(self) -> Self:
-        """All of torch.distributed's ranks then make each video together, and must call with the same inputs."""
-        if self.team.count == 1:
-            self.team = InferenceParallel.of_all_ranks(self.model.transformer)
+        """Have all of torch.distributed's ranks make each video together. They must call with the same inputs."""
+        self.parallel.enable()
         return self
 
     def set_progress_bar_config(self, **options: Any) -> None:
+        """Set the arguments of the sampler's tqdm bar, such as `disable=True`."""
         self._progress_options = options
+
+    def memory_plan_at(self, size: Size | None) -> MemoryPlan:
+        """The savings that a video of `size` calls for, which may not be those that the pipeline was loaded with."""
+        return MemoryPlan.choose(self.memory, self.config, self.backbone, self.dtype, size, self.vae, self.text_encoder)
 
     def __call__(
         self,
@@ -120,89 +149,153 @@ class CoDancePipeline:
         mask: Picture | None = None,
         prompt: str | None = None,
         *,
-        negative_prompt: str | None = None,
+        boxes: Sequence[Box] = (),
+        points: Sequence[Point] = (),
+        by_prompt: bool = False,
+        roles: Mapping[int, Role] | None = None,
+        retarget: bool | None = None,
+        reference_pose: Motion | None = None,
+        motion_fps: float | None = None,
+        num_frames: int | None = None,
+        height: int | None = None,
+        width: int | None = None,
         num_inference_steps: int | None = None,
         guidance_scale: float | None = None,
+        fast: bool = False,
+        negative_prompt: str | None = None,
         generator: torch.Generator | None = None,
         latents: Tensor | None = None,
         output_type: OutputType = "np",
-        callback_on_step_end: Callback | None = None,
-        fast: bool = False,
-        **staging: Any,
-    ) -> CoDanceOutput:
-        """As many frames as the motion has at the adapter's rate. `staging` is the other options of `Preprocessor`."""
+        callback_on_step_end: StepCallback | None = None,
+    ) -> VideoOutput:
+        """Make the subjects of a picture dance, for as long as the motion lasts. What is None comes from the adapter.
+
+        Args:
+            image: A path, a PIL image, or an array [H, W, 3].
+            motion: The path of a video or of keypoints, or an array [frames, people, joints, 2 or 3] of (x, y) and
+                optionally confidence, with `motion_fps`. An array's people may be left out.
+            mask: Who dances, in any form that `codance animate --mask` takes. With no mask, `boxes`, `points` or
+                `by_prompt`, every person does.
+            prompt: Who dances and how many. By default it counts the subjects.
+            boxes: Around subjects, each as (left, top, right, bottom) in the picture's pixels.
+            points: On subjects, each as (x, y).
+            by_prompt: Give the model no mask, so that the prompt alone says who dances.
+            roles: What each subject dances, by its number from 1. The rest follow the lead dancer.
+            retarget: Give each subject a skeleton of its own, or leave the skeletons as they are.
+            reference_pose: The picture's keypoints, in any form that `motion` takes.
+            motion_fps: The keypoints' frame rate.
+            num_frames: Use only so many frames of the motion, at the adapter's rate.
+            height: Of the video in pixels, with `width`. By default it has the picture's shape.
+            width: Of the video in pixels, with `height`.
+            num_inference_steps: Denoising steps.
+            guidance_scale: Of classifier-free guidance. At 1 or less there is none.
+            fast: Trade some quality for under a third of the model's passes.
+            negative_prompt: The unconditional pass's prompt.
+            generator: For the initial noise.
+            latents: The initial noise itself, as [1, C, T, H / 8, W / 8].
+            output_type: "np" gives [1, frames, H, W, 3] from 0 to 1, and "pt", "pil" and "latent" are as in diffusers.
+                With "stream", `frames[0]` yields uint8 frames [H, W, 3] as they are decoded.
+            callback_on_step_end: As in diffusers.
+        """
         if not all(isinstance(text, str | None) for text in (prompt, negative_prompt)):
             raise CodanceError("a call makes one video, so a prompt is one string")
-        prepared = self.stage(image, motion, mask, prompt, **staging)
-        options = negative_prompt, num_inference_steps, guidance_scale, generator, latents
-        return self.render(prepared, *options, output_type, callback_on_step_end, fast)
+        values = {
+            "box": parse_places(boxes, 4),
+            "point": parse_places(points, 2),
+            "prompt": prompt,
+            "by_prompt": by_prompt,
+            "retarget": retarget,
+            "motion_fps": motion_fps,
+            "frames": num_frames,
+            "height": height,
+            "width": width,
+            "steps": num_inference_steps,
+            "guidance": None if guidance_scale is None else max(1, guidance_scale),
+            "fast": fast,
+        }
+        options = VideoOptions.parse(values, "CoDancePipeline")
+        prepared = self.preprocess(image, motion, mask, options, roles, reference_pose)
+        return self.render(prepared, options, negative_prompt, generator, latents, output_type, callback_on_step_end)
 
     @torch.no_grad()
     def render(
         self,
         prepared: PreparedInputs,
+        options: SamplingOptions,
         negative_prompt: str | None = None,
-        num_inference_steps: int | None = None,
-        guidance_scale: float | None = None,
         generator: torch.Generator | None = None,
         latents: Tensor | None = None,
         output_type: OutputType = "np",
-        callback_on_step_end: Callback | None = None,
-        fast: bool = False,
-    ) -> CoDanceOutput:
-        """What is not given comes from the adapter."""
+        callback_on_step_end: StepCallback | None = None,
+    ) -> VideoOutput:
+        """Sample and decode the video of `prepared`. The arguments after `options` are those of a call."""
         if output_type not in get_args(OutputType):
             raise CodanceError(f"output_type is one of {', '.join(get_args(OutputType))}, not {output_type}")
-        config, geometry, defaults, frames = self.config, self.geometry, self.config.sampling, len(prepared.poses)
-        length, shape = geometry.latent_frames(frames), (1, *geometry.latent_shape(frames, prepared.poses.size))
-        if latents is None:
-            latents = randn_tensor(shape, generator, self.device, torch.float32)
-        elif latents.shape != shape:
-            raise CodanceError(f"latents have the shape {tuple(latents.shape)}, not {shape}")
-        windows = plan_windows(length, geometry.latent_frames(config.frames))
-        latents = self.team.broadcast(with_first_latents(latents.to(self.device, torch.float32), windows))
+        defaults, frames = self.config.sampling, len(prepared.poses)
+        shortcuts = FAST if options.fast else NO_SHORTCUTS
+        steps = options.steps or shortcuts.step_count(defaults.steps)
+        guidance_scale = options.guidance or defaults.guidance_scale
+        length = self.geometry.latent_frames(frames)
+        windows = plan_windows(length, self.geometry.latent_frames(self.config.frames))
+        noise = self.parallel.broadcast(with_first_latents(self._noise(prepared, generator, latents), windows))
 
-        guidance = defaults.guidance_scale if guidance_scale is None else guidance_scale
-        prompts = [prepared.prompt, defaults.negative_prompt if negative_prompt is None else negative_prompt]
-        with self.residence.using(self.text_encoder):
-            texts = [self.text_encoder(each if config.model.text else "") for each in prompts[: 1 + (guidance > 1)]]
-        reference = self._encode_reference(prepared, geometry.frames(len(windows[0].latents)))
+        prompts = [prepared.prompt]
+        if guidance_scale > 1:
+            prompts.append(defaults.negative_prompt if negative_prompt is None else negative_prompt)
+        with self.offloader.model_on_device(self.text_encoder):
+            texts = [self.text_encoder(prompt if self.config.model.text else "") for prompt in prompts]
+        reference = self._encode_reference(prepared, self.geometry.frames(len(windows[0].latents)))
 
-        with self.residence.using(self.model):
-            drops = (), defaults.negative_drops
-            passes = [
-                self._encode(prepared, text, reference, windows, drop) for text, drop in zip(texts, drops, strict=False)
-            ]
-            shortcuts = FAST if fast else Shortcuts()
-            self.scheduler.set_timesteps(num_inference_steps or shortcuts.count(defaults.steps), device=self.device)
-            steps = denoise(latents, self.scheduler, shortcuts, partial(self._predict, passes, guidance))
-            progress = tqdm(steps, total=len(self.scheduler.timesteps), **self._progress_options)
-            for step, (timestep, latents) in enumerate(progress):
-                if callback_on_step_end:
-                    changed = callback_on_step_end(self, step, timestep, {"latents": latents[:, :, :length]}) or {}
-                    latents[:, :, :length] = changed.get("latents", latents[:, :, :length])
+        def on_step_end(step: int, timestep: Tensor, latents: Tensor) -> Tensor:
+            progress.update()
+            if callback_on_step_end:  # it sees the video's latents, without the windows' own first ones
+                changed = callback_on_step_end(self, step, timestep, {"latents": latents[:, :, :length]}) or {}
+                latents[:, :, :length] = changed.get("latents", latents[:, :, :length])
+            return latents
+
+        with self.offloader.model_on_device(self.model), tqdm(total=steps, **self._progress_options) as progress:
+            cond, uncond = self._encode(prepared, texts[0], reference, windows), None
+            if guidance_scale > 1:
+                uncond = self._encode(prepared, texts[1], reference, windows, defaults.negative_drops)
+            clean = sample(
+                self._velocity,
+                noise,
+                cond,
+                uncond,
+                self.scheduler,
+                steps,
+                guidance_scale,
+                shortcuts=shortcuts,
+                run_both=self.parallel.run_cfg,
+                on_step_end=on_step_end,
+            )
 
         if output_type == "latent":
-            return CoDanceOutput(latents[:, :, :length], config.fps)
-        pieces = self._decode(latents, windows, frames)
+            return VideoOutput(clean[:, :, :length], self.config.fps)
+        pieces = self._decode(clean, windows, frames)
         if output_type == "stream":
-            videos = (rearrange(piece * 127.5 + 127.5, "1 c t h w -> t h w c").round().byte() for piece in pieces)
-            return CoDanceOutput([(frame for video in videos for frame in video.contiguous().numpy())], config.fps)
-        return CoDanceOutput(VideoProcessor().postprocess_video(torch.cat(list(pieces), 2), output_type), config.fps)
+            return VideoOutput([(frame for piece in pieces for frame in to_frames(piece))], self.config.fps)
+        return VideoOutput(VideoProcessor().postprocess_video(torch.cat(list(pieces), 2), output_type), self.config.fps)
 
-    def _predict(
-        self, passes: list[dict[Window, Features]], guidance: float, latents: Tensor, timestep: Tensor, is_guided: bool
-    ) -> Tensor:
+    def _velocity(self, latents: Tensor, timesteps: Tensor, conditions: EncodedConditions) -> Tensor:
+        """The model's velocity for a whole video's latents [1, C, T, H, W], a window at a time."""
+
         def in_window(window: Window, noisy: Tensor) -> Tensor:
-            run = partial(self.model.velocity, noisy, timestep[None])
-            wanted, *unwanted = self.team.run([partial(run, each[window]) for each in passes[: 1 + is_guided]])
-            return unwanted[0].lerp(wanted, guidance) if unwanted else wanted
+            return self.model.velocity(noisy, timesteps, conditions.video, conditions.windows[window])
 
-        return blend(latents, list(passes[0]), in_window)
+        return blend(latents, list(conditions.windows), in_window)
+
+    def _noise(self, prepared: PreparedInputs, generator: torch.Generator | None, given: Tensor | None) -> Tensor:
+        shape = (1, *self.geometry.latent_shape(len(prepared.poses), prepared.poses.size))
+        if given is None:
+            return randn_tensor(shape, generator, self.device, torch.float32)
+        if given.shape != shape:
+            raise CodanceError(f"latents have the shape {tuple(given.shape)}, not {shape}")
+        return given.to(self.device, torch.float32)
 
     def _encode_reference(self, prepared: PreparedInputs, frames: int) -> Reference:
-        with self.residence.using(self.codec):
-            reference = self.codec.encode_reference(prepared.picture, frames)
+        with self.offloader.model_on_device(self.vae):
+            reference = self.vae.encode_reference(prepared.picture, frames)
         if self.reference_pose_encoder is None:
             return reference
         skeleton = torch.from_numpy(draw_poses(prepared.reference_pose, self.config.model.drawing)[0])
@@ -215,25 +308,40 @@ class CoDancePipeline:
         reference: Reference,
         windows: list[Window],
         drop: Collection[Condition] = (),
-    ) -> dict[Window, Features]:
-        """Windows share all but their pose features."""
+    ) -> EncodedConditions:
+        """Run the adapter's encoders for one pass of guidance, which goes without the conditions in `drop`."""
 
-        def encode(window: Window) -> Features:
+        def conditioning(window: Window) -> Conditioning:
             frames = window.start * self.geometry.time_stride + np.arange(self.geometry.frames(len(window.latents)))
-            # The last pose is held until the last latent is full.
-            poses = prepared.poses[np.minimum(frames, len(prepared.poses) - 1)]
-            return self.model.encode(self.conditioner(text, reference, poses, prepared.labels, drop).to(self.device))
+            poses = prepared.poses[np.minimum(frames, len(prepared.poses) - 1)]  # the last fills the last latent
+            return self.conditioner(text, reference, poses, prepared.labels, drop).to(self.device)
 
-        first = encode(windows[0])
-        features = dict.fromkeys(windows, first)
-        if first.pose is not None and "pose" not in drop:
-            # In one block: kept one by one among the encoder's large temporaries, they would fragment the heap.
-            for window, place in zip(windows[1:], torch.stack([first.pose] * len(windows)), strict=False):
-                features[window] = first._replace(pose=place.copy_(cast(Tensor, encode(window).pose)))
-        return features
+        first = conditioning(windows[0])
+        video, features = self.model.encode_video(first), self.model.encode_window(first)
+        by_window = dict.fromkeys(windows, features)
+        if features.pose is not None and "pose" not in drop:
+            # One allocation for all. Kept one by one among the encoder's large temporaries, they fragment the heap.
+            storage = features.pose.new_empty(len(windows) - 1, *features.pose.shape)
+            for window, place in zip(windows[1:], storage, strict=True):
+                encoded = self.model.encode_window(conditioning(window))
+                assert encoded.pose is not None
+                by_window[window] = encoded._replace(pose=place.copy_(encoded.pose))
+        return EncodedConditions(video, by_window)
 
     def _decode(self, latents: Tensor, windows: list[Window], frames: int) -> Iterator[Tensor]:
-        with self.residence.using(self.codec):
-            for piece in decode_windows(latents, windows, self.codec.decode, self.geometry.time_stride):
+        """The first `frames` of the video, in pieces [1, 3, F, H, W] from -1 to 1."""
+        with self.offloader.model_on_device(self.vae):
+            for piece in decode_windows(latents, windows, self.vae.decode, self.geometry.time_stride):
                 yield piece[:, :, :frames]
                 frames -= piece.shape[2]
+
+    def _set_up_offloading(self) -> Offloader:
+        text_blocks = self.text_encoder.umt5.encoder.block
+        models = [self.model, self.vae, self.text_encoder]
+        offloader = Offloader(self.memory_plan, models, [*self.model.transformer.blocks, *text_blocks])
+        if self.memory_plan.offload_blocks:
+            for index, block in enumerate(text_blocks):
+                text_blocks[index] = OffloadedBlock(block, offloader)
+        if self.memory_plan.tile_vae:
+            self.vae.autoencoder.enable_tiling()
+        return offloader

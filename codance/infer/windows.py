@@ -1,7 +1,8 @@
 """Motion that is longer than the model's window: overlapping windows, whose velocities are averaged at each step.
 
 A window reads its first latent as one frame and the rest as four each, and the VAE codes the two kinds differently.
-So every window after the first starts on a latent of its own, which is denoised with the rest.
+So every window after the first starts on a latent of its own, which is appended to the video's and denoised with them.
+All latents here are [1, C, T, H, W].
 """
 
 from collections.abc import Callable, Iterator
@@ -12,31 +13,35 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-MAX_OVERLAP = 4
+MAX_OVERLAP = 4  # latent frames
 
 
 @dataclass(frozen=True)
 class Window:
+    """A run of latent frames that the model sees at once."""
+
     start: int  # in the video's latent frames
-    latents: tuple[int, ...]  # in the sampler's, where the windows' own follow the video's
+    latents: tuple[int, ...]  # its indices along T in the sampler's latents
 
 
 def plan_windows(length: int, window: int) -> list[Window]:
-    """The last is moved back to end on the last frame."""
+    """Cover `length` latent frames with windows of `window`. The last is moved back to end on the last frame."""
     window = min(max(window, 2), length)
     stride = max(1, window - 1 - min(MAX_OVERLAP, window // 2))
-    starts = [*range(0, length - window, stride), length - window]
-    return [
-        Window(start, (length + number - 1 if number else 0, *range(start + 1, start + window)))
-        for number, start in enumerate(starts)
-    ]
+    windows = []
+    for number, start in enumerate([*range(0, length - window, stride), length - window]):
+        own_first = length + number - 1 if number else 0
+        windows.append(Window(start, (own_first, *range(start + 1, start + window))))
+    return windows
 
 
 def with_first_latents(noise: Tensor, windows: list[Window]) -> Tensor:
+    """Append each later window's own first latent, which starts as the video's noise at that place."""
     return torch.cat([noise, noise[:, :, [window.start for window in windows[1:]]]], dim=2)
 
 
 def blend(latents: Tensor, windows: list[Window], velocity: Callable[[Window, Tensor], Tensor]) -> Tensor:
+    """The velocity of all `latents`: at each latent frame, the mean of `velocity` over the windows that hold it."""
     total, count = torch.zeros_like(latents), torch.zeros_like(latents[:, :1, :, :1, :1])
     for window in windows:
         places = list(window.latents)
@@ -48,9 +53,10 @@ def blend(latents: Tensor, windows: list[Window], velocity: Callable[[Window, Te
 def decode_windows(
     latents: Tensor, windows: list[Window], decode: Callable[[Tensor], Tensor], stride: int
 ) -> Iterator[Tensor]:
-    """The video in pieces, each as soon as no later window reaches it.
+    """Yield the video in pieces [1, 3, frames, height, width], each as soon as no later window reaches it.
 
     Each window is decoded alone, so that the VAE sees no longer a video than in training, and fades into the next.
+    `stride` is the VAE's in time.
     """
     span = 1 + (len(windows[0].latents) - 1) * stride
     fade = torch.arange(1.0, span + 1).minimum(torch.arange(span, 0, -1))[:, None, None]
@@ -60,4 +66,5 @@ def decode_windows(
         total, weights = total + decode(latents[:, :, list(window.latents)]).cpu() * fade, weights + fade
         done = (following.start - window.start) * stride if following else span
         yield total[:, :, :done] / weights[:done]
+        # Slide the sums along, to start on the next window's first frame.
         total, weights = (pad(each, (0, 0, 0, 0, -done, done)) for each in (total, weights))

@@ -14,8 +14,11 @@ from codance.core.ownership import OutputFolder, claim_folder
 from codance.data.prepare.sources import check_sizes
 from codance.data.results import ORIGINS, Format, Results
 from codance.distributed.ranks import Ranks
+from codance.jobs.case_job import CaseJob, prepare_case, render_case
+from codance.jobs.files import check_files, input_files
 from codance.jobs.job import Job
 from codance.jobs.lazy_pipeline import LazyPipeline
+from codance.jobs.render import prepare_job, render_job
 
 Faults = list[tuple[str, str]]
 """The name of each job that failed, with the reason."""
@@ -42,8 +45,10 @@ def run_batch(
         for name in tqdm(ranks.shard(list(recipes)), f"Rank {ranks.rank}", unit="video", position=ranks.rank):
             job, prepared = jobs[name], None
             with _noting_fault(name, faults):
-                case = job.case_fingerprint()
-                prepared = job.stage(lazy_pipeline.preprocessor)
+                if isinstance(job, CaseJob):
+                    case, prepared = job.case.fingerprint(), prepare_case(job, lazy_pipeline.preprocessor)
+                else:
+                    case, prepared = None, prepare_job(job, lazy_pipeline.preprocessor)
             if prepared is None:
                 continue
             # A model that cannot load would fail every job, so that ends the batch.
@@ -51,7 +56,10 @@ def run_batch(
             pipeline.set_progress_bar_config(desc=name, leave=False, disable=None if ranks.is_first else True)
             with _noting_fault(name, faults):
                 with results.writing(output, name, form, recipes[name], case) as partial:
-                    job.render(pipeline, prepared, partial)
+                    if isinstance(job, CaseJob):
+                        render_case(job, pipeline, prepared, partial)
+                    else:
+                        render_job(job, pipeline, prepared, partial)
                 made.append(name)
 
     made_count = len(ranks.gather(made))
@@ -78,10 +86,11 @@ def _find_due_jobs(
         is_done = False
         with _noting_fault(name, faults):
             try:
-                for file in job.files():
+                for file in job.named_files():
                     check_size(file)
-                job.check_files(path)
-                recipe = fingerprint(lazy_pipeline.fingerprint, form, job.describe(digest))
+                check_files(job, path)
+                contents = [digest(file) for file in input_files(job)]
+                recipe = fingerprint(lazy_pipeline.fingerprint, form, [job.describe(), contents])
                 is_done = results.has(name, form, recipe)
             finally:
                 results.mark(name, is_wanted=is_done)

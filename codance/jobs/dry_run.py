@@ -5,8 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from codance.core.ownership import OutputFolder
-from codance.infer.preprocess import PreparedInputs
+from codance.core.files import check_inputs
+from codance.core.ownership import OutputFolder, claim_beside
+from codance.infer.preprocess import PreparedInputs, Preprocessor
+from codance.jobs.job import Job
+from codance.jobs.render import prepare_job, sound_of
 from codance.media.canvas import Fit, Size
 from codance.media.pictures import with_numbers, write_picture
 from codance.media.video import write_video
@@ -25,7 +28,17 @@ def skeletons_file(out: Path) -> Path:
     return out.with_suffix(".json")
 
 
-def write_dry_run(prepared: PreparedInputs, out: Path, output: OutputFolder, sound: Path | None) -> None:
+def run_dry(job: Job, preprocessor: Preprocessor, out: Path) -> PreparedInputs:
+    """Show who would dance what. Only an earlier dry run's files are replaced, and never a real result."""
+    check_inputs(skeletons_file(out), *job.named_files())
+    with claim_beside(out) as output:
+        output.check_replaceable(out, skeletons_file(out))
+        prepared = prepare_job(job, preprocessor)
+        _write(prepared, out, output, sound_of(job))
+    return prepared
+
+
+def _write(prepared: PreparedInputs, out: Path, output: OutputFolder, sound: Path | None) -> None:
     """Write the picture under its skeletons, as a still (.png) or a video (.mp4), and the skeletons beside it.
 
     The keypoint file holds what the model would get, in the pixels of the user's picture.

@@ -1,16 +1,16 @@
 """A model as the commands use it: checked at once, and loaded only when there is something to sample."""
 
 import gc
+import logging
 import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 import torch
-from tqdm import tqdm
 
 from codance.core.fingerprint import checksum, fingerprint
-from codance.distributed.ranks import local_device
+from codance.distributed.devices import local_device
 from codance.infer.pipeline import CoDancePipeline
 from codance.infer.preprocess import PreparedInputs, Preprocessor
 from codance.media.canvas import Size
@@ -18,8 +18,12 @@ from codance.model.adapter import Adapter
 from codance.wan.lora_files import ExtraLoras
 from codance.wan.speed.blocks import check_compiler
 
+logger = logging.getLogger(__name__)
+
 
 class LazyPipeline:
+    """A `CoDancePipeline` on this rank's device: in bfloat16 on a GPU, and in float32 on a CPU."""
+
     def __init__(
         self,
         model: str,
@@ -30,9 +34,9 @@ class LazyPipeline:
         sam: str,
         dwpose: str,
     ) -> None:
-        """Each of `loras` is FILE or FILE=STRENGTH."""
-        self.adapter, self.device, self.memory = Adapter.read(model), local_device(), memory
-        self.compile = compile
+        """The arguments are as for `CoDancePipeline.from_pretrained`, but each of `loras` is FILE[=STRENGTH]."""
+        self.adapter, self.device = Adapter.read(model), local_device()
+        self.memory, self.compile = memory, compile
         if compile:
             check_compiler(self.device)
         self.dtype = torch.bfloat16 if self.device.type == "cuda" else torch.float32
@@ -41,10 +45,11 @@ class LazyPipeline:
         self.loras = ExtraLoras.read(self.strengths, self.backbone)
         self.preprocessor = Preprocessor(self.adapter.config, self.backbone.geometry, self.device, sam, dwpose)
         self._pipeline: CoDancePipeline | None = None
+        self._checked_sizes: set[Size] = set()
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of all about it that shapes a result."""
+        """A digest of all about the model that shapes a result."""
         config = self.adapter.config.model_dump(mode="json", exclude={"backbone": {"name"}}, exclude_defaults=True)
         weights = {key: checksum(weight.float().numpy().tobytes()) for key, weight in self.adapter.weights.items()}
         loras = [(checksum(Path(file)), strength) for file, strength in self.strengths.items()]
@@ -52,18 +57,24 @@ class LazyPipeline:
         return fingerprint(config, weights, loras, helpers, str(self.dtype))
 
     def load(self, prepared: PreparedInputs) -> CoDancePipeline:
-        """Once, unless a shot of another size calls for other savings: its frames must not depend on earlier jobs."""
-        size = Size.of(prepared.picture)
-        if self._pipeline and self._pipeline.savings_at(size) != self._pipeline.savings:
-            self.memory, self._pipeline = self._pipeline.memory, None
+        """The pipeline for a video of these inputs.
+
+        It is loaded once, unless another size calls for other memory savings: a job's frames must not depend on the
+        jobs before it.
+        """
+        size, pipeline = Size.of(prepared.picture), self._pipeline
+        if pipeline and size not in self._checked_sizes and pipeline.memory_plan_at(size) != pipeline.memory_plan:
+            self.memory, self._checked_sizes = pipeline.memory, set()
+            self._pipeline = pipeline = None
             gc.collect()
             torch.cuda.empty_cache()
-        if self._pipeline is None:
-            self._pipeline = CoDancePipeline(
-                self.adapter, self.backbone, self.dtype, self.loras, self.memory, size, self.compile
-            )
-            tqdm.write(f"{self.adapter.name} on {self.device}: {self._pipeline.to(self.device).savings}")
-        return self._pipeline
+        if pipeline is None:
+            pipeline = self._pipeline = CoDancePipeline(
+                self.adapter, self.backbone, self.preprocessor, self.dtype, self.loras, self.memory, size, self.compile
+            ).to(self.device)
+            logger.info("%s on %s: %s", self.adapter.name, self.device, pipeline.memory_plan)
+        self._checked_sizes.add(size)
+        return pipeline
 
 
 def _with_strength(text: str) -> tuple[str | Path, float]:

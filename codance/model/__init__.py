@@ -1,1 +1,1 @@
-"""The frozen backbone, the parts that train, and their files."""
+"""The CoDance paper: its network, encoders, unbinding, flow matching, sampler and adapter. Start at `network.py`."""

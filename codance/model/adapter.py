@@ -18,34 +18,37 @@ from codance.model.config import LoraSettings, ModelConfig, SamplingConfig
 from codance.model.encoders import ReferencePoseEncoder
 from codance.model.network import CoDanceModel, lora_config
 from codance.wan.backbone import ALIASES, Backbone, BackboneId
-from codance.wan.lora_files import ExtraLoras
-from codance.wan.speed.lora_merge import LoraDelta, apply_loras
+from codance.wan.speed.lora_merge import LoraDelta
 
 CONFIG, LORA, ENCODERS = "config.json", "pytorch_lora_weights.safetensors", "encoders.safetensors"
 LORA_PREFIX, REFERENCE_POSE_PREFIX = "transformer.", "reference_pose_encoder."
 
 
 class AdapterConfig(Record):
+    """An adapter's `config.json`: its backbone, its architecture, and how to sample with it."""
+
     format_version: int = 2
     backbone: BackboneId
     model: ModelConfig
     sampling: SamplingConfig
     fps: PositiveFloat
-    frames: PositiveInt
-    height: PositiveInt
+    frames: PositiveInt  # of the windows that it was trained on
+    height: PositiveInt  # with `width`, their area in pixels
     width: PositiveInt
     reference_pose: bool = False  # whether it has UniAnimate-DiT's encoder of that, which training leaves out
 
 
 @dataclass(frozen=True)
 class Adapter:
+    """All that CoDance trains, on the host: the LoRA and the encoders."""
+
     config: AdapterConfig
-    weights: dict[str, Tensor]
-    name: str = "the adapter"
+    weights: dict[str, Tensor]  # by the names of `CoDanceModel.trainable`
+    name: str = "the adapter"  # in messages
 
     @classmethod
     def read(cls, name: str | Path) -> Self:
-        """`nano`, a folder (a checkpoint's and a finished run's too) or a hub name."""
+        """Read `nano`, a hub name, or the folder of an adapter, a checkpoint or a finished run."""
         folder = shipped("adapters", name) or locate(str(name), [CONFIG, LORA, ENCODERS])
         if (folder / "adapter" / CONFIG).is_file():
             folder /= "adapter"
@@ -61,6 +64,7 @@ class Adapter:
         return cls(config, weights, str(name))
 
     def write(self, folder: Path) -> None:
+        """Write the adapter's folder atomically. Stock diffusers can load its LoRA file."""
         lora = {key.removeprefix(LORA_PREFIX): w for key, w in self.weights.items() if key.startswith(LORA_PREFIX)}
         encoders = {key: w for key, w in self.weights.items() if not key.startswith(LORA_PREFIX)}
         with atomic(folder) as partial:
@@ -89,6 +93,7 @@ class Adapter:
         return backbone
 
     def check_fits(self, backbone: Backbone) -> None:
+        """Refuse a tensor that is missing, unknown or of another shape than the backbone needs. No weight loads."""
         places: dict[str, Tensor] = dict(CoDanceModel.on_meta_device(backbone, self.config.model).trainable())
         if self.config.reference_pose:
             places |= ReferencePoseEncoder(backbone.geometry).state_dict(prefix=REFERENCE_POSE_PREFIX)
@@ -101,27 +106,27 @@ class Adapter:
         if found := [f"{len(keys)} {fault}, such as {min(keys)}" for fault, keys in faults.items() if keys]:
             raise CodanceError(f"the tensors of {self.name} do not fit {backbone.name}: {'; '.join(found)}")
 
-    def load_model(self, backbone: Backbone, dtype: torch.dtype, loras: ExtraLoras, fp8: bool) -> CoDanceModel:
-        """For sampling."""
+    def load_without_lora(
+        self, backbone: Backbone, dtype: torch.dtype, fp8: bool = False, offsets: dict[str, Tensor] | None = None
+    ) -> CoDanceModel:
+        """The model for sampling, with this adapter's encoders. `optimize` then adds `lora_deltas` to its DiT."""
         config = self.config.model.model_copy(update={"lora": LoraSettings(rank=0)})
-        model = CoDanceModel.load(backbone, config, dtype, fp8=fp8, offsets=loras.offsets).eval()
+        model = CoDanceModel.load(backbone, config, dtype, fp8=fp8, offsets=offsets).eval()
         set_weights(model, self.weights)
-        apply_loras(model.transformer, [*self.updates(), *loras.updates])
         return model
 
-    def updates(self) -> list[LoraDelta]:
-        lora, suffix = self.config.model.lora, ".lora_A.weight"
-        return [
-            LoraDelta(
-                key.removeprefix(LORA_PREFIX).removesuffix(suffix),
-                down.float(),
-                self.weights[key.replace(".lora_A.", ".lora_B.")].float() * (lora.alpha or lora.rank) / lora.rank,
-            )
-            for key, down in self.weights.items()
-            if key.endswith(suffix)
-        ]
+    def lora_deltas(self) -> list[LoraDelta]:
+        """The LoRA's change to each layer of the DiT."""
+        lora, deltas = self.config.model.lora, []
+        for key, down in self.weights.items():
+            if key.endswith(".lora_A.weight"):
+                layer = key.removeprefix(LORA_PREFIX).removesuffix(".lora_A.weight")
+                up = self.weights[key.replace(".lora_A.", ".lora_B.")].float() * (lora.alpha or lora.rank) / lora.rank
+                deltas.append(LoraDelta(layer, down.float(), up))
+        return deltas
 
     def load_reference_pose_encoder(self, backbone: Backbone) -> ReferencePoseEncoder | None:
+        """The encoder of the picture's own skeleton, which only an imported adapter has."""
         if not self.config.reference_pose:
             return None
         encoder = ReferencePoseEncoder(backbone.geometry)
@@ -131,5 +136,6 @@ class Adapter:
 
 @torch.no_grad()
 def set_weights(model: CoDanceModel, weights: dict[str, Tensor]) -> None:
+    """Copy an adapter's weights into the model's trainable parameters."""
     for key, parameter in model.trainable().items():
         parameter.copy_(weights[key])

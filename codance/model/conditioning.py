@@ -1,14 +1,17 @@
-"""What the model is told about a clip. Training and sampling both build it here."""
+"""What the model is told about a clip. Training and sampling both build it here, so they cannot drift apart.
+
+F counts frames and T latent frames. [H, W] is in pixels and [h, w] on the latent grid.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from codance.distributed.ranks import send
+from codance.distributed.devices import to_device
 from codance.model.config import Condition, ModelConfig, UnbindConfig
 from codance.model.unbind import IN_PLACE, PoseUnbind, Shifts
 from codance.pose.draw import draw_poses
@@ -19,40 +22,42 @@ from codance.wan.vae import Reference
 
 @dataclass(frozen=True)
 class Conditioning:
-    """A batch. An absent pose or mask still passes through its encoder, so every rank uses every weight."""
+    """A batch of conditions. Every field has the batch as its first axis; only the tensors move to the device.
 
-    text: Tensor  # batch x 512 x channel
-    reference: Tensor  # batch x channel x time x height x width
-    image_tokens: Tensor  # batch x token x channel
-    skeletons: Tensor  # uint8, batch x time x height x width x 3
-    mask: Tensor  # bool, batch x height x width
-    has_pose: Tensor  # bool, batch
-    has_mask: Tensor  # bool, batch
-    inked: np.ndarray  # bool, height x width: where any of the skeletons is drawn
-    shifts: list[Shifts]
-    text_length: int  # of the longest prompt
+    A dropped pose or mask still goes through its encoder and is then multiplied by zero, since ZeRO needs every rank
+    to use every weight.
+    """
+
+    text: Tensor  # [B, 512, C_text], padded with zeros
+    text_lengths: list[int]  # without the padding
+    reference: Tensor  # [B, C, 1 or T, h, w]
+    image_tokens: Tensor  # [B, 257, C_clip], or empty for a backbone without CLIP
+    skeletons: Tensor  # [B, F, H, W, 3], uint8
+    is_drawn: np.ndarray  # [B, H, W], true wherever any frame of `skeletons` is not black
+    shifts: list[Shifts]  # Feature Unbind's
+    has_pose: Tensor  # [B], bool
+    mask: Tensor  # [B, H, W], bool
+    has_mask: Tensor  # [B], bool
 
     @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        tensors = {name: torch.cat([getattr(part, name) for part in parts]) for name in _TENSORS}
-        shifts = [shifts for part in parts for shifts in part.shifts]
-        inked = np.logical_or.reduce([part.inked for part in parts])
-        return cls(**tensors, inked=inked, shifts=shifts, text_length=max(part.text_length for part in parts))
+    def collate(cls, parts: Sequence[Self]) -> Self:
+        """Join batches of one size into one."""
+        return cls(**{field.name: _concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)})
 
     def to(self, device: torch.device) -> Self:
-        moved: dict[str, Any] = {name: send(getattr(self, name), device) for name in _TENSORS}
+        """A copy whose tensors are on `device`."""
+        moved: dict[str, Any] = {
+            name: to_device(value, device) for name, value in vars(self).items() if isinstance(value, Tensor)
+        }
         return replace(self, **moved)
 
 
-_TENSORS = [field.name for field in fields(Conditioning) if field.type is Tensor]
-
-
 class Conditioner(nn.Module):
-    """Has no weights. It is a module so that `eval()` switches unbinding off."""
+    """Builds one clip's `Conditioning`. It has no weights, and is a module so that `eval()` turns unbinding off."""
 
     def __init__(self, config: ModelConfig, geometry: Geometry, unbind: UnbindConfig | None = None) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.geometry = config, geometry
         self.unbind = PoseUnbind(unbind or UnbindConfig(), geometry.space_stride)
 
     def forward(
@@ -64,10 +69,21 @@ class Conditioner(nn.Module):
         drop: Collection[Condition] = (),
         rng: np.random.Generator | None = None,
     ) -> Conditioning:
-        """One clip's, from poses and a mask that are on its canvas."""
+        """Return a batch of one.
+
+        Args:
+            text: [L, C_text], without padding.
+            reference: The encoded picture.
+            poses: F frames on the clip's canvas.
+            mask: [H, W], above 0 on the subjects; or None if the prompt alone chooses them.
+            drop: The conditions to leave out.
+            rng: The sample's own generator, which unbinding draws from in training.
+        """
+        self._check(text, reference, poses, mask, drop)
         has_pose = self.config.pose and "pose" not in drop
         has_mask = self.config.mask and "mask" not in drop and mask is not None
-        has_reference = self.config.reference and "reference" not in drop
+        if not self.config.reference or "reference" in drop:
+            reference = Reference(torch.zeros_like(reference.latents), torch.zeros_like(reference.tokens))
         if has_pose:
             poses, shifts = self.unbind(poses, rng)
             skeletons = draw_poses(poses, self.config.drawing)
@@ -75,13 +91,40 @@ class Conditioner(nn.Module):
             skeletons, shifts = np.zeros((len(poses), *poses.size, 3), np.uint8), IN_PLACE
         return Conditioning(
             text=nn.functional.pad(text, (0, 0, 0, TEXT_LENGTH - len(text)))[None],
-            reference=reference.latents[None] * has_reference,
-            image_tokens=reference.tokens[None] * has_reference,
+            text_lengths=[len(text)],
+            reference=reference.latents[None],
+            image_tokens=reference.tokens[None],
             skeletons=torch.from_numpy(skeletons)[None],
-            mask=torch.from_numpy(np.zeros(poses.size, bool) if mask is None else mask > 0)[None],
-            has_pose=torch.tensor([has_pose]),
-            has_mask=torch.tensor([has_mask]),
-            inked=skeletons.max(0).any(-1),
+            is_drawn=skeletons.max(axis=0).any(axis=-1)[None],
             shifts=[shifts],
-            text_length=len(text),
+            has_pose=torch.tensor([has_pose]),
+            mask=torch.from_numpy(np.zeros(poses.size, bool) if mask is None else mask > 0)[None],
+            has_mask=torch.tensor([has_mask]),
         )
+
+    def _check(
+        self, text: Tensor, reference: Reference, poses: Poses, mask: np.ndarray | None, drop: Collection[Condition]
+    ) -> None:
+        """Each of these mistakes would otherwise be broadcast, cut or ignored without a word."""
+        if unknown := set(drop) - set(get_args(Condition)):
+            raise ValueError(f"cannot drop {sorted(unknown)}; the conditions are {get_args(Condition)}")
+        if text.ndim != 2 or len(text) > TEXT_LENGTH:
+            raise ValueError(f"expected text of shape [L, C] with L up to {TEXT_LENGTH}, not {tuple(text.shape)}")
+        if self.geometry.frames(self.geometry.latent_frames(len(poses))) != len(poses):
+            raise ValueError(f"{len(poses)} frames of poses do not fill whole latent frames")
+        if mask is not None and mask.shape != poses.size:
+            raise ValueError(f"the mask has the shape {mask.shape}, but the poses' canvas {tuple(poses.size)}")
+        grid = self.geometry.latent_shape(len(poses), poses.size)[2:]
+        if reference.latents.shape[2:] != grid:
+            raise ValueError(f"the reference's latent grid is {tuple(reference.latents.shape[2:])}, not {grid}")
+
+
+def _concatenate(values: list[Any]) -> Any:
+    first = values[0]
+    if isinstance(first, Tensor):
+        return torch.cat(values)
+    if isinstance(first, np.ndarray):
+        return np.concatenate(values)
+    if isinstance(first, list):
+        return [item for value in values for item in value]
+    raise TypeError(f"cannot collate a {type(first).__name__}; a condition is a tensor, an array or a list")

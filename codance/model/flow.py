@@ -1,43 +1,30 @@
-"""Wan's flow matching: noisy = (1 - sigma) data + sigma noise, and the model predicts noise - data."""
+"""Wan's flow matching: noisy = (1 - sigma) data + sigma noise, and the model predicts the velocity, noise - data.
 
-from collections.abc import Callable
-from functools import cache
+A noise level sigma runs from 0 (clean) to 1 (pure noise). The DiT takes it as a timestep, 1000 sigma.
+"""
 
 import torch
-from diffusers import FlowMatchEulerDiscreteScheduler
-from einops import rearrange, reduce
+from einops import rearrange
 from torch import Tensor
 
 TIMESTEPS = 1000
 
 
-class EvenEulerScheduler(FlowMatchEulerDiscreteScheduler):
-    """Spaced as Wan's own code and DiffSynth space it. diffusers' spends its last step next to zero."""
-
-    def set_timesteps(self, num_inference_steps: int, device: torch.device | None = None) -> None:
-        super().set_timesteps(sigmas=torch.linspace(1, 0, num_inference_steps + 1)[:-1].tolist(), device=device)
-
-
-def shifted(sigmas: Tensor, shift: float) -> Tensor:
+def shift_sigmas(sigmas: Tensor, shift: float) -> Tensor:
+    """Move noise levels towards 1, more so for a larger `shift`. A shift of 1 changes nothing."""
     return shift * sigmas / (1 + (shift - 1) * sigmas)
 
 
-def flow_loss(velocity: Callable[[Tensor, Tensor], Tensor], latents: Tensor, noise: Tensor, sigmas: Tensor) -> Tensor:
-    """For each sample. Timesteps stay in float32: bfloat16 cannot tell 987 from 988."""
-    noisy = torch.lerp(latents, noise, rearrange(sigmas, "b -> b 1 1 1 1"))
-    error = velocity(noisy, TIMESTEPS * sigmas) - (noise - latents)
-    return reduce(error.square(), "b c t h w -> b", "mean")
+def add_noise(latents: Tensor, noise: Tensor, sigmas: Tensor) -> Tensor:
+    """The noisy latents. latents, noise: [B, C, T, H, W]; sigmas: [B]."""
+    return torch.lerp(latents, noise, rearrange(sigmas, "b -> b 1 1 1 1"))
 
 
 def bell_weights(sigmas: Tensor, shift: float) -> Tensor:
-    """UniAnimate-DiT's loss weight: highest at sigma 0.5, zero at both ends, and 1 on average."""
-    return _bell(sigmas) / _mean_bell(shift)
+    """UniAnimate-DiT's loss weight for each of `sigmas`: highest at 0.5, zero at both ends, and 1 on average."""
+    every_sigma = shift_sigmas((torch.arange(TIMESTEPS, device=sigmas.device) + 0.5) / TIMESTEPS, shift)
+    return _bell(sigmas) / _bell(every_sigma).mean()
 
 
 def _bell(sigmas: Tensor) -> Tensor:
     return torch.exp(-2 * (sigmas - 0.5) ** 2) - torch.e**-0.5
-
-
-@cache
-def _mean_bell(shift: float) -> float:
-    return _bell(shifted((torch.arange(TIMESTEPS) + 0.5) / TIMESTEPS, shift)).mean().item()

@@ -1,44 +1,77 @@
-"""The sampler's steps, and what the `fast` preset leaves out of them."""
+"""The sampler, which the pipeline, validation videos and benchmarks all call."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
+from codance.wan.speed.shortcuts import NO_SHORTCUTS, Extrapolator, Shortcuts
 
-@dataclass(frozen=True)
-class Shortcuts:
-    """By default, none."""
+Condition = TypeVar("Condition")
 
-    steps: float = 1  # the share of the adapter's that are taken
-    guided: float = 1  # the share of those, from the first, that have a negative pass
-    reuse_after: float = 1  # past this share, every other step carries on from the two predictions before it
-
-    def count(self, steps: int) -> int:
-        return max(1, round(self.steps * steps))
-
-    def is_guided(self, step: int, steps: int) -> bool:
-        return step < self.guided * steps
-
-    def is_reused(self, step: int, steps: int) -> bool:
-        return step % 2 == 1 and max(2, self.reuse_after * steps) <= step < steps - 1
+RunBoth = Callable[[Callable[[], Tensor], Callable[[], Tensor]], tuple[Tensor, Tensor]]
+"""Runs the conditional and the unconditional pass, and returns both velocities."""
 
 
-FAST = Shortcuts(steps=0.5, guided=0.4, reuse_after=0.4)
+def one_after_the_other(cond: Callable[[], Tensor], uncond: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
+    """The `RunBoth` of a single process."""
+    return cond(), uncond()
 
 
-def denoise(
-    latents: Tensor, scheduler: Any, shortcuts: Shortcuts, predict: Callable[[Tensor, Tensor, bool], Tensor]
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each timestep with the latents after it, which may be changed in place. `predict` is told whether to guide."""
-    steps, recent = len(scheduler.timesteps), list[tuple[float, Tensor]]()
+def classifier_free_guidance(
+    velocity: Callable[[Condition], Tensor],
+    cond: Condition,
+    uncond: Condition | None,
+    guidance_scale: float,
+    run_both: RunBoth = one_after_the_other,
+) -> Tensor:
+    """The guided velocity [B, C, T, H, W]. With no `uncond`, or a scale of 1, there is only the conditional pass."""
+    if uncond is None or guidance_scale == 1:
+        return velocity(cond)
+    v_cond, v_uncond = run_both(partial(velocity, cond), partial(velocity, uncond))
+    return v_uncond + guidance_scale * (v_cond - v_uncond)
+
+
+@torch.no_grad()
+def sample(
+    model: Callable[[Tensor, Tensor, Condition], Tensor],
+    noise: Tensor,
+    cond: Condition,
+    uncond: Condition | None,
+    scheduler: Any,
+    steps: int,
+    guidance_scale: float,
+    *,
+    shortcuts: Shortcuts = NO_SHORTCUTS,
+    run_both: RunBoth = one_after_the_other,
+    on_step_end: Callable[[int, Tensor, Tensor], Tensor] | None = None,
+) -> Tensor:
+    """Denoise `noise` [1, C, T, H, W] into clean latents of the same shape.
+
+    Args:
+        model: From latents, timesteps [1] and a condition to the velocity.
+        noise: Where sampling starts.
+        cond: What the video should show.
+        uncond: What guidance steers away from, or None for no guidance.
+        scheduler: One of diffusers' flow-matching schedulers.
+        steps: How many steps to take.
+        guidance_scale: 1 is no guidance.
+        shortcuts: Which steps to make cheaper.
+        run_both: Lets several ranks take a pass of guidance each.
+        on_step_end: Given the step from 0, its timestep and the new latents, returns the latents to go on with.
+    """
+    scheduler.set_timesteps(steps, device=noise.device)
+    latents, extrapolator = noise, Extrapolator()
     for step, (timestep, sigma) in enumerate(zip(scheduler.timesteps, scheduler.sigmas.tolist(), strict=False)):
-        if shortcuts.is_reused(step, steps):
-            (first, earlier), (second, later) = recent
-            velocity = (latents - earlier.lerp(later, (sigma - first) / (second - first))) / sigma
+        if shortcuts.is_extrapolated(step, steps):
+            velocity = extrapolator.velocity(latents, sigma)
         else:
-            velocity = predict(latents, timestep, shortcuts.is_guided(step, steps))
-            recent = [*recent[-1:], (sigma, latents - sigma * velocity)]
+            scale = guidance_scale if shortcuts.is_guided(step, steps) else 1
+            velocity = classifier_free_guidance(partial(model, latents, timestep[None]), cond, uncond, scale, run_both)
+            extrapolator.record(latents, sigma, velocity)
         latents = scheduler.step(velocity, timestep, latents).prev_sample
-        yield timestep, latents
+        if on_step_end:
+            latents = on_step_end(step, timestep, latents)
+    return latents

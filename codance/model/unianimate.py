@@ -33,7 +33,10 @@ _LORA_KEY = re.compile(r"(?P<layer>.+)\.(?P<part>lora_[AB])(?:\.default)?\.weigh
 
 
 def import_unianimate(weights: dict[str, Tensor], backbone: Backbone, origin: object) -> Adapter:
-    """Every tensor is used, or it is refused. A mask encoder that does nothing yet is added, for fine-tuning."""
+    """Turn the tensors of the file `origin` into an adapter. Every tensor is used, or the file is refused.
+
+    The adapter also gets a mask encoder that does nothing yet, for fine-tuning.
+    """
     with torch.device("meta"):
         names = LayerNames(empty_transformer(backbone, torch.float32))
     ours = {_rename(key, names): weight for key, weight in weights.items()}

@@ -12,6 +12,7 @@ import pydantic_core
 from codance.core.errors import CodanceError
 from codance.core.files import atomic, list_folder
 from codance.media.canvas import Size
+from codance.pose.arrays import frames_from_array
 from codance.pose.detections import BadKeypoints, Frame, check_limits
 from codance.pose.dialects import EXTREMITIES
 from codance.pose.formats import KEYPOINT_SUFFIXES, WHAT_A_DANCE_IS, naming_faults, read_frames
@@ -40,23 +41,15 @@ def read_poses(
     path = Path(path)
     with naming_faults(path):
         frames = _read_folder(path, clip) if path.is_dir() else read_frames(path, False, clip)
-        if not frames:
-            raise BadKeypoints(f"holds no frames of keypoints. {WHAT_A_DANCE_IS}")
-        size = next((frame.size for frame in frames if frame.size), size)
-        fps = next((frame.fps for frame in frames if frame.fps), None)
-        skeletons, ids = _gather(frames)
-        del frames  # as large as the skeletons
-        _to_pixels(skeletons.joints, size)
-        if ids is None or not _was_written_by_us(path):
-            skeletons, ids = _identify(skeletons, ids, size, fps)
-        check_limits(frames=skeletons.frame_count, dancers=len(ids))
+        return _to_poses(frames, size, allow_nobody, has_final_ids=_was_written_by_us(path))
 
-        poses = Poses(skeletons, size or Size(1, 1), ids, fps)
-        if poses.present.any():
-            return poses if size else _on_canvas_around(poses)
-        if allow_nobody:
-            return poses
-        raise BadKeypoints(f"nobody is in any of its {len(poses)} frames")
+
+def poses_from_array(array: np.ndarray, size: Size | None = None) -> Poses:
+    """Read keypoints [T, P, J, 2 or 3] or [T, J, 2 or 3] as `read_poses` would read them from a .npy file."""
+    with naming_faults("the motion's array"):
+        if array.dtype.kind not in "fiu":
+            raise BadKeypoints(f"holds {array.dtype}, not numbers")
+        return _to_poses(frames_from_array(array, is_one_frame=False), size, allow_nobody=False, has_final_ids=False)
 
 
 def write_poses(path: Path, poses: Poses) -> None:
@@ -90,6 +83,27 @@ def gather_tracks(frames: list[Frame], size: Size, fps: float | None, origin: ob
     with naming_faults(origin):
         skeletons, ids = _identify(*_gather(frames), size, fps)
     return Poses(skeletons, size, ids, fps)
+
+
+def _to_poses(frames: list[Frame], size: Size | None, allow_nobody: bool, has_final_ids: bool) -> Poses:
+    """Put the people of `frames`, which it empties, on tracks and on a canvas."""
+    if not frames:
+        raise BadKeypoints(f"holds no frames of keypoints. {WHAT_A_DANCE_IS}")
+    size = next((frame.size for frame in frames if frame.size), size)
+    fps = next((frame.fps for frame in frames if frame.fps), None)
+    skeletons, ids = _gather(frames)
+    frames.clear()  # they are as large as the skeletons
+    _to_pixels(skeletons.joints, size)
+    if ids is None or not has_final_ids:
+        skeletons, ids = _identify(skeletons, ids, size, fps)
+    check_limits(frames=skeletons.frame_count, dancers=len(ids))
+
+    poses = Poses(skeletons, size or Size(1, 1), ids, fps)
+    if poses.present.any():
+        return poses if size else _on_canvas_around(poses)
+    if allow_nobody:
+        return poses
+    raise BadKeypoints(f"nobody is in any of its {len(poses)} frames")
 
 
 def _read_folder(folder: Path, clip: ClipLookup | None) -> list[Frame]:

@@ -17,14 +17,14 @@ from codance.media.video import count_frames, is_video, mean_rate, stream_video
 from codance.pose.companion import companion_rate, companion_video
 from codance.pose.detections import Frame
 from codance.pose.dwpose import DWPose
-from codance.pose.files import gather_tracks, read_poses
+from codance.pose.files import gather_tracks, poses_from_array, read_poses
 from codance.pose.keypoints import MissingFrameRate, Poses
 from codance.pose.numbering import ClipFrames
 from codance.pose.track import steadied
 
 logger = logging.getLogger(__name__)
 
-Motion = Poses | str | Path
+Motion = Poses | str | Path | np.ndarray
 
 
 def read_motion(
@@ -43,8 +43,10 @@ def read_motion(
     of: `given_fps`, their own, that of the video they go with (`sound`, or one beside them), and `default_fps`. With
     none of these, more than one frame cannot be taken to `fps`, and is refused.
     """
+    if isinstance(motion, np.ndarray):
+        motion = poses_from_array(motion, canvas)
     if not isinstance(motion, Poses | str | Path):
-        raise CodanceError("motion is a video's or keypoints' path; save an array with numpy.save")
+        raise CodanceError(f"motion is the path of a video or of keypoints, or an array, not a {type(motion).__name__}")
     path = None if isinstance(motion, Poses) else Path(motion)
     name = path or "the motion"
     if path and is_video(path):

@@ -1,10 +1,6 @@
 """Boxes around subjects, as (left, top, right, bottom) in pixels."""
 
-import math
-import re
-from collections.abc import Sequence
 from functools import cache
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,28 +8,14 @@ import torch
 from torchvision.ops import nms
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
-from codance.core.errors import CodanceError
 from codance.core.hub import loading
 from codance.core.hub_names import DETR
 from codance.pose.keypoints import BODY, Poses
+from codance.subjects.places import Box
 
 MIN_SCORE = 0.9  # the detector's confidence in a person
 MAX_OVERLAP = 0.7  # the IoU beyond which two boxes are of one person
 SKELETON_MARGINS = np.array([-0.08, -0.14, 0.08, 0.08])  # added to a box's sides, as shares of its longer side
-
-Box = tuple[float, float, float, float]
-Point = tuple[float, float]
-
-
-class PlaceError(CodanceError, ValueError):
-    """A malformed box or point. It is a `ValueError` so that pydantic adds its row and column in a manifest."""
-
-
-def parse_places(given: Sequence[Any], count: int) -> list[Any]:
-    """Parse boxes (`count` 4) or points (`count` 2), each text or a list of numbers. One may stand alone."""
-    is_single = len(given) > 0 and isinstance(given[0], Real)
-    places = [given] if is_single else given
-    return [_parse_place(place, count) for place in places]
 
 
 def skeleton_boxes(poses: Poses, frame: int) -> list[Box]:
@@ -59,18 +41,6 @@ def find_people(picture: np.ndarray, device: torch.device) -> list[Box]:
     boxes, scores = found["boxes"][is_person], found["scores"][is_person]
     distinct = boxes[nms(boxes, scores, MAX_OVERLAP)]
     return sorted(map(tuple, distinct.tolist()), key=lambda box: box[0] + box[2])
-
-
-def _parse_place(place: Any, count: int) -> tuple[float, ...]:
-    parts = re.findall(r"[^\s,;()[\]]+", place) if isinstance(place, str) else place
-    try:
-        numbers = tuple(float(part) for part in parts)
-    except (ValueError, TypeError):
-        numbers = ()
-    if len(numbers) != count or not all(map(math.isfinite, numbers)):
-        expected = "four numbers, X0,Y0,X1,Y1" if count == 4 else "two numbers, X,Y"
-        raise PlaceError(f"{place}: expected {expected}")
-    return numbers
 
 
 @cache

@@ -10,9 +10,10 @@ from codance.core.errors import CodanceError
 from codance.media.canvas import Size
 from codance.media.masks import Mask, parse_mask
 from codance.media.pictures import Picture, read_picture
-from codance.subjects.boxes import Box, Point, find_people
+from codance.subjects.boxes import find_people
 from codance.subjects.labels import label_numbers, separated, without_strays
 from codance.subjects.masks import Segmenter, check_places
+from codance.subjects.places import Box, Point
 from codance.subjects.prompt import counting_prompt
 
 # Subjects are told apart at no less than this many pixels, so that their numbers do not depend on the output's size.

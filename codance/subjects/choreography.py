@@ -1,7 +1,7 @@
 """Who dances what: giving each subject a dancer's track, retargeted to its body."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -18,20 +18,11 @@ from codance.pose.retarget import retarget
 from codance.pose.silhouette import measure_masks
 from codance.subjects.boxes import skeleton_boxes
 from codance.subjects.labels import label_numbers
+from codance.subjects.roles import Role
 
 # For a skeleton to count as a subject's own: of the rows that either covers, the fraction that both do; the fraction of
 # its joints that are on the mask; and how far its neck may be from where the mask has it, in body heights.
 MIN_SHARED_ROWS, MIN_JOINTS_ON_MASK, MAX_NECK_DISTANCE = 0.7, 0.8, 0.08
-
-
-@dataclass(frozen=True)
-class Role:
-    """What one subject does, where that is not simply the lead dancer's part."""
-
-    dancer: int | None = None  # as `codance poses --preview` numbers them: `person_id` + 1
-    motion: Motion | None = None  # in place of the main one
-    mirror: bool = False
-    delay: float = 0  # seconds
 
 
 def check_roles(roles: Mapping[int, Role], labels: np.ndarray) -> None:

@@ -15,8 +15,8 @@ from codance.core.hub import loading
 from codance.core.hub_names import SAM
 from codance.media.canvas import Size
 from codance.media.palette import MAX_LABEL
-from codance.subjects.boxes import Box, Point
 from codance.subjects.labels import SPECK
+from codance.subjects.places import Box, Point
 
 
 class Segmenter:

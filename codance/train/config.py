@@ -110,14 +110,6 @@ class TrainConfig(Schema):
             raise ValueError("fp8=true needs activation_checkpointing=true, and zero_stage 1 or 2")
         return self
 
-    @property
-    def kept_bytes(self) -> float | None:
-        """The budget for attention outputs that checkpointing keeps, or None without checkpointing."""
-        if not self.activation_checkpointing:
-            return None
-        # Keeping needs the recomputation to run the same operations, and ZeRO-3's gathering varies.
-        return 0 if self.zero_stage == 3 else self.kept_attention_gb * 1e9
-
     @classmethod
     def from_arguments(cls, arguments: Sequence[str]) -> Self:
         """Read a command line: an optional config file or preset, and key=value overrides."""

@@ -1,9 +1,8 @@
-"""What one pass costs, found by running the real model on tensors that have shapes and no values."""
+"""What one pass costs, found by running the real model and objective on tensors that have shapes and no values."""
 
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,78 +15,102 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry, sdpa_backward_flop_count, sdpa_flop_count
 
 from codance.model.conditioning import Conditioning
-from codance.model.flow import flow_loss
 from codance.model.network import CoDanceModel
 from codance.model.unbind import IN_PLACE
+from codance.train.data.batches import Batch
 from codance.train.data.windows import ClipWindows
+from codance.train.objective import Objective, total_loss
 from codance.wan.backbone import CLIP_TOKENS, TEXT_LENGTH, Backbone
-from codance.wan.loading import frozen_linears, store_in_fp8
+from codance.wan.speed.optimize import Optimizations, optimize
 
 PROMPT_TOKENS = 16
 
 
 @dataclass(frozen=True)
 class Cost:
+    """Of one micro-batch's forward and backward pass."""
+
     peak_bytes: int  # of activations and new gradients
-    operations: int
+    flops: int
 
 
-def estimate_cost(outline: CoDanceModel, backbone: Backbone, cut: ClipWindows, samples: int, fp8: bool) -> Cost:
-    """Forwards and backwards, on a pretended CPU. The meta device has no autocast, and attends in quadratic memory."""
+def estimate_cost(
+    model: CoDanceModel,
+    optimizations: Optimizations,
+    objective: Objective,
+    backbone: Backbone,
+    clip: ClipWindows,
+    samples: int,
+) -> Cost:
+    """The cost of so many samples of `clip`'s size. `model` is on the meta device, and is of no use afterwards.
+
+    It runs on fake CPU tensors, since the meta device has no autocast, and attends in quadratic memory.
+    """
     with FakeTensorMode(), sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
-        for module in outline.modules():
+        for module in model.modules():
             for name, weight in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
                 setattr(module, name, nn.Parameter(torch.empty(weight.shape, dtype=weight.dtype), weight.requires_grad))
-        for linear in frozen_linears(outline.transformer) if fp8 else ():
-            store_in_fp8(linear)
-        with _Meter([*outline.parameters(), *outline.buffers()]) as meter:
-            latents = torch.empty(samples, *backbone.geometry.latent_shape(cut.frames, cut.size))
-            velocity = partial(outline.train(), conditioning=_conditioning(backbone, cut, samples))
-            flow_loss(velocity, latents, torch.empty_like(latents), torch.empty(samples)).sum().backward()
-    return Cost(meter.peak, meter.operations)
+        optimize(model.transformer, replace(optimizations, compile=False))
+        with _Meter([*model.parameters(), *model.buffers()]) as meter:
+            batch = _empty_batch(backbone, clip, samples)
+            total_loss(objective(model.train(), batch), batch).sum().backward()
+    return Cost(meter.peak_bytes, meter.flops)
 
 
-def _conditioning(backbone: Backbone, cut: ClipWindows, samples: int) -> Conditioning:
+def _empty_batch(backbone: Backbone, clip: ClipWindows, samples: int) -> Batch:
     dit, flags = backbone.transformer_config, torch.empty(samples, dtype=torch.bool)
-    return Conditioning(
+    conditioning = Conditioning(
         text=torch.empty(samples, TEXT_LENGTH, dit["text_dim"]),
-        reference=torch.empty(samples, *backbone.reference_shape(cut.frames, cut.size)),
+        text_lengths=[PROMPT_TOKENS] * samples,
+        reference=torch.empty(samples, *backbone.reference_shape(clip.frames, clip.size)),
         image_tokens=torch.empty(samples, CLIP_TOKENS, dit.get("image_dim") or 0),
-        skeletons=torch.empty(samples, cut.frames, *cut.size, 3, dtype=torch.uint8),
-        mask=torch.empty(samples, *cut.size, dtype=torch.bool),
-        has_pose=flags,
-        has_mask=flags,
-        inked=np.ones(cut.size, bool),
+        skeletons=torch.empty(samples, clip.frames, *clip.size, 3, dtype=torch.uint8),
+        is_drawn=np.ones((samples, *clip.size), bool),
         shifts=[IN_PLACE] * samples,
-        text_length=PROMPT_TOKENS,
+        has_pose=flags,
+        mask=torch.empty(samples, *clip.size, dtype=torch.bool),
+        has_mask=flags,
+    )
+    latents = torch.empty(samples, *backbone.geometry.latent_shape(clip.frames, clip.size))
+    return Batch(
+        latents=latents,
+        noise=torch.empty_like(latents),
+        quantiles=torch.empty(samples),
+        conditioning=conditioning,
+        weights=torch.empty(samples),
+        tasks=[clip.task] * samples,
+        clips=[str(clip.clip.folder)] * samples,
+        seeds=list(range(samples)),
     )
 
 
 class _Meter(TorchDispatchMode):
+    """Counts FLOPs, and the bytes of the tensors that are alive, in one pass."""
+
     def __init__(self, weights: list[Tensor]) -> None:
         super().__init__()
-        self.seen = weakref.WeakSet(weight.untyped_storage() for weight in weights)
-        self.live = self.peak = self.operations = 0
+        self._seen = weakref.WeakSet(weight.untyped_storage() for weight in weights)
+        self._live_bytes = self.peak_bytes = self.flops = 0
 
     def __torch_dispatch__(self, func: Callable, types: object, args: Any = (), kwargs: Any = None) -> Any:
         outputs = func(*args, **kwargs or {})
         for storage in (each.untyped_storage() for each in tree_leaves(outputs) if isinstance(each, Tensor)):
-            if storage not in self.seen:
-                self.seen.add(storage)
+            if storage not in self._seen:
+                self._seen.add(storage)
                 self._hold(storage.nbytes())
                 weakref.finalize(storage, self._hold, -storage.nbytes())
-        self.operations += _operations(func.overloadpacket, args, kwargs or {}, outputs)  # type: ignore[attr-defined]
+        self.flops += _flops(func.overloadpacket, args, kwargs or {}, outputs)  # type: ignore[attr-defined]
         return outputs
 
     def _hold(self, size: int) -> None:
-        self.live += size
-        self.peak = max(self.peak, self.live)
+        self._live_bytes += size
+        self.peak_bytes = max(self.peak_bytes, self._live_bytes)
 
 
-def _operations(kind: Any, args: Any, kwargs: Any, outputs: Any) -> int:
-    """torch counts attention only for a GPU's kernels."""
-    if kind is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu:
+def _flops(operation: Any, args: Any, kwargs: Any, outputs: Any) -> int:
+    """torch has formulas for attention only on a GPU's kernels."""
+    if operation is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu:
         return sdpa_flop_count(*(tensor.shape for tensor in args[:3]))
-    if kind is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward:
+    if operation is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward:
         return sdpa_backward_flop_count(*(tensor.shape for tensor in args[:4]))
-    return flop_registry[kind](*args, **kwargs, out_val=outputs) if kind in flop_registry else 0
+    return flop_registry[operation](*args, **kwargs, out_val=outputs) if operation in flop_registry else 0

@@ -23,7 +23,7 @@ WIDTH_THAT_NEEDS_A_PRESET = 1024
 @dataclass(frozen=True)
 class Inputs:
     backbone: Backbone
-    cuts: dict[ClipWindows, Path]  # with the folder each is cached in
+    clips: dict[ClipWindows, Path]  # with the folder each is cached in
     fps: float
 
     def adapter_config(self, config: TrainConfig) -> AdapterConfig:

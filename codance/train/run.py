@@ -67,6 +67,10 @@ class Run:
         """List the checkpoints' folders, oldest first."""
         return sorted(path for path in self.folder.glob("checkpoints/*") if re.fullmatch(r"step-\d{8,}", path.name))
 
+    def checkpoint(self, step: int) -> Path:
+        """Return the folder for a step's checkpoint."""
+        return self.folder / f"checkpoints/step-{step:08}"
+
     def sample(self, step: int, number: int) -> Path:
         """Return the file for one of a step's sample videos."""
         return self.folder / f"samples/step-{step:08}-{number}.mp4"
@@ -150,7 +154,7 @@ class Run:
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         """Write a checkpoint, and delete all but the newest `keep`. One that has been changed or added to stays."""
-        with self.output.creating(self.folder / f"checkpoints/step-{checkpoint.step:08}") as partial:
+        with self.output.creating(self.checkpoint(checkpoint.step)) as partial:
             checkpoint.write(partial)
         for old in self.checkpoints()[:-keep]:
             with contextlib.suppress(OSError):  # a reader may hold it; the next save tries again

@@ -7,18 +7,19 @@ dropped: until its update it has changed nothing, and a resumed run draws the sa
 import contextlib
 import signal
 import socket
+import threading
 from collections.abc import Iterator
 
-from diffusers import WanTransformer3DModel
-from torch import Tensor, nn
+from torch import Tensor
 
 from codance.distributed.ranks import Ranks
+from codance.wan.dit import WanDiT
 
 SIGNALS = [number for number in signal.Signals if number.name in ("SIGHUP", "SIGINT", "SIGTERM", "SIGUSR1")]
 
 
 class Stopped(SystemExit):
-    """With the status that dying of the signal would have given."""
+    """The run was stopped by a signal. The exit status is what dying of that signal would have given."""
 
     def __init__(self, number: int) -> None:
         super().__init__(128 + number)
@@ -26,12 +27,12 @@ class Stopped(SystemExit):
 
 
 @contextlib.contextmanager
-def stoppable(transformer: WanTransformer3DModel, ranks: Ranks) -> Iterator[None]:
+def stoppable(dit: WanDiT, ranks: Ranks) -> Iterator[None]:
     """Once any rank has had a signal, every rank raises `Stopped` at the next block, forwards or backwards."""
     # Python's handlers wait for the main thread, which a backward pass holds on a GPU. The socket is told at once.
     inbox, outbox = socket.socketpair()
 
-    def check(*_: object) -> None:
+    def check(_: Tensor) -> None:
         try:
             mine = max((number for number in inbox.recv(256) if number in SIGNALS), default=0)
         except BlockingIOError:
@@ -39,18 +40,19 @@ def stoppable(transformer: WanTransformer3DModel, ranks: Ranks) -> Iterator[None
         if number := ranks.max(mine):
             raise Stopped(number)
 
-    def before_block(_block: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        check()
-        if inputs[0].requires_grad:
-            inputs[0].register_hook(check)
+    def check_both_ways(tokens: Tensor) -> None:
+        check(tokens)
+        if tokens.requires_grad:
+            tokens.register_hook(check)
 
     with contextlib.ExitStack() as undo:
         for end in (inbox, outbox):
             undo.enter_context(end).setblocking(False)
-        undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(outbox.fileno()))
-        for number in SIGNALS:
-            if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                undo.callback(signal.signal, number, signal.signal(number, lambda *_: None))
-        for block in transformer.blocks:
-            undo.enter_context(block.register_forward_pre_hook(before_block))
-        yield
+        if threading.current_thread() is threading.main_thread():  # no other may handle signals
+            undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(outbox.fileno()))
+            for number in SIGNALS:
+                is_under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+                if not is_under_nohup:
+                    undo.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+        with dit.before_each_block(check_both_ways):
+            yield

@@ -1,14 +1,16 @@
-"""The training loop, for one process and for many."""
+"""The training loop, for one process and for many. `step.py` has what happens within a step."""
 
 import contextlib
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
 from codance.core.errors import CodanceError
-from codance.distributed.ranks import Ranks, local_device
+from codance.distributed.devices import local_device
+from codance.distributed.ranks import Ranks, join_ranks
 from codance.distributed.watchdog import SAVING
 from codance.model.adapter import Adapter
 from codance.train.checkpoints import Checkpoint
@@ -17,8 +19,9 @@ from codance.train.data.loader import TrainData
 from codance.train.engines import TorchEngine, start_engine
 from codance.train.inputs import Inputs, check_inputs, inherit
 from codance.train.log import Log, open_log
+from codance.train.objective import FlowMatching, Objective
 from codance.train.run import Run
-from codance.train.step import learning_rate, measure_loss, take_step
+from codance.train.step import held_out_loss, learning_rate, train_step
 from codance.train.stopping import Stopped, stoppable
 from codance.train.validation import write_samples
 from codance.wan.speed.blocks import check_compiler
@@ -26,97 +29,180 @@ from codance.wan.speed.blocks import check_compiler
 logger = logging.getLogger(__name__)
 
 
-def train(config: TrainConfig, ranks: Ranks) -> Path:
-    """Start the run at `config.output`, or resume it from its newest checkpoint. Returns the adapter's folder."""
-    if config.offload != "none" and not ranks.launched:
-        raise CodanceError("offload is DeepSpeed's work, so start even one GPU with `torchrun -m codance.train`")
-    run = Run(config.output)
-    with contextlib.ExitStack() as held:
-        if ranks.is_first:
-            held.enter_context(run.lock())
-        checkpoint = run.newest_checkpoint(ranks)
-        done = checkpoint.step if checkpoint else 0
-        is_finished = run.is_finished()
-        origin = config.init and (run.adapter if is_finished else config.init)
-        start = checkpoint.adapter if checkpoint else Adapter.read(origin) if origin else None
-        config = inherit(config, start) if start and config.init else config
-        if checkpoint or is_finished:
-            run.check_continues(config, done)
-        if is_finished:
-            if ranks.is_first:
-                logger.info("Nothing was trained, as %s had already finished; %s", run.folder, run.way_on())
-            return run.adapter
+class Callback:
+    """Acts during a run. Every rank calls each method, so write only if `trainer.ranks.is_first`."""
 
-        if ranks.is_first:
-            run.check_can_write(config, done)
-        inputs = check_inputs(config, start, ranks)
-        if config.compile:
-            check_compiler(local_device())
-        log = held.enter_context(open_log(run.log_file, config)) if ranks.is_first else Log()
-        feed = TrainData(config, inputs, ranks)
-        if checkpoint and checkpoint.data_fingerprint != feed.fingerprint:
-            raise CodanceError(f"{run.folder}: its datasets have changed since step {done}; {run.way_on()}")
-        if ranks.is_first:
-            run.start(config)
-            log.rewind(done)
+    def on_start(self, trainer: "Trainer") -> None:
+        """Before the first step, or the first after a resumed checkpoint. The model is loaded."""
 
-        weights = checkpoint.trained_weights() if checkpoint else start.weights if start else None
-        torch.manual_seed(config.seed)
-        engine = start_engine(inputs.backbone, weights, config, ranks)
-        if checkpoint:
-            # A step at rate 0 changes no weight, and makes the optimiser create the state that is then filled in.
-            take_step(engine, [feed.any_batch()], config.loss, ranks, done + 1, rate=0)
-            engine.set_state(checkpoint.state, checkpoint.adapter.weights, done)
-        del checkpoint, start, weights
+    def on_step_end(self, trainer: "Trainer", row: dict[str, float]) -> None:
+        """After each update. `row` is about to be logged, with whatever is added to it."""
 
-        with stoppable(engine.model.transformer, ranks):
-            _take_steps(engine, feed, inputs, run, log, done)
-            finished = engine.weights()
-            if ranks.is_first:
-                with SAVING:
-                    run.finish(Adapter(inputs.adapter_config(config), finished))
-            ranks.barrier()
-    return run.adapter
+    def on_checkpoint(self, trainer: "Trainer", folder: Path) -> None:
+        """After a checkpoint is whole on disk."""
+
+    def on_end(self, trainer: "Trainer") -> None:
+        """After the finished adapter is on disk."""
 
 
-def _take_steps(engine: TorchEngine, feed: TrainData, inputs: Inputs, run: Run, log: Log, done: int) -> None:
-    config, ranks, saved = feed.config, feed.ranks, done
+def train(config: TrainConfig, *, objective: Objective | None = None, callbacks: Sequence[Callback] = ()) -> Path:
+    """Start the run at `config.output`, or resume it from its newest checkpoint. Returns the adapter's folder.
 
-    def is_due(every: int) -> bool:
-        return every > 0 and (done % every == 0 or done == config.steps)
+    Under a launcher such as torchrun, every rank calls this once, and they train together with DeepSpeed.
 
-    def save() -> int:
-        adapter, state = Adapter(inputs.adapter_config(config), engine.weights()), engine.state()
-        if ranks.is_first:
-            with SAVING:
-                log.sync()
-                run.save(Checkpoint(done, feed.fingerprint, adapter, state), config.keep_checkpoints)
-        ranks.barrier()
-        return done
+    Args:
+        config: The run's settings.
+        objective: What to minimise. By default, `FlowMatching(config.loss)`.
+        callbacks: Called in this order.
+    """
+    with join_ranks() as ranks:
+        return Trainer(config, ranks, objective, callbacks).train()
 
-    progress = tqdm(feed.steps(done), "Training", config.steps, initial=done, unit="step", disable=not ranks.is_first)
-    try:
+
+class Trainer:
+    """One rank's part in a run.
+
+    A callback may read `config`, `ranks`, `run` (the folder), `step` (how many are done), and `engine.model`.
+    """
+
+    # These exist once the run has started.
+    inputs: Inputs
+    data: TrainData
+    engine: TorchEngine
+    log: Log
+
+    def __init__(
+        self, config: TrainConfig, ranks: Ranks, objective: Objective | None = None, callbacks: Sequence[Callback] = ()
+    ) -> None:
+        if config.offload != "none" and not ranks.launched:
+            raise CodanceError("offload is DeepSpeed's work, so start even one GPU with `torchrun -m codance.train`")
+        self.config, self.ranks, self.run = config, ranks, Run(config.output)
+        self.objective, self.callbacks = objective or FlowMatching(config.loss), callbacks
+        self.step = self._saved_step = 0
+
+    def train(self) -> Path:
+        """Carry the run through to its end, and return the adapter's folder."""
+        with contextlib.ExitStack() as held:
+            if self.ranks.is_first:
+                held.enter_context(self.run.lock())
+            if self.run.is_finished():
+                self._report_finished()
+                return self.run.adapter
+            self._start(held)
+            with stoppable(self.engine.model.transformer, self.ranks):
+                try:
+                    self._train_steps()
+                except Stopped as stop:
+                    self._save_on_signal(stop)
+                    raise
+                self._finish()
+        return self.run.adapter
+
+    def _train_steps(self) -> None:
+        config, ranks = self.config, self.ranks
+        steps = self.data.steps(after=self.step)
+        progress = tqdm(steps, "Training", config.steps, initial=self.step, unit="step", disable=not ranks.is_first)
         for step, batches in progress:
-            rate = learning_rate(step, config.steps, config.optimizer)
-            row, done = take_step(engine, batches, config.loss, ranks, step, rate), step
+            lr = learning_rate(step, config.steps, config.optimizer)
+            row = train_step(self.engine, self.objective, batches, lr, ranks, step)
+            self.step = step
             progress.set_postfix(loss=f"{row['loss']:.3f}", refresh=False)
             try:
-                if feed.held_out_specs and (step == 1 or is_due(config.held_out_every)):
-                    row["held_out_loss"] = measure_loss(engine, feed.held_out(), config.loss, ranks, step)
+                if self.data.held_out_specs and (step == 1 or self._is_due(config.held_out_every)):
+                    row["held_out_loss"] = held_out_loss(self.engine, self.objective, self.data.held_out(), ranks, step)
+                for callback in self.callbacks:
+                    callback.on_step_end(self, row)
             finally:
-                log.add(row)
-            # Samples need memory that a step does not, and must not take the run with them.
-            makes_samples = feed.shown and is_due(config.sample_every)
-            if config.checkpoint_every and (step % config.checkpoint_every == 0 or makes_samples):
-                saved = save()
-            if makes_samples:
-                files = [run.sample(step, number) for number in range(len(feed.shown))]
-                with run.writing_samples(files, ranks) as partials:
-                    write_samples(engine, feed, inputs, partials, ranks)
-                log.add_videos(files, step)
-    except Stopped as stop:
-        if done > saved:
-            save()
+                self.log.add(row)  # even after a signal, since the step is done and will be saved
+
+            # Sample videos need memory that a step does not, so a checkpoint comes first in case they fail.
+            validates = bool(self.data.shown) and self._is_due(config.sample_every)
+            if config.checkpoint_every and (step % config.checkpoint_every == 0 or validates):
+                self.save_checkpoint()
+            if validates:
+                self._validate()
+
+    def save_checkpoint(self) -> None:
+        """Save the steps so far, unless they already are. Every rank must call it."""
+        if self.step == self._saved_step:
+            return
+        checkpoint = Checkpoint(self.step, self.data.fingerprint, self.adapter(), self.engine.state())
+        if self.ranks.is_first:
+            with SAVING:
+                self.log.sync()
+                self.run.save(checkpoint, self.config.keep_checkpoints)
+        self.ranks.barrier()
+        self._saved_step = self.step
+        for callback in self.callbacks:
+            callback.on_checkpoint(self, self.run.checkpoint(self.step))
+
+    def adapter(self) -> Adapter:
+        """The adapter as it now is. Every rank must call it, and only the first gets the weights."""
+        return Adapter(self.inputs.adapter_config(self.config), self.engine.weights())
+
+    def _start(self, held: contextlib.ExitStack) -> None:
+        """Check all that can be checked, fill the cache, and only then load the model."""
+        run, ranks = self.run, self.ranks
+        checkpoint = run.newest_checkpoint(ranks)
+        start = checkpoint.adapter if checkpoint else None
+        if self.config.init:
+            start = start or Adapter.read(self.config.init)
+            self.config = inherit(self.config, start)
+        config = self.config
+        if checkpoint:
+            self.step = self._saved_step = checkpoint.step
+            run.check_continues(config, self.step)
         if ranks.is_first:
+            run.check_can_write(config, self.step)
+        self.inputs = check_inputs(config, start, ranks)
+        if config.compile:
+            check_compiler(local_device())
+
+        self.log = held.enter_context(open_log(run.log_file, config)) if ranks.is_first else Log()
+        self.data = TrainData(config, self.inputs, ranks)
+        if checkpoint and checkpoint.data_fingerprint != self.data.fingerprint:
+            raise CodanceError(f"{run.folder}: its datasets have changed since step {self.step}; {run.way_on()}")
+        if ranks.is_first:
+            run.start(config)
+            self.log.rewind(self.step)
+
+        torch.manual_seed(config.seed)
+        if checkpoint:
+            self.engine = start_engine(self.inputs.backbone, checkpoint.trained_weights(), config, ranks)
+            # A step at lr 0 changes no weight, and makes the optimiser create the state that is then filled in.
+            train_step(self.engine, self.objective, [self.data.any_batch()], 0, ranks, self.step + 1)
+            self.engine.set_state(checkpoint.state, checkpoint.adapter.weights, self.step)
+        else:
+            self.engine = start_engine(self.inputs.backbone, start.weights if start else None, config, ranks)
+        for callback in self.callbacks:
+            callback.on_start(self)
+
+    def _is_due(self, every: int) -> bool:
+        return every > 0 and (self.step % every == 0 or self.step == self.config.steps)
+
+    def _validate(self) -> None:
+        files = [self.run.sample(self.step, number) for number in range(len(self.data.shown))]
+        with self.run.writing_samples(files, self.ranks) as partials:
+            write_samples(self.engine, self.data, self.inputs, partials, self.ranks)
+        self.log.add_videos(files, self.step)
+
+    def _save_on_signal(self, stop: Stopped) -> None:
+        self.save_checkpoint()
+        if self.ranks.is_first:
             logger.info("Stopped by %s, with every finished step saved; the same command resumes", stop.signal.name)
-        raise
+
+    def _finish(self) -> None:
+        adapter = self.adapter()
+        if self.ranks.is_first:
+            with SAVING:
+                self.run.finish(adapter)
+        self.ranks.barrier()
+        for callback in self.callbacks:
+            callback.on_end(self)
+
+    def _report_finished(self) -> None:
+        """A finished run is never trained further. Settings that differ from its own are refused."""
+        config = inherit(self.config, Adapter.read(self.run.adapter)) if self.config.init else self.config
+        self.run.check_continues(config, done=0)
+        if self.ranks.is_first:
+            logger.info("Nothing was trained, as %s had already finished; %s", self.run.folder, self.run.way_on())

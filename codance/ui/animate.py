@@ -10,6 +10,7 @@ import numpy as np
 from codance.core.errors import CodanceError, ModelUnavailable
 from codance.jobs.job import Job
 from codance.jobs.lazy_pipeline import LazyPipeline
+from codance.jobs.render import prepare_job, render_job
 from codance.media.pictures import write_picture
 from codance.media.video import is_video, stream_video, write_video
 from codance.pose.files import write_poses
@@ -157,9 +158,13 @@ class AnimateTab:
             "mirror": [subject for subject, (_, mirror, _) in roles.items() if mirror],
             "delay": {subject: delay for subject, (_, _, delay) in roles.items() if delay},
         }, "Options")  # fmt: skip
-        pipeline = self.lazy_pipeline.load(prepared := job.stage(self.lazy_pipeline.preprocessor))
-        with self.session.cancellable(*pipeline.model.transformer.blocks, pipeline.codec.vae.decoder):
-            job.render(pipeline, prepared, out := self.session.new_video("dance"))
+        prepared, out = prepare_job(job, self.lazy_pipeline.preprocessor), self.session.new_video("dance")
+        pipeline = self.lazy_pipeline.load(prepared)
+        with (
+            pipeline.model.transformer.before_each_block(self.session.check_cancelled),
+            self.session.cancellable(pipeline.vae.autoencoder.decoder),
+        ):
+            render_job(job, pipeline, prepared, out)
         return self.session.shown(out)
 
 

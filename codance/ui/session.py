@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime
 from functools import wraps
 from pathlib import Path
@@ -62,18 +62,14 @@ class UiSession:
     def cancel(self) -> None:
         self._cancelled.set()
 
-    @contextlib.contextmanager
-    def cancellable(self, *modules: nn.Module) -> Iterator[None]:
-        """After `cancel`, the work stops at the next call of any of them."""
+    def check_cancelled(self, *_: object) -> None:
+        """Stop the job under way if Cancel has been pressed. It ignores its arguments, so that it can be a hook."""
+        if self._cancelled.is_set():
+            raise _Cancelled
 
-        def check(*_: object) -> None:
-            if self._cancelled.is_set():
-                raise _Cancelled
-
-        with contextlib.ExitStack() as hooks:
-            for module in modules:
-                hooks.enter_context(module.register_forward_pre_hook(check))
-            yield
+    def cancellable(self, module: nn.Module) -> contextlib.AbstractContextManager:
+        """A context within which each call of `module` first checks for Cancel."""
+        return module.register_forward_pre_hook(self.check_cancelled)
 
     def run_buttons(self, handler: Callable, inputs: Any, label: str) -> None:
         """With the video that `handler` makes. No other command can write in `out` meanwhile."""

@@ -11,10 +11,11 @@ from codance.core.errors import CodanceError
 from codance.media.canvas import Fit, Size
 from codance.media.palette import MAX_LABEL
 from codance.media.pictures import read_picture
-from codance.subjects.boxes import Point, find_people
+from codance.subjects.boxes import find_people
 from codance.subjects.choose import WORKING_AREA, label_subjects
 from codance.subjects.labels import coloured, label_numbers, preview_labels
 from codance.subjects.masks import Segmenter
+from codance.subjects.places import Point
 
 SHOWN_SIDE = 1024  # the longer side of the picture on the page, which is also what SAM sees
 SMALLEST_BOX = 4  # pixels; a second click any nearer only moves the first corner

@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import diffusers
 import torch
 from safetensors import safe_open
 
@@ -16,61 +15,75 @@ from codance.core.files import read_text
 from codance.core.fingerprint import fingerprint
 from codance.core.hub import is_hub_name, load_frozen, loading, locate, shipped
 from codance.core.schema import Schema
-from codance.model.config import SamplingConfig
-from codance.model.flow import EvenEulerScheduler
 
 # A released backbone never changes, since adapters depend on it. A better one gets a new number, and an alias
 # stands for the last of these, or for the one that an adapter was trained on.
 ALIASES = {"nano": ("nano-1", "nano-2")}
 TEXT_LENGTH = 512  # Wan attends to its padding, and its image-to-video attention assumes this length
 CLIP_TOKENS = 257
-FINGERPRINT_SAMPLE = 1024
+FINGERPRINT_SAMPLE = 1024  # values from each end of a tensor
 DIFFUSERS_WEIGHTS = "diffusion_pytorch_model.safetensors"
 
 
 @dataclass(frozen=True)
 class Geometry:
-    time_stride: int
-    space_stride: int
+    """How a video's frames and pixels become latents and tokens."""
+
+    time_stride: int  # frames per latent frame, after the first
+    space_stride: int  # pixels per latent cell, along each side
     latent_channels: int
-    patch: tuple[int, int, int]
+    patch: tuple[int, int, int]  # latent cells per token, along time, height and width
 
     @property
     def size_multiple(self) -> int:
+        """What a video's height and width must be multiples of, in pixels."""
         return self.space_stride * max(self.patch)
 
     def latent_frames(self, frames: int) -> int:
-        """How many it takes to hold them all: the first frame has one to itself."""
-        return 1 + -(-(frames - 1) // self.time_stride)
+        """How many latent frames hold so many frames. The first frame has one to itself."""
+        return 1 + math.ceil((frames - 1) / self.time_stride)
 
     def frames(self, latent_frames: int) -> int:
+        """How many frames so many latent frames decode to."""
         return 1 + (latent_frames - 1) * self.time_stride
 
     def latent_shape(self, frames: int, size: tuple[int, int]) -> tuple[int, ...]:
+        """[C, T, h, w] for a video of so many frames of this (height, width)."""
         return self.latent_channels, self.latent_frames(frames), *(side // self.space_stride for side in size)
 
     def tokens(self, frames: int, height: int, width: int) -> int:
+        """How many tokens the DiT sees for such a video."""
         return self.latent_frames(frames) * height * width // (self.space_stride**2 * math.prod(self.patch))
 
 
 class BackboneId(Schema):
+    """What an adapter records of its backbone, so that it can refuse any other."""
+
     name: str
     architecture: str
     fingerprint: str
 
 
+class _ShardIndex(Schema, extra="ignore"):
+    weight_map: dict[str, str]
+
+
 class StoredTensor(NamedTuple):
+    """Where one tensor is in a safetensors file."""
+
     file: Path
     key: str
     shape: tuple[int, ...]
 
     def read(self, dtype: torch.dtype) -> torch.Tensor:
-        """A copy, so that the file's pages are let go."""
+        """Read it as a copy in `dtype`, so that the file's pages are released."""
         with loading(self.file), safe_open(self.file, "pt") as tensors:
             return tensors.get_tensor(self.key).to(dtype, copy=True)
 
 
 class Backbone:
+    """A Wan2.1 by hub name, folder or shipped name. Making one reads only its config files."""
+
     def __init__(self, name: str | Path) -> None:
         self.name = self._source = ALIASES.get(str(name), [str(name)])[-1]
         if folder := shipped("backbones", self.name):
@@ -89,40 +102,48 @@ class Backbone:
             latent_channels=vae["z_dim"],
             patch=tuple(dit["patch_size"]),
         )
-        self.width: int = dit["num_attention_heads"] * dit["attention_head_dim"]
+        self.width: int = dit["num_attention_heads"] * dit["attention_head_dim"]  # of a token
         self.is_image_to_video: bool = dit["in_channels"] > vae["z_dim"]
         self.has_image_encoder: bool = dit.get("image_dim") is not None
 
     def reference_shape(self, frames: int, size: tuple[int, int]) -> tuple[int, ...]:
-        channels, *grid = self.geometry.latent_shape(frames if self.is_image_to_video else 1, size)
-        return channels + self.geometry.time_stride * self.is_image_to_video, *grid
+        """The shape of `Reference.latents` for a video of so many frames of this (height, width)."""
+        if not self.is_image_to_video:
+            return self.geometry.latent_shape(1, size)
+        channels, *grid = self.geometry.latent_shape(frames, size)
+        return self.geometry.time_stride + channels, *grid  # the flags that mark the first frame, and the latents
 
-    def check_is(self, wanted: BackboneId, trained: object) -> None:
+    def check_is(self, expected: BackboneId, trained: object) -> None:
+        """Refuse this backbone unless it is the one that `trained`, an adapter's name, was trained on."""
         # The architecture first, which spares a download.
-        if self.architecture != wanted.architecture:
-            difference = f"{wanted.architecture}, not {self.architecture}"
-        elif self.id.fingerprint != wanted.fingerprint:
+        if self.architecture != expected.architecture:
+            difference = f"{expected.architecture}, not {self.architecture}"
+        elif self.id.fingerprint != expected.fingerprint:
             difference = "the weights differ"
         else:
             return
-        raise CodanceError(f"{trained} was trained on {wanted.name}, not on {self.name} ({difference})")
+        raise CodanceError(f"{trained} was trained on {expected.name}, not on {self.name} ({difference})")
 
     @property
     def architecture(self) -> str:
+        """A description for messages, which an adapter also records."""
         kind, layers = "I2V" if self.is_image_to_video else "T2V", self.transformer_config["num_layers"]
         return f"{kind} with {layers} layers of width {self.width}"
 
     @cached_property
     def folder(self) -> Path:
+        """Its local folder. The first use downloads the weights."""
         return locate(self._source, ["*.json", "*/*.safetensors", "tokenizer/*"])
 
     @cached_property
     def id(self) -> BackboneId:
+        """Its name, and a fingerprint of its weights."""
         weights = [self._weights_fingerprint("transformer"), self._vae_weights, self._text_weights]
         return BackboneId(name=self.name, architecture=self.architecture, fingerprint=fingerprint(weights))
 
     @cached_property
     def vae_fingerprint(self) -> str:
+        """A digest of all that cached latents and references depend on."""
         parts: list[object] = [self._vae_weights, self.folder / "vae/config.json"]
         if self.has_image_encoder:
             parts += [self._weights_fingerprint("image_encoder"), self.folder / "image_processor"]
@@ -130,21 +151,24 @@ class Backbone:
 
     @cached_property
     def text_fingerprint(self) -> str:
+        """A digest of all that cached text embeddings depend on."""
         return fingerprint(self._text_weights, self.folder / "tokenizer")
 
     def load(self, cls: Any, part: str) -> Any:
+        """Load a part that has no weights, such as the tokenizer, from the subfolder `part`."""
         with loading(f"{part} of {self.name}"):
             return cls.from_pretrained(self.folder / part)
 
     def load_model(self, cls: Any, part: str, dtype: torch.dtype) -> Any:
+        """Load the model in the subfolder `part`, frozen."""
         return load_frozen(cls, self.folder / part, dtype, f"{part} of {self.name}")
 
     def stored_tensors(self, part: str) -> dict[str, StoredTensor]:
-        """Of one of diffusers' models, whose weights are one file or the shards that an index lists."""
+        """Every tensor of the diffusers model in the subfolder `part`, by key, without reading any."""
         names = {DIFFUSERS_WEIGHTS}
         if (index := self.folder / part / f"{DIFFUSERS_WEIGHTS}.index.json").exists():
             with loading(index):
-                names = set(json.loads(read_text(index))["weight_map"].values())
+                names = set(_ShardIndex.parse(json.loads(read_text(index)), index).weight_map.values())
         found = {}
         for file in (self.folder / part / name for name in names):
             with loading(file), safe_open(file, "pt") as tensors:
@@ -152,15 +176,8 @@ class Backbone:
                     found[key] = StoredTensor(file, key, tuple(tensors.get_slice(key).get_shape()))
         return found
 
-    def load_scheduler(self, sampling: SamplingConfig) -> Any:
-        config = self.load_config("scheduler/scheduler_config.json")
-        key = "flow_shift" if "flow_shift" in config else "shift"
-        config |= {key: sampling.shift} if sampling.shift else {}
-        if sampling.scheduler == "euler":
-            return EvenEulerScheduler(shift=config[key])
-        return getattr(diffusers, config["_class_name"]).from_config(config)
-
     def load_config(self, file: str) -> dict[str, Any]:
+        """Read one of its JSON files, such as `vae/config.json`."""
         if not (path := self._configs / file).is_file():
             raise CodanceError(f"{self.name}: not a Wan model in diffusers' format, as it has no {file}")
         with loading(path):
@@ -181,7 +198,7 @@ class Backbone:
 
 
 def weights_fingerprint(files: list[Path]) -> str:
-    """Of both ends of each tensor in bfloat16: quick at 14B, and alike for a copy in bfloat16 or other shards."""
+    """A digest of both ends of each tensor in bfloat16. It is quick at 14B, and survives casting or resharding."""
     samples = {}
     for file in files:
         with loading(file), safe_open(file, "pt") as tensors:

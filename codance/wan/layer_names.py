@@ -33,6 +33,8 @@ _PREFIX = re.compile(r"^(transformer\.|(model\.)?diffusion_model\.|(pipe\.)?dit\
 
 
 class LayerNames:
+    """Finds a DiT's layers by the names that diffusers, Wan, DiffSynth, ComfyUI and kohya give them."""
+
     def __init__(self, transformer: WanTransformer3DModel) -> None:
         ours = {key.rpartition(".")[0] for key, _ in transformer.named_parameters() if key.endswith(".weight")}
         self._by_letters = {
@@ -42,10 +44,12 @@ class LayerNames:
         }
 
     def find(self, name: str) -> str | None:
+        """diffusers' name for the layer called `name`, or None if the DiT has no such layer."""
         return self._by_letters.get(_letters(_PREFIX.sub("", name)))
 
 
 def read_foreign_weights(file: Path) -> dict[str, Tensor]:
+    """Read a flat file of tensors: safetensors, or a torch file through its weights-only loader."""
     if not file.is_file():
         raise CodanceError(f"{file}: no such file")
     with loading(file):

@@ -6,10 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
-from diffusers import WanTransformer3DModel
 from peft.utils.other import get_pattern_key
 from safetensors import safe_open
 from torch import Tensor
@@ -27,53 +26,65 @@ _MODULATION_KEY = re.compile(r"(.*\.)?(blocks\.(?P<block>\d+)|head)\.(diff_m|mod
 
 @dataclass(frozen=True)
 class ExtraLoras:
-    updates: list[LoraDelta] = field(default_factory=list)
-    offsets: dict[str, Tensor] = field(default_factory=dict)  # to whole weights and biases
+    """The sum of some LoRA files, each at its strength."""
+
+    deltas: list[LoraDelta] = field(default_factory=list)
+    offsets: dict[str, Tensor] = field(default_factory=dict)  # to add to whole weights and biases, by key
 
     @classmethod
     def read(cls, strengths: Mapping[str | Path, float], backbone: Backbone) -> Self:
-        """Checks, before any large model loads, that every tensor has its place."""
+        """Read each file, and check that every tensor has its place in `backbone`. None of its weights loads."""
         loras = cls()
+        if not strengths:
+            return loras
+        with torch.device("meta"):
+            dit = empty_transformer(backbone, torch.float32)
+        names, shapes = LayerNames(dit), {key: weight.shape for key, weight in dit.named_parameters()}
         for file, strength in strengths.items():
-            with torch.device("meta"):
-                transformer = empty_transformer(backbone, torch.float32)
-            loras._add(Path(file), strength, transformer, f"{file} does not fit {backbone.name}")
+            loras._add(Path(file), strength, names, shapes, unfit=f"{file} does not fit {backbone.name}")
         return loras
 
-    def _add(self, file: Path, strength: float, transformer: WanTransformer3DModel, unfit: str) -> None:
-        names, layers = LayerNames(transformer), defaultdict[str, dict[str, Tensor]](dict)
-        shapes = {key: weight.shape for key, weight in transformer.named_parameters()}
-
-        def offset(key: str, tensor: Tensor) -> None:
+    def _add(self, file: Path, strength: float, names: LayerNames, shapes: dict[str, torch.Size], unfit: str) -> None:
+        def add_offset(key: str, tensor: Tensor) -> None:
             if tensor.shape != shapes.get(key):
                 raise CodanceError(f"{unfit}: {key} has another shape")
             self.offsets[key] = self.offsets.get(key, 0) + strength * tensor
 
+        layers: dict[str, dict[str, Tensor]] = defaultdict(dict)  # each layer's parts: down, up, alpha, weight, bias
         for key, tensor in read_foreign_weights(file).items():
-            if found := _MODULATION_KEY.fullmatch(key):
-                table = f"blocks.{found['block']}.scale_shift_table" if found["block"] else "scale_shift_table"
-                offset(table, tensor.float())
+            if modulation := _MODULATION_KEY.fullmatch(key):
+                prefix = f"blocks.{modulation['block']}." if modulation["block"] else ""
+                add_offset(f"{prefix}scale_shift_table", tensor.float())
                 continue
-            if not ((found := _KEY.fullmatch(key)) and (name := names.find(found["layer"]))):
+            found = _KEY.fullmatch(key)
+            name = names.find(found["layer"]) if found else None
+            if not (found and name):
                 raise CodanceError(f"{unfit}: it has no place for {key}")
             layers[name][PARTS.get(found["part"], "alpha")] = tensor.float()
+
+        settings = _peft_settings(file)
         for name, parts in layers.items():
             for kind in parts.keys() & {"weight", "bias"}:
-                offset(f"{name}.{kind}", parts[kind])
-            if parts.keys() & {"down", "up"}:
-                down, up = parts.get("down", torch.empty(0)), parts.get("up", torch.empty(0))
-                if (*up.shape[:1], *down.shape[1:], *up.shape[1:]) != (*shapes[f"{name}.weight"], len(down)):
-                    raise CodanceError(f"{unfit}: the LoRA of {name} is incomplete or has another shape")
-                scale = float(parts["alpha"]) / len(down) if "alpha" in parts else _peft_scale(file, name, len(down))
-                self.updates.append(LoraDelta(name, down, up * strength * scale))
+                add_offset(f"{name}.{kind}", parts[kind])
+            if not parts.keys() & {"down", "up"}:
+                continue
+            down, up = parts.get("down", torch.empty(0)), parts.get("up", torch.empty(0))
+            rank = len(down)
+            if (*up.shape[:1], *down.shape[1:], *up.shape[1:]) != (*shapes[f"{name}.weight"], rank):
+                raise CodanceError(f"{unfit}: the LoRA of {name} is incomplete or has another shape")
+            scale = float(parts["alpha"]) / rank if "alpha" in parts else _peft_scale(settings, name, rank)
+            self.deltas.append(LoraDelta(name, down, up * strength * scale))
 
 
-def _peft_scale(file: Path, layer: str, rank: int) -> float:
-    """diffusers keeps alpha in the file's metadata."""
+def _peft_settings(file: Path) -> dict[str, Any]:
+    """The LoRA's config, which diffusers keeps in the file's metadata."""
     if file.suffix.lower() != ".safetensors":
-        return 1
+        return {}
     with safe_open(file, "pt") as tensors:
-        settings = json.loads((tensors.metadata() or {}).get("lora_adapter_metadata", "{}"))
+        return json.loads((tensors.metadata() or {}).get("lora_adapter_metadata", "{}"))
+
+
+def _peft_scale(settings: dict[str, Any], layer: str, rank: int) -> float:
     alphas = settings.get("transformer.alpha_pattern") or {}
     alpha = alphas.get(get_pattern_key(alphas, layer), settings.get("transformer.lora_alpha", rank))
     return alpha / (rank**0.5 if settings.get("transformer.use_rslora") else rank)

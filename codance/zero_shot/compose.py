@@ -20,8 +20,9 @@ from codance.pose.motion import estimate, read_motion
 from codance.pose.retarget import retarget
 from codance.pose.silhouette import measure_masks
 from codance.subjects.boxes import find_people, skeleton_boxes
-from codance.subjects.choreography import Role, choose_track, match_to_subjects, perform
+from codance.subjects.choreography import choose_track, match_to_subjects, perform
 from codance.subjects.masks import Segmenter
+from codance.subjects.roles import Role
 from codance.zero_shot.scene import Person, Scene
 
 # How far a variant scales a person, turns them in radians, and moves them in their own heights.

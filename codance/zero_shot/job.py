@@ -13,7 +13,8 @@ from codance.core.files import remove_partials
 from codance.core.fingerprint import fingerprint
 from codance.core.ownership import OutputFolder
 from codance.data.signatures import png_size
-from codance.distributed.ranks import Ranks, local_device
+from codance.distributed.devices import local_device
+from codance.distributed.ranks import Ranks
 from codance.media.canvas import Size
 from codance.media.pictures import read_picture, write_picture
 from codance.media.video import write_video
@@ -23,7 +24,7 @@ from codance.zero_shot.compose import Still, compose_dances
 from codance.zero_shot.networks import ModelFiles
 from codance.zero_shot.pipeline import MultiDanceZeroPipeline
 from codance.zero_shot.scene import Scene
-from codance.zero_shot.settings import Settings
+from codance.zero_shot.settings import ZeroShotSettings
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def is_derived_picture(pipeline: MultiDanceZeroPipeline, scene: Scene, file: Pat
 def prepare_scene(
     pipeline: MultiDanceZeroPipeline,
     scene: Scene,
-    settings: Settings,
+    settings: ZeroShotSettings,
     fit_file: Path,
     preview: Path,
     output: OutputFolder,
@@ -79,7 +80,7 @@ def prepare_scene(
 def render_video(
     pipeline: MultiDanceZeroPipeline,
     scene: Scene,
-    settings: Settings,
+    settings: ZeroShotSettings,
     fit_file: Path,
     poses: Poses,
     video: Path,

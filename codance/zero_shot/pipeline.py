@@ -13,8 +13,8 @@ from tqdm import tqdm
 from codance.core.errors import CodanceError
 from codance.core.hub_names import DWPOSE, SAM
 from codance.core.schema import dotted
-from codance.infer.pipeline import Callback, CoDanceOutput
 from codance.media.canvas import Size
+from codance.media.output import StepCallback, VideoOutput
 from codance.media.pictures import read_picture
 from codance.pose.dwpose import DWPose
 from codance.pose.keypoints import Poses
@@ -25,9 +25,9 @@ from codance.zero_shot.fitted import FitRecord, FittedScene
 from codance.zero_shot.fitting import fit_steps
 from codance.zero_shot.networks import ModelFiles, Networks
 from codance.zero_shot.scene import Scene
-from codance.zero_shot.settings import Settings
+from codance.zero_shot.settings import ZeroShotSettings
 
-DEFAULTS = Settings()
+DEFAULTS = ZeroShotSettings()
 
 
 class MultiDanceZeroPipeline:
@@ -69,19 +69,21 @@ class MultiDanceZeroPipeline:
     def __call__(
         self,
         scene: Scene | str | Path,
-        settings: Settings = DEFAULTS,
+        settings: ZeroShotSettings = DEFAULTS,
         *,
         fitted: FittedScene | str | Path | None = None,
         num_inference_steps: int | None = None,
         generator: torch.Generator | None = None,
         output_type: Literal["np", "pt", "pil"] = "np",
-        callback_on_step_end: Callback | None = None,
-    ) -> CoDanceOutput:
+        callback_on_step_end: StepCallback | None = None,
+    ) -> VideoOutput:
         """`fitted` is what `fit` made, or a file to keep that in. Only fitting draws on `generator`."""
         scene = scene if isinstance(scene, Scene) else Scene.read(scene)
         changes = {"fit.steps": num_inference_steps} if num_inference_steps else {}
         changes |= {"fit.seed": generator.initial_seed() % 2**63} if generator else {}
-        settings = Settings.from_flat(dict(dotted(settings.model_dump(exclude_unset=True))) | changes, "settings")
+        settings = ZeroShotSettings.from_flat(
+            dict(dotted(settings.model_dump(exclude_unset=True))) | changes, "settings"
+        )
         dances = scene.read_dances(self.estimator)
         if isinstance(fitted, FittedScene):
             fitted.check_is(self._record(scene, settings), "the scene")
@@ -89,13 +91,13 @@ class MultiDanceZeroPipeline:
             fitted = self.fit(scene, settings, fitted)
         poses = compose_dances(scene, dances, fitted.reference)
         pictures = torch.cat(list(self.render(fitted, poses, settings, callback_on_step_end)))
-        return CoDanceOutput([VaeImageProcessor(do_normalize=False).postprocess(pictures, output_type)], scene.fps)
+        return VideoOutput([VaeImageProcessor(do_normalize=False).postprocess(pictures, output_type)], scene.fps)
 
     def compose(self, scene: Scene) -> Composition:
         canvas = self.files.canvas(Size.of(read_picture(scene.background)), scene.height, scene.width)
         return Composition.of(scene, canvas, self.segmenter, self.estimator)
 
-    def find_fit(self, scene: Scene, settings: Settings, file: str | Path | None) -> FittedScene | None:
+    def find_fit(self, scene: Scene, settings: ZeroShotSettings, file: str | Path | None) -> FittedScene | None:
         """What `file` holds, finished or not. One that is of anything else is refused, and never overwritten."""
         if not (file and Path(file).exists()):
             return None
@@ -105,7 +107,7 @@ class MultiDanceZeroPipeline:
     def fit(
         self,
         scene: Scene,
-        settings: Settings = DEFAULTS,
+        settings: ZeroShotSettings = DEFAULTS,
         file: str | Path | None = None,
         composition: Composition | None = None,
     ) -> FittedScene:
@@ -126,7 +128,11 @@ class MultiDanceZeroPipeline:
         return fitted
 
     def render(
-        self, fitted: FittedScene, poses: Poses, settings: Settings = DEFAULTS, callback: Callback | None = None
+        self,
+        fitted: FittedScene,
+        poses: Poses,
+        settings: ZeroShotSettings = DEFAULTS,
+        callback: StepCallback | None = None,
     ) -> Iterator[Tensor]:
         """Batches of frames, as batch x 3 x height x width on 0 to 1. No frame depends on another."""
         if not fitted.is_finished or fitted.record.model_fingerprint != self.files.fingerprint:
@@ -136,7 +142,9 @@ class MultiDanceZeroPipeline:
                 yield (pictures := self._sample(fitted, poses[start : start + settings.batch_size], settings, callback))
                 progress.update(len(pictures))
 
-    def _sample(self, fitted: FittedScene, poses: Poses, settings: Settings, callback: Callback | None) -> Tensor:
+    def _sample(
+        self, fitted: FittedScene, poses: Poses, settings: ZeroShotSettings, callback: StepCallback | None
+    ) -> Tensor:
         networks, fit, is_guided = self.networks, fitted.record.settings, settings.consistency.strength > 0
         consistency = Consistency.of(settings.consistency, fitted.reference, poses, self.device)
         latents, skeletons = fitted.noise.to(self.device).repeat(len(poses), 1, 1, 1), networks.skeletons(poses)
@@ -151,7 +159,7 @@ class MultiDanceZeroPipeline:
             raise CodanceError(f"a frame is not finite in {self.dtype}; the fit is intact, so try a lower strength")
         return networks.decode(latents).clamp(0, 1).cpu()
 
-    def _record(self, scene: Scene, settings: Settings) -> FitRecord:
+    def _record(self, scene: Scene, settings: ZeroShotSettings) -> FitRecord:
         identity = {"model": self.files.name, "model_fingerprint": self.files.fingerprint}
         return FitRecord(**identity, scene_fingerprint=scene.fingerprint(), settings=settings.fit)
 

@@ -51,7 +51,7 @@ class ConsistencySettings(Schema):
     """Weight of the error at the joints. Only its ratio to `background_weight` matters."""
 
 
-class Settings(Schema):
+class ZeroShotSettings(Schema):
     """Every setting of zero-shot animation."""
 
     fit: FitSettings = FitSettings()

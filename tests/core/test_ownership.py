@@ -23,7 +23,6 @@ from codance.core.files import atomic, write_text
 from codance.core.fingerprint import fingerprint
 from codance.core.ownership import NotOurs, OutputFolder, claim_beside, claim_folder
 from codance.data.dataset import Dataset
-from codance.jobs.job import Job
 from codance.media.pictures import list_pictures
 from codance.media.video import MAX_BYTES, write_video
 from codance.model.adapter import Adapter
@@ -306,7 +305,7 @@ def test_a_file_saved_under_an_interrupted_jobs_name_is_kept_and_named(case, tra
 
     batch, video = f"batch {case} --model {trained} --out {tmp_path}", tmp_path / "00000.mp4"
     with monkeypatch.context() as patch:
-        patch.setattr(Job, "_sample", press_ctrl_c)
+        patch.setattr("codance.jobs.case_job.sample_frames", press_ctrl_c)
         assert run(batch) == "130"
     write_video(video, list_pictures(case / "target"), 16)  # it even has codance's comment
     mine = video.read_bytes()

@@ -64,14 +64,14 @@ def test_every_input_matters_and_a_seed_repeats(pipeline, inputs):
 
 def test_a_dropped_condition_adds_nothing_which_an_empty_one_does_not(pipeline, inputs):
     model, noisy = pipeline.model, torch.ones(1, 16, 3, 4, 6)
-    text, reference = pipeline.text_encoder(""), pipeline.codec.encode_reference(inputs["image"], 9)
+    text, reference = pipeline.text_encoder(""), pipeline.vae.encode_reference(inputs["image"], 9)
     nobody, no_mask = replace(inputs["motion"][:9], joints=np.zeros((9, 1, 18, 3))), np.zeros((32, 48))
-    features = model.encode(pipeline.conditioner(text, reference, nobody, no_mask))
-    dropped = model.encode(pipeline.conditioner(text, reference, nobody, no_mask, drop=["pose", "mask"]))
-    assert features.mask.any() and not dropped.mask.any()
+    given, dropped = (pipeline.conditioner(text, reference, nobody, no_mask, drop) for drop in ([], ["pose", "mask"]))
+    video, window = model.encode_video(dropped), model.encode_window(dropped)
+    assert model.encode_video(given).mask.any() and not video.mask.any()
     empty, absent, other = (
-        model.velocity(noisy, torch.ones(1), each)
-        for each in (features._replace(mask=None), dropped, dropped._replace(pose=dropped.pose + 1))
+        model.velocity(noisy, torch.ones(1), video, each)
+        for each in (model.encode_window(given), window, window._replace(pose=window.pose + 1))
     )
     assert torch.equal(absent, other) and not torch.equal(absent, empty)
 
@@ -141,9 +141,9 @@ def test_animate_writes_what_the_pipeline_makes(trained, cases, inputs, tmp_path
 
 
 def test_a_stream_is_the_same_video_a_window_at_a_time(pipeline, inputs, monkeypatch):
-    motion, decoded, decode = inputs["motion"][np.arange(40) % 11], [], pipeline.codec.decode
+    motion, decoded, decode = inputs["motion"][np.arange(40) % 11], [], pipeline.vae.decode
     (whole,) = sample(pipeline, inputs, motion=motion)
-    monkeypatch.setattr(pipeline.codec, "decode", lambda latents: decoded.append(1) or decode(latents))
+    monkeypatch.setattr(pipeline.vae, "decode", lambda latents: decoded.append(1) or decode(latents))
     (stream,) = sample(pipeline, inputs, motion=motion, output_type="stream")
     first = next(stream)
     assert len(decoded) == 1
@@ -152,7 +152,7 @@ def test_a_stream_is_the_same_video_a_window_at_a_time(pipeline, inputs, monkeyp
 
 def test_saving_memory_keeps_the_video(trained, inputs):
     frugal, plain = (CoDancePipeline.from_pretrained(trained, memory=memory) for memory in (0.1, None))
-    assert (frugal.savings, plain.savings) == (MemoryPlan(True, False, True, True), MemoryPlan())
+    assert (frugal.memory_plan, plain.memory_plan) == (MemoryPlan(True, False, True, True), MemoryPlan())
     np.testing.assert_array_equal(sample(frugal.to("cpu"), inputs), sample(plain, inputs))
 
 

@@ -105,7 +105,7 @@ def test_a_job_gets_the_savings_of_its_own_size(batch, own_cases, tmp_path, monk
     )
     tiled, render = [], CoDancePipeline.render
     monkeypatch.setattr(
-        CoDancePipeline, "render", lambda own, *a, **k: tiled.append(own.savings.tile_vae) or render(own, *a, **k)
+        CoDancePipeline, "render", lambda own, *a, **k: tiled.append(own.memory_plan.tile_vae) or render(own, *a, **k)
     )
     batch(own_cases / "jobs.csv", tmp_path / "out", "--memory", 1.55)
     assert tiled == [False, True]
@@ -116,8 +116,8 @@ def test_the_model_gets_the_skeletons_as_given_and_results_lie_on_their_case(bat
     main(f"synth --out {tmp_path}/cases --count 1 --subjects 3 --frames 3 --height 75 --width 131".split())
     case, prepared_inputs = tmp_path / "cases/00000", []
     monkeypatch.setattr(
-        "codance.jobs.job.Job._sample",
-        lambda _job, _model, prepared: prepared_inputs.append(prepared) or [prepared.picture],
+        "codance.jobs.case_job.sample_frames",
+        lambda _model, prepared, _job: prepared_inputs.append(prepared) or [prepared.picture],
     )
     batch(case, tmp_path / "out", "--protocol", protocol, "--format", "png", "--height", 160, "--width", 240)
     given = read_poses(case / "poses.json").points[:, : 3 if protocol == "all" else 1]

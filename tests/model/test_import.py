@@ -15,11 +15,13 @@ from torch import nn
 from codance import CodanceError
 from codance.cli import main
 from codance.infer import CoDancePipeline
+from codance.infer.options import VideoOptions
 from codance.model.adapter import Adapter
 from codance.model.unianimate import DRAWING, import_unianimate
 from codance.pose.draw import draw_poses
 from codance.wan.backbone import Backbone, BackboneId
 from codance.wan.lora_files import ExtraLoras
+from codance.wan.schedulers import load_scheduler
 from codance.wan.speed.lora_merge import apply_loras
 
 LAYERS = [f"{attention}.{part}" for attention in ("self_attn", "cross_attn") for part in "qkvo"] + ["ffn.0", "ffn.2"]
@@ -79,11 +81,12 @@ def run_peer(dit, updates, latents, text, condition, image_tokens, pose=0):
 def one_step(pipeline, cases, monkeypatch):
     """The velocity at pure noise, and what the frozen encoders said."""
     case, noise, tokens = cases / "wide/00000", torch.randn(1, 16, 3, 4, 6), torch.randn(257, 1280)
-    monkeypatch.setattr(pipeline.codec, "_image_tokens", lambda _: tokens)
-    options = {"reference_pose": case / "reference_pose.json", "num_frames": 9, "height": 32, "width": 48}
-    prepared = pipeline.stage(case / "reference.png", case / "poses.json", case / "mask.png", "a", **options)
-    velocity = noise - pipeline.render(prepared, "b", 1, latents=noise, output_type="latent").frames
-    return velocity, prepared, noise, *pipeline.codec.encode_reference(prepared.picture, 9)
+    monkeypatch.setattr(pipeline.vae, "_image_tokens", lambda _: tokens)
+    options = VideoOptions(prompt="a", frames=9, height=32, width=48, steps=1)
+    files = case / "reference.png", case / "poses.json", case / "mask.png"
+    prepared = pipeline.preprocess(*files, options, reference_pose=case / "reference_pose.json")
+    velocity = noise - pipeline.render(prepared, options, "b", latents=noise, output_type="latent").frames
+    return velocity, prepared, noise, *pipeline.vae.encode_reference(prepared.picture, 9)
 
 
 @pytest.fixture(scope="module")
@@ -110,17 +113,18 @@ def test_an_imported_checkpoint_gives_diffsynths_guided_velocity(peer, imported,
         for key, up in weights.items()
         if "lora_B" in key
     }
-    wanted = run_peer(peer[0], updates, noise, pipeline.text_encoder("a"), condition, tokens, pose)
-    unwanted = run_peer(peer[0], updates, noise, pipeline.text_encoder("b"), condition, tokens)
-    print(f"largest difference: {(ours - unwanted.lerp(wanted, 1.5)).abs().max():.1e}")
-    torch.testing.assert_close(ours, unwanted.lerp(wanted, 1.5), atol=1e-4, rtol=0)
-    assert (ours - wanted).abs().max() > 0.01
+    cond = run_peer(peer[0], updates, noise, pipeline.text_encoder("a"), condition, tokens, pose)
+    uncond = run_peer(peer[0], updates, noise, pipeline.text_encoder("b"), condition, tokens)
+    print(f"largest difference: {(ours - uncond.lerp(cond, 1.5)).abs().max():.1e}")
+    torch.testing.assert_close(ours, uncond.lerp(cond, 1.5), atol=1e-4, rtol=0)
+    assert (ours - cond).abs().max() > 0.01
 
 
 def test_its_timesteps_are_diffsynths(peer, imported):
     theirs = pytest.importorskip("diffsynth.diffusion").FlowMatchScheduler("Wan")
     theirs.set_timesteps(50, shift=5)
-    (ours := Backbone(peer[1]).load_scheduler(Adapter.read(imported[1]).config.sampling)).set_timesteps(50)
+    sampling = Adapter.read(imported[1]).config.sampling
+    (ours := load_scheduler(Backbone(peer[1]), sampling.scheduler, sampling.shift)).set_timesteps(50)
     torch.testing.assert_close(ours.timesteps, theirs.timesteps, atol=1e-3, rtol=0)
 
 
@@ -202,7 +206,7 @@ def test_a_lora_that_diffusers_saved_acts_as_it_does_there(t2v, train):
     stock.load_lora_weights(file)
     inputs = torch.randn(1, 16, 1, 4, 4), torch.ones(1), torch.randn(1, 3, 16)
     plain = ours(*inputs).sample
-    apply_loras(ours, ExtraLoras.read({file: 1}, Backbone(t2v)).updates)
+    apply_loras(ours, ExtraLoras.read({file: 1}, Backbone(t2v)).deltas)
     torch.testing.assert_close(ours(*inputs).sample, stock.transformer(*inputs).sample, atol=1e-5, rtol=0)
     assert not np.allclose(ours(*inputs).sample, plain, atol=1e-3)
     with pytest.raises(CodanceError, match=r"does not fit nano-2: the LoRA of .* another shape"):

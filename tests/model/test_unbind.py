@@ -88,7 +88,7 @@ def test_a_group_in_unison_loses_skeletons_and_different_dances_stay_aligned():
 @torch.no_grad()
 def test_moving_and_copying_features_equals_encoding_moved_and_copied_skeletons():
     torch.manual_seed(0)
-    encoder = PoseEncoder(ModelConfig(encoder_channels=4), Geometry(4, 8, 16, (1, 2, 2)), width=8).encode_whole
+    encoder = PoseEncoder(ModelConfig(encoder_channels=4), Geometry(4, 8, 16, (1, 2, 2)), width=8)
     joints = np.random.default_rng(0).uniform((40, 40, 1), (60, 60, 1), (5, 1, 18, 3))
     drawn = torch.tensor(draw_poses(Poses(joints, Size(128, 160), (0,)), DrawingStyle()))[None]
     empty, shifts = encoder(drawn * 0), [(-2, 1), (4, 9)]

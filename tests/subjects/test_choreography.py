@@ -4,28 +4,25 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
+from support.preprocessing import nano_preprocessor
 
 from codance import CodanceError
 from codance.data.synthetic.dance import LEGS, REST_LIMBS, Dance
 from codance.data.synthetic.scenes import draw_scene
 from codance.infer import Role
-from codance.infer.preprocess import Preprocessor
 from codance.media.canvas import Size
 from codance.media.pictures import write_picture
-from codance.model.adapter import Adapter
 from codance.pose.body import Body
 from codance.pose.files import write_poses
 from codance.pose.keypoints import BODY_LIMBS, Poses
 from codance.pose.retarget import retarget
 from codance.pose.silhouette import measure_masks
 from codance.subjects.labels import coloured
-from codance.wan.backbone import Backbone
 
 
 @pytest.fixture(scope="module")
 def stage():
-    return Preprocessor(Adapter.read("nano").config, Backbone("nano").geometry, torch.device("cpu"))
+    return nano_preprocessor()
 
 
 def scenes(seed, count=2):
@@ -109,7 +106,7 @@ def test_an_assigned_file_keeps_its_own_rate(stage):
     np.testing.assert_allclose(slow.joints[:24, 0], plain.joints[:, 0])
 
 
-@pytest.mark.parametrize("wrong", [{"motion": np.ones((1, 18, 3))}, {"motion": "no.npy"}, {"boxes": [(1, 2, 3)]}])
+@pytest.mark.parametrize("wrong", [{"motion": np.ones((1, 19, 3))}, {"motion": "no.npy"}, {"box": [(1, 2, 3)]}])
 def test_python_callers_get_our_own_error(stage, wrong):
     scene, _ = scenes(0)
     with pytest.raises(CodanceError):

@@ -5,17 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from support.mannequins import FPS, LEGS, Mannequin, as_poses, dance, lengths
+from support.preprocessing import nano_preprocessor
 
 from codance import read_video, write_video
 from codance.cli import main
 from codance.data.synthetic.dance import REST_LIMBS, Dance
 from codance.data.synthetic.figures import Figure, paint
-from codance.infer.preprocess import Preprocessor
 from codance.media.canvas import Size
 from codance.media.pictures import read_picture, write_picture
-from codance.model.adapter import Adapter
 from codance.pose.dwpose import DWPose
 from codance.pose.files import read_poses, write_poses
 from codance.pose.keypoints import BODY_LIMBS, NECK, WHOLE_BODY
@@ -41,7 +39,7 @@ TRUNK = [6, 9]
 @pytest.fixture(scope="module")
 def stage(tmp_path_factory):
     absent = str(tmp_path_factory.mktemp("no-dwpose"))
-    return Preprocessor(Adapter.read("nano").config, Backbone("nano").geometry, torch.device("cpu"), dwpose=absent)
+    return nano_preprocessor(dwpose=absent)
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,7 @@ from wide import write_wide_backbone
 from codance.model.network import CoDanceModel
 from codance.train.config import TrainConfig
 from codance.wan.backbone import Backbone
+from codance.wan.speed.optimize import Optimizations, optimize
 
 GPU = torch.device("cuda")
 
@@ -45,11 +46,11 @@ with tempfile.TemporaryDirectory() as scratch:
     for weight in model.trainable().values():
         weight.data += torch.randn_like(weight) / 50
     with (
-        mock.patch("codance.wan.speed.attention.UNNOTICED", 0),
-        mock.patch("codance.model.encoders._FullSizeConv.forward", torch.nn.Conv3d.forward),
+        mock.patch("codance.wan.speed.attention.MAX_FILLED_FRACTION", 0),
+        mock.patch("codance.wan.speed.convolutions.PackedConv3d.forward", torch.nn.Conv3d.forward),
     ):
         plain = run(model, task, timestep)
-    model.set_up(compile=True, kept_bytes=1e9)
+    optimize(model.transformer, Optimizations(compile=True, checkpointing=True, kept_attention_bytes=1e9))
     run(model, task, timestep)
     torch.cuda.set_sync_debug_mode("error")
     tuned = run(model, task, timestep)

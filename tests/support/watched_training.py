@@ -11,9 +11,15 @@ import torch
 
 from codance.cli import main
 from codance.model.network import CoDanceModel
-from codance.train import trainer as loop
+from codance.train import trainer
 
-load, train, take_step, initialize, watched = CoDanceModel.load, loop.train, loop.take_step, deepspeed.initialize, {}
+load, train, train_step, initialize, watched = (
+    CoDanceModel.load,
+    trainer.Trainer.train,
+    trainer.train_step,
+    deepspeed.initialize,
+    {},
+)
 
 
 def sharding_everything(config, **rest):
@@ -39,15 +45,15 @@ def watching(backbone, config, dtype, place, fp8):
     return model
 
 
-def telling(engine, batches, *rest):
+def telling(engine, objective, batches, *rest):
     batches = list(batches)
-    if all(spec.clip.cut.task == "text" for batch in batches for spec in batch.specs):
+    if all(task == "text" for batch in batches for task in batch.tasks):
         print("this rank had only text")
-    return take_step(engine, batches, *rest)
+    return train_step(engine, objective, batches, *rest)
 
 
-def checking(config, ranks):
-    adapter = train(config, ranks)
+def checking(running):
+    adapter = train(running)
 
     assert watched
     for name, (parameter, trainable, before) in watched.items():
@@ -63,5 +69,10 @@ def checking(config, ranks):
     return adapter
 
 
-CoDanceModel.load, loop.train, loop.take_step, deepspeed.initialize = watching, checking, telling, sharding_everything
+CoDanceModel.load, trainer.Trainer.train, trainer.train_step, deepspeed.initialize = (
+    watching,
+    checking,
+    telling,
+    sharding_everything,
+)
 main(["train", *sys.argv[1:]])

@@ -24,7 +24,7 @@ def feed_of(run):
 def test_the_tasks_losses_make_up_the_loss(trained):
     sampler, mixed = feed_of(trained).sampler, 0
     for row in read_log(trained):
-        tasks = [spec.clip.cut.task for spec in sampler.draw(row["step"], 4)]
+        tasks = [spec.clip.windows.task for spec in sampler.draw(row["step"], 4)]
         assert {key for key in ("animation", "text") if f"{key}_loss" in row} == set(tasks)
         assert np.mean([row[f"{task}_loss"] for task in tasks]) == pytest.approx(row["loss"])
         assert row["samples_per_second"] > 0 and row["peak_memory_gb"] > 0
@@ -51,7 +51,7 @@ def test_samples_change_nothing_and_are_what_the_pipeline_makes(train, trained, 
     assert sorted(file.name for file in run.glob("samples/*")) == names
 
     spec = feed_of(run).shown[0]
-    clip, generator = spec.clip.cut.clip, torch.Generator().manual_seed(spec.seed)
+    clip, generator = spec.clip.windows.clip, torch.Generator().manual_seed(spec.seed)
     pipeline = CoDancePipeline.from_pretrained(run)
     expected = pipeline(clip.reference(0), clip.poses, clip.mask(0), clip.caption(), num_frames=5, generator=generator)
     _, result, _ = np.split(videos[2], 3, axis=2)

@@ -3,7 +3,7 @@ import pytest
 from codance.cli import main
 from codance.model.adapter import Adapter
 from codance.train.config import TrainConfig
-from codance.train.plan import plan
+from codance.train.plan import plan_run
 from codance.wan.backbone import Backbone
 
 FOLDED_TEXT = 24
@@ -18,7 +18,7 @@ def test_the_plan_is_what_a_run_then_does(small, train, backbone, tmp_path, monk
     settings += ["model.lora.rank=64"]
     with monkeypatch.context() as patch:
         patch.setattr(Backbone, "folder", property(lambda _: pytest.fail("the weights were fetched")))
-        planned = plan(TrainConfig.from_arguments([*small, *settings]), gpus=1)
+        planned = plan_run(TrainConfig.from_arguments([*small, *settings]), gpus=1)
     run = train(*settings)
     assert (planned.clips, planned.windows, planned.tokens) == ({"animation": 5, "text": 5}, 20, 2 * 6 * 9)
     assert planned.trainable == sum(weight.numel() for weight in Adapter.read(run).weights.values())
@@ -30,12 +30,12 @@ def test_the_plan_is_what_a_run_then_does(small, train, backbone, tmp_path, monk
 def test_operations_follow_the_closed_formula(small, shared):
     settings = ["wan2.1-t2v-1.3b", f"backbone={shared}/model-configs/wan2.1-t2v-1.3b", "model.lora.rank=1"]
     settings += ["kept_attention_gb=0"]
-    planned = plan(TrainConfig.from_arguments([*small, *settings, "data.height=1600", "data.width=2400"]), gpus=2)
+    planned = plan_run(TrainConfig.from_arguments([*small, *settings, "data.height=1600", "data.width=2400"]), gpus=2)
     tokens, width = planned.tokens, 1536
     linear = 2 * tokens * width * (6 * width + 2 * 8960) + 2 * FOLDED_TEXT * 2 * width**2
     attention = 4 * tokens * (tokens + FOLDED_TEXT) * width
     # Forwards twice. Backwards, frozen weights need no gradient, and attention takes 5 products for its 2.
-    assert planned.operations == pytest.approx(4 * 30 * (3 * linear + 4.5 * attention), rel=0.02)
+    assert planned.flops == pytest.approx(4 * 30 * (3 * linear + 4.5 * attention), rel=0.02)
 
 
 def test_the_command_prints_a_plan_or_what_training_would_refuse(small, refusal, tmp_path, capsys):

@@ -49,7 +49,7 @@ def test_a_signal_stops_the_run_within_a_block(
     def watched(*given):
         model = load(*given)
         for block in model.transformer.blocks:
-            getattr(block.ffn, f"register_{direction}_hook")(visit)
+            getattr(block.attn2, f"register_{direction}_hook")(visit)
         return model
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:

@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,10 +10,10 @@ from codance import CodanceError
 from codance.cli import main
 from codance.core.fingerprint import fingerprint
 from codance.model.adapter import Adapter
-from codance.model.flow import bell_weights, flow_loss, shifted
+from codance.model.flow import bell_weights, shift_sigmas
 from codance.model.network import CoDanceModel
-from codance.train import step
-from codance.train.config import OptimizerConfig, read_yaml
+from codance.train import objective, step
+from codance.train.config import LossConfig, OptimizerConfig, read_yaml
 from codance.wan.backbone import Backbone
 
 
@@ -177,7 +178,7 @@ def test_neighbouring_timesteps_stay_distinct_in_bfloat16(train, monkeypatch):
         return model
 
     monkeypatch.setattr(CoDanceModel, "load", watched)
-    monkeypatch.setattr(step, "shifted", lambda quantiles, _: torch.where(quantiles < 0.5, 0.98717, 0.98849))
+    monkeypatch.setattr(objective, "shift_sigmas", lambda quantiles, _: torch.where(quantiles < 0.5, 0.98717, 0.98849))
     train("precision=bfloat16")
     assert sorted(set(timesteps)) == pytest.approx([987.17, 988.49])
 
@@ -185,17 +186,19 @@ def test_neighbouring_timesteps_stay_distinct_in_bfloat16(train, monkeypatch):
 def test_the_true_velocity_has_no_loss():
     data, noise = torch.randn(2, 3, 2, 2, 4, 4, generator=torch.Generator().manual_seed(0))
 
-    def towards_data(noisy, timesteps):
+    def towards_data(noisy, timesteps, _conditioning):
         return (noisy - data) / (timesteps / 1000).view(-1, 1, 1, 1, 1)
 
-    sigmas = torch.tensor([0.1, 0.5, 1.0])
-    assert flow_loss(towards_data, data, noise, sigmas).max() < 1e-10
-    assert flow_loss(lambda *given: towards_data(*given) + 2, data, noise, sigmas).tolist() == pytest.approx([4] * 3)
+    batch = SimpleNamespace(latents=data, noise=noise, quantiles=torch.tensor([0.1, 0.5, 1.0]), conditioning=None)
+    flow = objective.FlowMatching(LossConfig())
+    assert flow(towards_data, batch)["flow"].max() < 1e-10
+    torch.testing.assert_close(flow.predict(towards_data, batch).clean, data)
+    assert flow(lambda *given: towards_data(*given) + 2, batch)["flow"].tolist() == pytest.approx([4] * 3)
 
 
 def test_shift_and_loss_weight():
-    assert shifted(torch.tensor([0, 0.5, 1]), 3).tolist() == [0, 0.75, 1]
-    sigmas = shifted(torch.linspace(0, 1, 5001), 5)
+    assert shift_sigmas(torch.tensor([0, 0.5, 1]), 3).tolist() == [0, 0.75, 1]
+    sigmas = shift_sigmas(torch.linspace(0, 1, 5001), 5)
     weights = bell_weights(sigmas, 5)
     assert weights.mean() == pytest.approx(1, abs=1e-3)
     assert sigmas[weights.argmax()] == pytest.approx(0.5, abs=1e-3)

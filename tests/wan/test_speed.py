@@ -3,6 +3,7 @@
 import runpy
 import shutil
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -10,7 +11,6 @@ import torch
 from contenders import Task
 from diffusers import FlowMatchEulerDiscreteScheduler, WanTransformer3DModel
 from diffusers.models.attention_dispatch import dispatch_attention_fn
-from diffusers.models.transformers.transformer_wan import WanAttnProcessor
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
@@ -27,13 +27,16 @@ from codance.infer import CoDancePipeline
 from codance.model.config import ModelConfig
 from codance.model.encoders import PoseEncoder
 from codance.model.network import CoDanceModel
-from codance.model.sampling import FAST, Shortcuts, denoise
+from codance.model.sampling import sample as run_sampler
 from codance.train.config import TrainConfig
-from codance.wan.backbone import TEXT_LENGTH, Backbone, Geometry
-from codance.wan.loading import frozen_linears, store_in_fp8
+from codance.wan.backbone import Backbone, Geometry
 from codance.wan.speed import blocks
 from codance.wan.speed.attention import fill_last_tile
+from codance.wan.speed.convolutions import skip_blank_lines
+from codance.wan.speed.fp8 import frozen_linears, quantize_layer
 from codance.wan.speed.lora_merge import LoraDelta, apply_loras
+from codance.wan.speed.optimize import Optimizations, optimize
+from codance.wan.speed.shortcuts import FAST, Shortcuts
 
 CPU = torch.device("cpu")
 NEEDS_A_COMPILER = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")]
@@ -55,6 +58,12 @@ def trained_model(task):
     return model
 
 
+def optimized(model, compile=False, kept=None, fp8=False):
+    options = Optimizations(fp8, compile=compile, checkpointing=kept is not None, kept_attention_bytes=kept or 0)
+    optimize(model.transformer, options)
+    return model
+
+
 def output_and_gradients(model, task, given=None):
     output = model(task.batch.noise, torch.tensor([700.0]), given or task.batch.conditioning)
     return output, torch.autograd.grad((output * task.batch.latents).mean(), list(model.trainable().values()))
@@ -70,13 +79,10 @@ def assert_alike(found, expected):
     ("compile", "kept"),
     [(False, None), (False, 0), (False, 1e9), pytest.param(True, 1e9, marks=NEEDS_A_COMPILER)],
 )
-def test_training_has_the_output_and_gradients_of_stock_blocks_on_whole_inputs(task, compile, kept):
-    ours, plain, given = trained_model(task), trained_model(task), task.batch.conditioning
-    ours.set_up(compile, kept)
-    plain.transformer.set_attn_processor(WanAttnProcessor())
-    plain.pose_encoder.forward = lambda skeletons, _: plain.pose_encoder.encode_whole(skeletons)
-    unfolded = replace(given, text_length=TEXT_LENGTH)
-    assert_alike(output_and_gradients(ours, task), output_and_gradients(plain, task, unfolded))
+def test_training_has_the_output_and_gradients_of_stock_blocks_on_whole_inputs(task, compile, kept, monkeypatch):
+    found = output_and_gradients(optimized(trained_model(task), compile, kept), task)
+    monkeypatch.setattr("codance.model.network.skip_blank_lines", lambda encode, video, *_: encode(video))
+    assert_alike(found, output_and_gradients(trained_model(task), task))
 
 
 @pytest.mark.parametrize(("outputs", "recomputed"), [(0, 3), (1.9, 2), (2, 1), (9, 0)])
@@ -89,7 +95,7 @@ def test_self_attention_is_recomputed_only_past_the_budget(task, outputs, recomp
                 seen.append(func)
             return func(*args, **kwargs or {})
 
-    (model := trained_model(task)).set_up(False, outputs * 4 * tokens * task.backbone.width)
+    model = optimized(trained_model(task), kept=outputs * 4 * tokens * task.backbone.width)
     with Counting():
         output_and_gradients(model, task)
     assert len(seen) == 3 + recomputed
@@ -104,7 +110,7 @@ def test_skipping_black_rows_and_columns_keeps_the_pose_features_and_their_gradi
     for row, column in dots:
         drawn[..., row, column, :] = 255
     video, weights = torch.tensor(drawn), torch.rand(16, 20)
-    outputs = encoder(video, drawn.any((0, 1, 4))), encoder.encode_whole(video)
+    outputs = skip_blank_lines(encoder, video, drawn.any((0, 1, 4)), 8, encoder.reach), encoder(video)
     assert_alike(
         *((each, torch.autograd.grad((each * weights).sum(), encoder.layers.parameters())) for each in outputs)
     )
@@ -117,7 +123,7 @@ def test_convolving_four_pixels_at_a_time_keeps_the_output_and_gradients(layer):
         layer
     ]
     video, weights = torch.randn(2, conv.in_channels, 3, 5, 16, requires_grad=True), torch.rand(5, 16)
-    outputs = conv.four_at_a_time(video), conv(video)
+    outputs = conv.forward_packed(video), conv(video)
     assert_alike(
         *((each, torch.autograd.grad((each * weights).sum(), [video, *conv.parameters()])) for each in outputs)
     )
@@ -138,11 +144,11 @@ def test_filling_the_last_tile_at_480p_changes_attention_by_less_than_its_share_
 def test_among_ranks_a_short_prompt_runs_the_same_modules_as_a_long_one(task, monkeypatch):
     """ZeRO-3 stops if they differ."""
     monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
-    model, traces = trained_model(task).eval(), []
+    model, traces = optimized(trained_model(task)).eval(), []
     with torch.nn.modules.module.register_module_forward_pre_hook(lambda module, _: traces[-1].append(module)):
         for length in (20, 200):
             traces.append([])
-            model(task.batch.noise, torch.ones(1), replace(task.batch.conditioning, text_length=length))
+            model(task.batch.noise, torch.ones(1), replace(task.batch.conditioning, text_lengths=[length]))
     assert traces[0] == traces[1]
 
 
@@ -150,14 +156,15 @@ def with_update(t2v, dtype, size, fp8=False, name="blocks.0.ffn.net.2"):
     """Whether an update of this size was merged, and how wrong its effect on a layer is."""
     torch.manual_seed(0)
     transformer = WanTransformer3DModel.from_pretrained(t2v / "transformer", dtype=dtype)
-    for linear in frozen_linears(transformer.requires_grad_(False)) if fp8 else ():
-        store_in_fp8(linear)
+    for each in list(frozen_linears(transformer.requires_grad_(False))) if fp8 else ():
+        quantize_layer(transformer, each)
     layer = transformer.get_submodule(name)
-    down, up = torch.randn(2, layer.in_features), torch.randn(layer.out_features, 2)
+    outputs, inputs = layer.weight.shape
+    down, up = torch.randn(2, inputs), torch.randn(outputs, 2)
     before = layer.weight.double().clone()
     up *= size * before.norm() / (up @ down).norm()
     apply_loras(transformer, [LoraDelta(name, down[:1], up[:, :1]), LoraDelta(name, down[1:], up[:, 1:])])
-    tokens, after = torch.randn(4000, layer.in_features).to(dtype), transformer.get_submodule(name)
+    tokens, after = torch.randn(4000, inputs).to(dtype), transformer.get_submodule(name)
     # The fit of many outputs averages their own rounding out, and leaves that of the weights.
     fitted = torch.linalg.lstsq(tokens.double(), after(tokens).double() - layer.bias).solution.T
     return after is layer, (fitted - before - up @ down).norm() / (up @ down).norm()
@@ -188,22 +195,22 @@ def test_all_blocks_share_one_compiled_graph(task, monkeypatch, fp8, kept):
     graphs, model = [], trained_model(task).eval()
     torch.compiler.reset()
     monkeypatch.setattr(blocks, "_compiled", torch.compile(backend=lambda graph, _: graphs.append(graph) or graph))
-    for linear in frozen_linears(model.transformer) if fp8 else ():
-        store_in_fp8(linear)
-    model.set_up(compile=True, kept_bytes=kept)
+    optimized(model, compile=True, kept=kept, fp8=fp8)
     model(task.batch.noise, torch.ones(1), task.batch.conditioning)
     assert len(graphs) == 1
 
 
 def test_compiling_without_a_compiler_is_refused_when_asked_for_and_skipped_otherwise(
-    task, small, refusal, monkeypatch, tmp_path
+    task, small, refusal, monkeypatch, tmp_path, caplog
 ):
     monkeypatch.setattr(blocks, "_compiler_fault", lambda _: "no g++")
     monkeypatch.setattr(blocks, "_compiled", lambda _: pytest.fail("it compiled"))
-    monkeypatch.setattr(blocks, "WORTH_COMPILING", 0)
+    monkeypatch.setattr(blocks, "MIN_WIDTH_TO_COMPILE", 0)
     assert "cannot compile (no g++)" in refusal("train", *small, "compile=true", f"output={tmp_path}")
-    (model := trained_model(task)).set_up(compile=None)
+    monkeypatch.setattr(blocks, "_can_compile", cache(blocks._can_compile.__wrapped__))
+    model = optimized(trained_model(task), compile=None)
     assert model(task.batch.noise, torch.ones(1), task.batch.conditioning).isfinite().all()
+    assert caplog.text.count("runs uncompiled, which is slower, as compiling fails here (no g++)") == 1
 
 
 @pytest.mark.parametrize("trains", [False, True])
@@ -217,14 +224,16 @@ def test_the_benchmarks_contenders_all_take_the_same_step(task, trains):
 @pytest.mark.parametrize(("shortcuts", "passes"), [(Shortcuts(), 100), (FAST, 28)])
 def test_reused_steps_are_exact_where_the_prediction_moves_evenly(shortcuts, passes):
     def sample(shortcuts, steps):
-        def predict(latents, timestep, is_guided):
-            calls.append(1 + is_guided)
+        def predict(latents, timestep, _condition):
+            calls.append(1)
             return (latents - (2 + timestep / 1000)) / (timestep / 1000)
 
-        (scheduler := FlowMatchEulerDiscreteScheduler(shift=3)).set_timesteps(steps)
-        return torch.stack([latents for _, latents in denoise(torch.ones(3), scheduler, shortcuts, predict)])
+        scheduler, path = FlowMatchEulerDiscreteScheduler(shift=3), []
+        options = {"shortcuts": shortcuts, "on_step_end": lambda *given: path.append(given[2]) or given[2]}
+        run_sampler(predict, torch.ones(3), "cond", "uncond", scheduler, steps, 2, **options)
+        return torch.stack(path)
 
-    calls, steps = [], shortcuts.count(50)
+    calls, steps = [], shortcuts.step_count(50)
     trajectory = sample(shortcuts, steps)
     assert sum(calls) == passes
     torch.testing.assert_close(trajectory, sample(Shortcuts(), steps), atol=1e-4, rtol=0)

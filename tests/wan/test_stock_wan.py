@@ -11,6 +11,7 @@ from codance.model.adapter import Adapter, set_weights
 from codance.model.network import CoDanceModel
 from codance.pose.files import read_poses
 from codance.wan.backbone import Backbone
+from codance.wan.speed.optimize import Optimizations, optimize
 from codance.wan.speed.text_padding import fold_padding
 
 PROMPT = "Two  robots &amp; a bear are dancing"
@@ -52,16 +53,16 @@ def test_folding_the_padding_keeps_the_output_and_its_gradients(trained):
     text = torch.zeros(2, 512, 16)
     text[0, :3], text[1, :9] = torch.randn(3, 16), torch.randn(9, 16)
 
-    def output_and_gradients(text):
-        output = transformer(noisy, torch.tensor([100.0, 900.0]), text).sample
+    optimize(transformer, Optimizations())
+
+    def output_and_gradients(length):
+        output = transformer(noisy, torch.tensor([100.0, 900.0]), text, text_length=length)
         return output, torch.autograd.grad(
             output.square().sum(), [p for p in transformer.parameters() if p.requires_grad]
         )
 
-    assert fold_padding(text, 9).shape == (2, 16, 16)
-    torch.testing.assert_close(
-        output_and_gradients(fold_padding(text, 9)), output_and_gradients(text), atol=1e-4, rtol=1e-4
-    )
+    assert fold_padding(text, 9, is_training=False).shape == (2, 16, 16)
+    torch.testing.assert_close(output_and_gradients(9), output_and_gradients(None), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("merged", [False, True])

@@ -13,7 +13,8 @@ from codance import CodanceError
 from codance.model.config import ModelConfig
 from codance.model.network import CoDanceModel
 from codance.wan.backbone import Backbone
-from codance.wan.loading import FP8, empty_transformer, load_weights, store_in_fp8
+from codance.wan.loading import empty_transformer, load_weights
+from codance.wan.speed.fp8 import FP8, Fp8Linear
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -51,8 +52,7 @@ def test_fp8_keeps_weights_of_any_size_to_three_per_cent(size):
     weight[0] = 0
     linear = nn.Linear(256, 64, dtype=torch.bfloat16).requires_grad_(False)
     linear.weight.copy_(weight)
-    store_in_fp8(linear)
-    assert (linear.weight - weight).float().norm() < 0.03 * weight.float().norm()
+    assert (Fp8Linear(linear).weight - weight).float().norm() < 0.03 * weight.float().norm()
 
 
 def test_fp8_leaves_no_block_matrix_in_bfloat16_and_trains_alike(train, t2v):

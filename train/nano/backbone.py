@@ -28,9 +28,10 @@ from codance.data.synthetic.dance import ACTIONS, HEAD, Dance
 from codance.data.synthetic.figures import COLOURS, KINDS
 from codance.data.synthetic.scenes import Scene
 from codance.media.canvas import Size
-from codance.model.flow import flow_loss, shifted
+from codance.model.flow import TIMESTEPS, add_noise, shift_sigmas
 from codance.subjects.prompt import NUMBERS
-from codance.wan.speed.text_padding import accept_folded_text
+from codance.wan.dit import WanDiT
+from codance.wan.speed.optimize import Optimizations, optimize
 from codance.wan.vae import VideoVAE
 
 # Small canvases hold figures of the same sizes in fewer tokens.
@@ -96,19 +97,14 @@ def pretrain(work: Path) -> WanImageToVideoPipeline:
     text_encoder = UMT5EncoderModel(
         UMT5Config(vocab_size=len(tokenizer), d_model=32, d_kv=16, d_ff=64, num_layers=1, num_heads=2, dropout_rate=0)
     )
-    transformer = WanTransformer3DModel(
+    transformer = WanDiT(
         num_layers=5, num_attention_heads=4, attention_head_dim=48, ffn_dim=640,
         in_channels=36, text_dim=32, freq_dim=64,
     )  # fmt: skip
-    accept_folded_text(transformer)
+    optimize(transformer, Optimizations(compile=True))
     width = transformer.proj_out.in_features
     telling = nn.Linear(TIME_STRIDE * (2 * TOLD_LIMBS + 1), width, bias=False)
     asking = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3))
-    hidden: dict[nn.Module, Tensor] = {}
-    for number, block in enumerate(transformer.blocks):
-        block.forward = torch.compile(block.forward, fullgraph=True, dynamic=False)
-        if number in ASKED_BLOCKS:
-            block.register_forward_hook(lambda block, _inputs, output: hidden.update({block: output}))
     buckets = {size: encode_scenes(codec, size, count, work) for size, count in SCENES.items()}
     shares = np.array([count * size.area**0.5 for size, count in SCENES.items()])
 
@@ -122,15 +118,15 @@ def pretrain(work: Path) -> WanImageToVideoPipeline:
         text = text_encoder(**tokens).last_hidden_state * tokens.attention_mask[..., None]
         told = rearrange(telling(angles.mT), "b t c -> b c t 1 1")
 
-        def velocity(noisy: Tensor, timesteps: Tensor) -> Tensor:
-            with transformer.patch_embedding.register_forward_hook(lambda _module, _inputs, patches: patches + told):
-                return transformer(torch.cat([noisy, references], dim=1), timesteps, text).sample.float()
-
-        sigmas = shifted((torch.arange(batch) + torch.rand(batch)) / batch, TRAINING_SHIFT)
-        drawing = flow_loss(velocity, latents, torch.randn_like(latents), sigmas).mean()
-        answers = rearrange(
-            4 * asking(torch.stack([*hidden.values()])).float(), "k b (t n) c -> k t b n c", n=places.shape[1]
-        )
+        sigmas = shift_sigmas((torch.arange(batch) + torch.rand(batch)) / batch, TRAINING_SHIFT)
+        noise = torch.randn_like(latents)
+        inputs = torch.cat([add_noise(latents, noise, sigmas), references], dim=1)
+        block_inputs: list[Tensor] = []
+        with transformer.before_each_block(block_inputs.append):
+            velocity = transformer(inputs, TIMESTEPS * sigmas, text, extra_embeddings=[told]).float()
+        drawing = nn.functional.mse_loss(velocity, noise - latents)
+        hidden = torch.stack([block_inputs[number + 1] for number in ASKED_BLOCKS])
+        answers = rearrange(4 * asking(hidden).float(), "k b (t n) c -> k t b n c", n=places.shape[1])
         within_reach = (places[..., :2].abs() < 2).all(-1)
         return drawing + ASKED_WEIGHT * (answers - places)[:, :, within_reach].square().mean((1, 2)).sum()
 
@@ -138,7 +134,9 @@ def pretrain(work: Path) -> WanImageToVideoPipeline:
     scheduler = UniPCMultistepScheduler(
         prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=SAMPLING_SHIFT
     )
-    return WanImageToVideoPipeline(tokenizer, text_encoder, codec.vae, scheduler, transformer=transformer)
+    stock = WanTransformer3DModel.from_config(transformer.config)
+    stock.load_state_dict(transformer.state_dict())
+    return WanImageToVideoPipeline(tokenizer, text_encoder, codec.autoencoder, scheduler, transformer=stock)
 
 
 def main(work: Path) -> None:

@@ -13,7 +13,7 @@ from codance.core.files import atomic
 from codance.data.synthetic.dance import Dance
 from codance.data.synthetic.scenes import FPS, Scene, draw_scene
 from codance.media.canvas import Size
-from codance.model.encoders import channels_last
+from codance.wan.speed.convolutions import channels_last
 
 FRAMES = 9
 FULL_SIZE = Size(96, 160)

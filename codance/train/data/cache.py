@@ -18,7 +18,8 @@ from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.core.fingerprint import fingerprint
-from codance.distributed.ranks import Ranks, local_device
+from codance.distributed.devices import local_device
+from codance.distributed.ranks import Ranks
 from codance.media.canvas import Fit, Size
 from codance.media.masks import read_mask
 from codance.media.pictures import read_picture
@@ -29,7 +30,8 @@ from codance.train.data.entries import is_whole, read_entry, write_entry
 from codance.train.data.index import summarise
 from codance.train.data.windows import ClipWindows
 from codance.wan.backbone import Backbone
-from codance.wan.vae import Reference, TextEncoder, VideoVAE
+from codance.wan.text_encoder import TextEncoder
+from codance.wan.vae import Reference, VideoVAE
 
 Encoder = TypeVar("Encoder", bound=torch.nn.Module)
 Job = TypeVar("Job")
@@ -40,7 +42,7 @@ LAYOUT = 2  # raise it when what an entry holds, or how it is computed, changes
 
 @dataclass(frozen=True)
 class CachedClip:
-    cut: ClipWindows
+    windows: ClipWindows
     content: str  # a fingerprint of the prepared clip's files
     dancers: int
     file: Path
@@ -50,7 +52,7 @@ class CachedClip:
         """The latents, reference, poses and mask. A text clip has nobody in its poses and mask."""
         keys = [f"latents.{window}", f"joints.{window}", *(f"{k}.{reference}" for k in ("mask", "reference", "tokens"))]
         latents, joints, mask, *picture = read_entry(self.file, *keys)
-        poses = Poses(joints.numpy(), self.cut.size, tuple(range(joints.shape[1])))
+        poses = Poses(joints.numpy(), self.windows.size, tuple(range(joints.shape[1])))
         return latents, Reference(*picture), poses, mask.numpy()
 
     def load_text(self, prompt: Prompt) -> Tensor:
@@ -78,7 +80,7 @@ def build_cache(
         clips.append(CachedClip(cut, fingerprint(content, caption), dancers, folder / f"clip-{key}.safetensors", files))
 
     _fill("captions", prompts, lambda: TextEncoder(backbone, dtype), lambda umt5, text: {"text": umt5(text)}, ranks)
-    _fill("clips", {clip.file: clip.cut for clip in clips}, lambda: VideoVAE.load(backbone), _encode_clip, ranks)
+    _fill("clips", {clip.file: clip.windows for clip in clips}, lambda: VideoVAE.load(backbone), _encode_clip, ranks)
     return clips
 
 

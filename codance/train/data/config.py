@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from codance.core.schema import Schema, UserPath
-from codance.model.config import Share
+from codance.model.config import Probability
 
 
 class DataConfig(Schema):
@@ -15,7 +15,7 @@ class DataConfig(Schema):
     """The share of samples that come from `data.animation`."""
     composed: float = Field(0, ge=0, le=100)
     """Groups to compose for each solo clip in training."""
-    different_dances: Share = 0.2
+    different_dances: Probability = 0.2
     """The share of composed groups whose dancers come from different clips, which teaches who follows whom."""
     frames: int = Field(9, gt=0)
     """The length of a window: 1 more than a multiple of 4."""
@@ -34,11 +34,11 @@ class DataConfig(Schema):
 
 
 class DropoutConfig(Schema):
-    pose: Share = 0.05
+    pose: Probability = 0.05
     """The share of animation samples without their pose."""
-    mask: Share = 0.1
+    mask: Probability = 0.1
     """The share of animation samples without their mask."""
-    reference: Share = 0.1
+    reference: Probability = 0.1
     """The share of samples without their reference; a text sample is then pure text-to-video."""
-    text: Share = 0.1
+    text: Probability = 0.1
     """The share of samples with an empty prompt."""

@@ -81,7 +81,7 @@ def compose_groups(
 
 def _write(group: Group, clip: Clip, canvas: Size) -> None:
     rng, members = np.random.default_rng(group.seed), group.bystanders + group.dancers
-    solos = {member: Solo.read(member.cut.clip) for member in set(members)}
+    solos = {member: Solo.read(member.windows.clip) for member in set(members)}
     widths = np.cumsum([solos[member].aspect for member in members]) * MIN_HEIGHT * canvas.height
     members = members[: max(2, int((widths <= canvas.width).sum()))]
     order = rng.permutation(len(members)).tolist()

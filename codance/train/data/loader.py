@@ -20,9 +20,9 @@ class TrainData:
         self.config, self.ranks = config, ranks
         backbone, dtype = inputs.backbone, getattr(torch, config.precision)
         negative = config.sampling.negative_prompt
-        clips = build_cache(inputs.cuts, backbone, dtype, ranks, negative) if config.steps else []
+        clips = build_cache(inputs.clips, backbone, dtype, ranks, negative) if config.steps else []
         self.fingerprint = fingerprint([clip.content for clip in clips])
-        animation, text = ([clip for clip in clips if clip.cut.task == task] for task in ("animation", "text"))
+        animation, text = ([clip for clip in clips if clip.windows.task == task] for task in ("animation", "text"))
         animation, held_out = split_held_out(animation, config.data.held_out)
         self.shown = fixed_specs(held_out or animation, config.samples)
         if config.data.composed and animation:

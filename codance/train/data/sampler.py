@@ -29,13 +29,13 @@ class Windows:
 
     def __init__(self, clips: Sequence[CachedClip]) -> None:
         self.clips = clips
-        self.ends = np.cumsum([len(clip.cut.starts) for clip in clips])
+        self.ends = np.cumsum([len(clip.windows.starts) for clip in clips])
 
     def at(self, share: float) -> tuple[CachedClip, int]:
         """The window that lies this share of the way through them."""
         number = int(share * self.ends[-1])
         index = int(np.searchsorted(self.ends, number, side="right"))
-        return self.clips[index], int(number - self.ends[index] + len(self.clips[index].cut.starts))
+        return self.clips[index], int(number - self.ends[index] + len(self.clips[index].windows.starts))
 
 
 class MixedSampler:
@@ -56,9 +56,9 @@ class MixedSampler:
 
 def split_held_out(clips: Sequence[CachedClip], share: float) -> tuple[list[CachedClip], list[CachedClip]]:
     """(training, held out), by footage and not by seed: runs can be compared, and copies of a clip stay together."""
-    footage = sorted({clip.cut.footage for clip in clips})
+    footage = sorted({clip.windows.footage for clip in clips})
     held = set(footage[: min(math.ceil(share * len(footage)), len(footage) - 1)])
-    return [clip for clip in clips if clip.cut.footage not in held], [c for c in clips if c.cut.footage in held]
+    return [clip for clip in clips if clip.windows.footage not in held], [c for c in clips if c.windows.footage in held]
 
 
 def fixed_specs(clips: Sequence[CachedClip], count: int) -> list[SampleSpec]:
@@ -74,7 +74,7 @@ def deal(specs: Sequence[SampleSpec], micro_batch_size: int, ranks: Ranks) -> Se
     """This rank's micro-batches, each of one size bucket. Every rank gets as many, since ZeRO's passes are joint."""
     buckets = defaultdict(list)
     for spec in specs:
-        buckets[spec.clip.cut.frames, spec.clip.cut.size].append(spec)
+        buckets[spec.clip.windows.frames, spec.clip.windows.size].append(spec)
     size = micro_batch_size
     batches = [bucket[start : start + size] for bucket in buckets.values() for start in range(0, len(bucket), size)]
     while len(batches) % ranks.world_size:
@@ -82,4 +82,4 @@ def deal(specs: Sequence[SampleSpec], micro_batch_size: int, ranks: Ranks) -> Se
         half = len(largest) // 2
         batches += [largest[:half], largest[half:]] if half else [largest, [replace(largest[0], weight=0)]]
     # Neighbours run at the same time, so like sizes keep the ranks from waiting.
-    return ranks.shard(sorted(batches, key=lambda batch: -len(batch) * batch[0].clip.cut.frames))
+    return ranks.shard(sorted(batches, key=lambda batch: -len(batch) * batch[0].clip.windows.frames))

@@ -1,105 +1,58 @@
-"""Wan's self-attention, in a form that compiles into few kernels and whose tokens ranks can share."""
+"""Wan's self-attention, in a form that compiles into few kernels and that sequence parallelism can split."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from diffusers import WanTransformer3DModel
 from diffusers.models.attention_dispatch import dispatch_attention_fn
-from einops import rearrange
 from torch import Tensor, nn
 
-KEY_TILE = 128  # cuDNN attends 7% faster to a multiple of this many keys
-UNNOTICED = 2**-10  # the most weight that filling may draw: a quarter of bfloat16's own rounding
+from codance.wan.speed.sequence_parallel import SequenceParallel
+
+KEY_TILE = 128  # cuDNN's attention is faster on a multiple of this many keys
+MAX_FILLED_FRACTION = 2**-10  # of the keys: a quarter of bfloat16's own rounding error
 
 
-@dataclass
-class Ulysses:
-    """Each rank holds a run of the tokens, and for attention trades it for some heads of all of them.
+class SelfAttentionProcessor:
+    """A diffusers attention processor for the blocks' `attn1`."""
 
-    Tokens and heads are padded until the ranks divide them. No token attends to the padding.
-    """
+    def __init__(self, sequence_parallel: SequenceParallel) -> None:
+        self.sequence_parallel = sequence_parallel
 
-    group: Any
-    tokens: int = 0
-    is_shared: bool = False
-
-    def split(self, whole: Tensor) -> Tensor:
-        self.tokens, self.is_shared = whole.shape[1], self.group.size() > 1
-        return self._pad_and_chunk(whole, axis=1)[self.group.rank()]
-
-    def join(self, part: Tensor) -> Tensor:
-        parts = [torch.empty_like(part) for _ in range(self.group.size())]
-        dist.all_gather(parts, part.contiguous(), self.group)
-        return torch.cat(parts, dim=1)[:, : self.tokens]
-
-    @torch.compiler.disable
-    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        traded = (self._all_to_all(self._pad_and_chunk(each, axis=2)) for each in (query, key, value))
-        whole = (rearrange(each, "r b n h d -> b (r n) h d")[:, : self.tokens] for each in traded)
-        attended = attend(*whole)
-        return rearrange(self._all_to_all(self._pad_and_chunk(attended, axis=1)), "r b n h d -> b n (r h) d")[
-            :, :, : query.shape[2]
-        ]
-
-    def _pad_and_chunk(self, whole: Tensor, axis: int) -> Tensor:
-        """In equal parts, along a new first axis."""
-        ranks = self.group.size()
-        padded = nn.functional.pad(whole, (0, 0) * (whole.ndim - 1 - axis) + (0, -whole.shape[axis] % ranks))
-        return torch.stack(padded.chunk(ranks, axis))
-
-    def _all_to_all(self, parts: Tensor) -> Tensor:
-        dist.all_to_all_single(received := torch.empty_like(parts), parts, group=self.group)
-        return received
+    def __call__(self, attn: Any, tokens: Tensor, _text: None, _mask: None, rope: tuple[Tensor, Tensor]) -> Tensor:
+        """tokens: [B, N, D], as is the result. `attn` holds the layers, and `rope` is the cosines and sines."""
+        heads = (attn.heads, -1)
+        query = attn.norm_q(attn.to_q(tokens)).unflatten(2, heads)
+        key = attn.norm_k(attn.to_k(tokens)).unflatten(2, heads)
+        value = attn.to_v(tokens).unflatten(2, heads)
+        query, key = apply_rope(query, *rope).to(value.dtype), apply_rope(key, *rope).to(value.dtype)
+        if self.sequence_parallel.is_split:
+            output = self.sequence_parallel.attend(attention, query, key, value)
+        else:
+            output = attention(query, key, value)
+        return attn.to_out[0](output.flatten(2))
 
 
-class SelfAttention:
-    """An attention processor, in diffusers' sense."""
-
-    def __init__(self) -> None:
-        self.ulysses: Ulysses | None = None
-
-    def __call__(self, layers: Any, tokens: Tensor, _text: None, _mask: None, rotary: tuple[Tensor, Tensor]) -> Tensor:
-        query, key, value = (
-            each.unflatten(2, (layers.heads, -1))
-            for each in (layers.norm_q(layers.to_q(tokens)), layers.norm_k(layers.to_k(tokens)), layers.to_v(tokens))
-        )
-        query, key = (apply_rope(each, *rotary).to(value.dtype) for each in (query, key))
-        kernel = self.ulysses.attend if self.ulysses and self.ulysses.is_shared else attend
-        return layers.to_out[0](kernel(query, key, value).flatten(2))
+def apply_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Apply rotary position embeddings. x: [B, N, heads, d]; cos, sin: [1, N, 1, d], alike within each pair."""
+    signs = torch.arange(x.shape[-1], device=x.device) % 2 * 2 - 1
+    swapped_pairs = x.unflatten(-1, (-1, 2)).flip(-1).flatten(-2)
+    return x * cos + swapped_pairs * (sin * signs)
 
 
-def use_own_attention(transformer: WanTransformer3DModel) -> None:
-    processor = SelfAttention()
-    for block in transformer.blocks:
-        block.attn1.set_processor(processor)
-
-
-def share_tokens(transformer: WanTransformer3DModel) -> Ulysses:
-    """For sampling. The group's ranks must call the transformer with the same inputs, and all get its whole output."""
-    transformer.blocks[0].attn1.processor.ulysses = ulysses = Ulysses(dist.group.WORLD)
-    transformer.rope.register_forward_hook(lambda _rope, _inputs, tables: tuple(map(ulysses.split, tables)))
-    transformer.blocks[0].register_forward_pre_hook(lambda _block, inputs: (ulysses.split(inputs[0]), *inputs[1:]))
-    transformer.proj_out.register_forward_hook(lambda _layer, _inputs, part: ulysses.join(part))
-    return ulysses
-
-
-def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Each is batch x token x head x channel."""
-    if key.is_cuda and key.dtype == torch.bfloat16 and -key.shape[1] % KEY_TILE <= UNNOTICED * key.shape[1]:
+def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Scaled dot-product attention. Each tensor, and the result, is [B, N, heads, d]."""
+    missing = -key.shape[1] % KEY_TILE
+    if key.is_cuda and key.dtype == torch.bfloat16 and missing <= MAX_FILLED_FRACTION * key.shape[1]:
         key, value = fill_last_tile(key, value)
     return dispatch_attention_fn(query, key, value)
 
 
 def fill_last_tile(key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-    """With zero values under the mean key, which by Jensen's inequality draws no more weight than an average key."""
+    """Pad [B, N, heads, d] keys and values to a multiple of `KEY_TILE`, with the mean key and zero values.
+
+    By Jensen's inequality the mean key draws no more weight than an average key does. So the output shrinks by at most
+    the fraction of the keys that is padding.
+    """
     missing = -key.shape[1] % KEY_TILE
-    mean = key.detach().mean(1, keepdim=True).expand(-1, missing, -1, -1)
-    return torch.cat([key, mean], dim=1), nn.functional.pad(value, (0, 0, 0, 0, 0, missing))
-
-
-def apply_rope(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Each pair of channels is a point in the plane."""
-    signs = torch.arange(heads.shape[-1], device=heads.device) % 2 * 2 - 1
-    return heads * cos + heads.unflatten(-1, (-1, 2)).flip(-1).flatten(-2) * (sin * signs)
+    mean_key = key.detach().mean(1, keepdim=True).expand(-1, missing, -1, -1)
+    return torch.cat([key, mean_key], dim=1), nn.functional.pad(value, (0, 0, 0, 0, 0, missing))

@@ -1,4 +1,4 @@
-"""LoRAs at sampling time: merged into the weights where their precision keeps the update, and beside them otherwise."""
+"""LoRAs at sampling time: merged into the weights where their precision keeps the change, and beside them otherwise."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,77 +7,54 @@ from typing import NamedTuple
 import torch
 from diffusers import WanTransformer3DModel
 from torch import Tensor, nn
-from torch.nn.functional import gelu, linear
 
-# bfloat16 gets an update that is 1% of the weights 17% wrong.
+# The relative error that merging may put into a change. bfloat16 gets a change that is 1% of the weights 17% wrong.
 MERGE_TOLERANCE = 0.02
 
 
 class LoraDelta(NamedTuple):
-    layer: str
-    down: Tensor
-    up: Tensor  # with its scale
+    """The change `up @ down` to one linear layer's weight."""
+
+    layer: str  # its name in the DiT
+    down: Tensor  # [rank, in], float32
+    up: Tensor  # [out, rank], float32, with the LoRA's scale in it
 
 
 class UnmergedLoraLinear(nn.Module):
-    def __init__(self, base: nn.Linear, down: Tensor, up: Tensor) -> None:
+    """A frozen linear layer with a frozen LoRA beside it."""
+
+    def __init__(self, base: nn.Module, down: Tensor, up: Tensor) -> None:
         super().__init__()
         self.base, self.down, self.up = base, nn.Buffer(down), nn.Buffer(up)
 
     def forward(self, tokens: Tensor) -> Tensor:
+        """[..., in] to [..., out]."""
         return self.base(tokens) + tokens @ self.down.T @ self.up.T
 
 
-class FusedLinearGelu(nn.Module):
-    """The feed-forward's first half as one product, LoRA and all, since each pass over its wide output is dear."""
-
-    def __init__(self, proj: nn.Linear | UnmergedLoraLinear) -> None:
-        super().__init__()
-        self.proj = proj
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        base = self.proj.base if isinstance(self.proj, UnmergedLoraLinear) else self.proj
-        weight = base.weight
-        if isinstance(self.proj, UnmergedLoraLinear):
-            tokens, weight = torch.cat([tokens, tokens @ self.proj.down.T], -1), torch.cat([weight, self.proj.up], 1)
-        if tokens.is_cuda:
-            return _linear_gelu(tokens.flatten(0, 1), weight, base.bias).unflatten(0, tokens.shape[:2])
-        return gelu(linear(tokens, weight, base.bias), approximate="tanh")
-
-
-@torch.library.custom_op("codance::linear_gelu", mutates_args=(), device_types="cuda")
-def _linear_gelu(tokens: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """cuBLAS does both in one kernel, with Wan's tanh form. It is an operator so that compiling does not split it."""
-    return torch._addmm_activation(bias, tokens, weight.T, use_gelu=True)
-
-
-_linear_gelu.register_fake(lambda tokens, weight, bias: linear(tokens, weight, bias))
-
-
 @torch.no_grad()
-def apply_loras(transformer: WanTransformer3DModel, updates: Iterable[LoraDelta]) -> None:
-    """All are merged or none, so that the blocks stay alike and compile once."""
+def apply_loras(dit: WanTransformer3DModel, deltas: Iterable[LoraDelta]) -> None:
+    """Add `deltas` to the DiT. All are merged or none is, so that the blocks stay alike and compile once."""
     by_layer = defaultdict(list)
-    for update in updates:
-        by_layer[update.layer].append(update)
-    joined = [
+    for delta in deltas:
+        by_layer[delta.layer].append(delta)
+    stacked = [
         LoraDelta(name, torch.cat([each.down for each in same]), torch.cat([each.up for each in same], dim=1))
         for name, same in by_layer.items()
     ]
-    merges = all(_survives_merging(transformer.get_submodule(name), up @ down) for name, down, up in joined)
-    for name, down, up in joined:
-        layer = transformer.get_submodule(name)
-        if merges:
+    # Each product is made twice, as keeping them all would take twice the DiT's memory.
+    can_merge = all(_survives_merging(dit.get_submodule(name), up @ down) for name, down, up in stacked)
+    for name, down, up in stacked:
+        layer = dit.get_submodule(name)
+        if can_merge:
             layer.weight += (up @ down).to(layer.weight.device)
         else:
-            transformer.set_submodule(name, UnmergedLoraLinear(layer, down.to(layer.bias), up.to(layer.bias)))
-    for block in transformer.blocks:
-        block.ffn.net[0] = FusedLinearGelu(block.ffn.net[0].proj)
+            dit.set_submodule(name, UnmergedLoraLinear(layer, down.to(layer.bias), up.to(layer.bias)))
 
 
-def _survives_merging(layer: nn.Linear, change: Tensor) -> bool:
-    if not isinstance(weight := layer.weight, nn.Parameter):  # it is stored in fp8
+def _survives_merging(layer: nn.Module, change: Tensor) -> bool:
+    if not isinstance(layer, nn.Linear):  # it is quantized
         return False
-    change = change.to(weight.device)
+    weight, change = layer.weight, change.to(layer.weight.device)
     kept = (weight + change).to(weight.dtype).float() - weight
     return bool((kept - change).norm() <= MERGE_TOLERANCE * change.norm())

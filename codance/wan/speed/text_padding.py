@@ -1,10 +1,13 @@
-"""Wan attends to a prompt's padding, up to 512 tokens. They are all alike, so one that counts for the rest will do."""
+"""Folding a prompt's padding.
+
+Wan attends to all 512 text tokens, padding included. The padding tokens are identical, so one of them gives the same
+result if the log of their number is added to its attention logit.
+"""
 
 import math
 from typing import Any
 
 import torch
-from diffusers import WanTransformer3DModel
 from diffusers.models.transformers.transformer_wan import WanAttnProcessor
 from einops import rearrange
 from torch import Tensor
@@ -12,36 +15,45 @@ from torch.nn.functional import pad
 
 from codance.wan.backbone import TEXT_LENGTH
 
+LENGTH_MULTIPLE = 8  # so that there are few lengths to compile for
 
-class FoldedTextAttention(WanAttnProcessor):
-    def __call__(self, layers: Any, tokens: Tensor, text: Tensor, *_: None) -> Tensor:
-        if (length := text.shape[1]) >= TEXT_LENGTH:
-            return super().__call__(layers, tokens, text)
+
+def fold_padding(text: Tensor, longest: int, is_training: bool) -> Tensor:
+    """Cut [B, 512, C] after a token that is padding in every prompt. `longest` is the longest prompt's length."""
+    if is_training and text.is_cuda:  # there, the backward pass through an attention mask costs more than this saves
+        return text
+    return text[:, : (longest // LENGTH_MULTIPLE + 1) * LENGTH_MULTIPLE]
+
+
+class FoldedTextProcessor(WanAttnProcessor):
+    """A diffusers attention processor for the blocks' `attn2`. The last token of a short text stands for the rest."""
+
+    def __call__(self, attn: Any, tokens: Tensor, text: Tensor, *_: None) -> Tensor:
+        """tokens: [B, N, D], as is the result; text: [B, L, D]."""
+        length = text.shape[1]
+        if length >= TEXT_LENGTH:
+            return super().__call__(attn, tokens, text)
         bias = pad(text.new_full((1, 1, 1, 1), math.log(TEXT_LENGTH - length + 1)), (length - 1, 0))
         # Written out, attention would round its logits to bfloat16. Under ZeRO, all ranks must run the same modules.
         is_safe = tokens.dtype == torch.float32 and not torch.distributed.is_initialized()
-        if is_safe and 2 * layers.heads * length <= min(tokens.shape[1:]):
-            return _attend_to_projected_values(layers, tokens, text, bias)
-        return super().__call__(layers, tokens, text, bias)
+        if is_safe and 2 * attn.heads * length <= min(tokens.shape[1:]):
+            return _attend_to_projected_values(attn, tokens, text, bias)
+        return super().__call__(attn, tokens, text, bias)
 
 
-def accept_folded_text(transformer: WanTransformer3DModel) -> None:
-    processor = FoldedTextAttention()
-    for block in transformer.blocks:
-        block.attn2.set_processor(processor)
+def _attend_to_projected_values(attn: Any, tokens: Tensor, text: Tensor, bias: Tensor) -> Tensor:
+    """Cross-attention that applies the output projection to the text's few values, and not to the video's many tokens.
 
+    The projection is affine, so projecting each head's values and then mixing them equals mixing and then projecting.
+    """
+    heads = (attn.heads, -1)
+    query = attn.norm_q(attn.to_q(tokens)).unflatten(2, heads)
+    key = attn.norm_k(attn.to_k(text)).unflatten(2, heads)
+    value = attn.to_v(text).unflatten(2, heads)
+    weights = (torch.einsum("bnhd,blhd->bnhl", query, key / key.shape[-1] ** 0.5) + bias).softmax(-1)
 
-def fold_padding(text: Tensor, longest: int) -> Tensor:
-    """Cuts a padded batch after a token that is padding in all of its prompts, at one of few lengths to compile for."""
-    return text[:, : (longest // 8 + 1) * 8]
-
-
-def _attend_to_projected_values(layers: Any, tokens: Tensor, text: Tensor, bias: Tensor) -> Tensor:
-    """The output projection is linear, so it can take each head's few values in place of the video's many tokens."""
-    projections = layers.norm_q(layers.to_q(tokens)), layers.norm_k(layers.to_k(text)), layers.to_v(text)
-    query, key, value = (each.unflatten(2, (layers.heads, -1)) for each in projections)
-    weights = (torch.einsum("bnhd,bkhd->bnhk", query, key / key.shape[-1] ** 0.5) + bias).softmax(-1)
-    alone = torch.einsum("bkhd,hg->bhkgd", value, torch.eye(layers.heads, device=value.device))
-    projected = layers.to_out[0](pad(rearrange(alone, "b h k g d -> b (h k) (g d)"), (0, 0, 0, 1)))
-    of_zero = projected[:, -1:]
-    return weights.flatten(2) @ (projected[:, :-1] - of_zero) + of_zero
+    # Each head's value as a whole token in which the other heads are zero, and last a token that is all zero.
+    one_head_each = torch.einsum("blhd,hg->bhlgd", value, torch.eye(attn.heads, device=value.device))
+    projected = attn.to_out[0](pad(rearrange(one_head_each, "b h l g d -> b (h l) (g d)"), (0, 0, 0, 1)))
+    projection_bias = projected[:, -1:]
+    return weights.flatten(2) @ (projected[:, :-1] - projection_bias) + projection_bias

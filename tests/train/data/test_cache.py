@@ -50,15 +50,15 @@ def test_a_second_run_loads_no_encoder(datasets, trained, train, monkeypatch):
 
 def test_latents_are_those_of_the_windows_frames(datasets, t2v):
     cached = cache(datasets / "animation", t2v)[0]
-    assert (cached.cut.size, cached.cut.starts) == ((48, 32), (0, 6))
+    assert (cached.windows.size, cached.windows.starts) == ((48, 32), (0, 6))
     latents, _, poses, _ = cached.load(window=1, reference=0)
-    expected = VideoVAE.load(Backbone(t2v)).encode(read_video(cached.cut.clip.video).frames[6:])
+    expected = VideoVAE.load(Backbone(t2v)).encode(read_video(cached.windows.clip.video).frames[6:])
     torch.testing.assert_close(latents, expected)
-    np.testing.assert_allclose(poses.joints, read_poses(cached.cut.clip.poses).joints[6:])
+    np.testing.assert_allclose(poses.joints, read_poses(cached.windows.clip.poses).joints[6:])
 
 
 def test_a_clip_shorter_than_the_window_trains_whole(own_dataset, t2v):
-    assert {(clip.cut.frames, clip.cut.starts) for clip in cache(own_dataset, t2v, frames=81)} == {(9, (0,))}
+    assert {(clip.windows.frames, clip.windows.starts) for clip in cache(own_dataset, t2v, frames=81)} == {(9, (0,))}
 
 
 @pytest.mark.parametrize("change", ["video", "poses", "mask", "caption", "size", "frames", "encoders"])
@@ -69,7 +69,7 @@ def test_a_change_rebuilds_the_entry(own_dataset, t2v, tmp_path, change):
         return {name: np.asarray(part).tobytes() for name, part in parts.items()}
 
     first, other, *_ = cache(own_dataset, t2v)
-    before, clip = contents(first), first.cut.clip
+    before, clip = contents(first), first.windows.clip
     if change == "video":
         write_video(clip.video, read_video(clip.video).frames[::-1], 16)
     elif change == "poses":
@@ -109,9 +109,9 @@ def test_an_entry_with_a_flipped_bit_is_never_used_and_is_rebuilt(own_dataset, t
 def test_a_second_start_reads_only_the_clips_that_changed(own_dataset, t2v, monkeypatch):
     first, read, read_poses = cache(own_dataset, t2v), [], index.read_poses
     monkeypatch.setattr(index, "read_poses", lambda file: read.append(file) or read_poses(file))
-    first[2].cut.clip.video.touch()
+    first[2].windows.clip.video.touch()
     assert cache(own_dataset, t2v) == first
-    assert read == [first[2].cut.clip.poses]
+    assert read == [first[2].windows.clip.poses]
     (own_dataset / "cache/index.json").write_text('{"half": ')
     assert cache(own_dataset, t2v) == first
 
@@ -133,7 +133,7 @@ def test_training_and_sampling_give_the_model_the_same_conditioning(backbone, da
     in_training = batches.make([SampleSpec(cached, 0, seed=0, weight=1, quantile=0.5)]).conditioning
 
     run = train(f"backbone={backbone}", "steps=0", *(f"data.{key}={value}" for key, value in size.items()))
-    pipeline, clip, seen = CoDancePipeline.from_pretrained(run), cached.cut.clip, []
+    pipeline, clip, seen = CoDancePipeline.from_pretrained(run), cached.windows.clip, []
     pipeline.conditioner.register_forward_hook(lambda _module, _inputs, given: seen.append(given))
     pipeline(clip.reference(0), clip.poses, clip.mask(0), clip.caption(), num_frames=5)
     assert in_training.skeletons.any()

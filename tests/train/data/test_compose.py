@@ -58,7 +58,7 @@ def compose(t2v, tmp_path_factory):
     cached = build_cache(dict.fromkeys(cuts, dataset.folder / "cache"), backbone, torch.float32, Ranks())
 
     def run(names=("wide", "tall", "small", "duo"), seed=0, config=CONFIG):
-        clips = [clip for clip in cached if clip.cut.clip.folder.name in names]
+        clips = [clip for clip in cached if clip.windows.clip.folder.name in names]
         return [cut.clip for cut in compose_groups(clips, config, seed, backbone.geometry, Ranks())]
 
     return run
@@ -140,7 +140,7 @@ def test_training_composes_from_no_held_out_clip_and_resumes(train, own_dataset,
         build_cache(dict.fromkeys(cuts, own_dataset / "cache"), backbone, torch.float32, Ranks()), 0.05
     )
     used = {name for folder in own_dataset.glob("cache/composed/*") for name in members(Clip(folder))}
-    assert used == {clip.cut.clip.folder.name for clip in training} and len(used) == 4
+    assert used == {clip.windows.clip.folder.name for clip in training} and len(used) == 4
 
     again = interrupt(shutil.copytree(run, own_dataset.with_name("again")), after=2)
     shutil.rmtree(own_dataset / "cache")

@@ -47,7 +47,7 @@ def test_ranks_get_equally_many_passes_and_each_sample_counts_once(step, ranks, 
     batches = [batch for hand in hands for batch in hand]
     assert len({len(hand) for hand in hands}) == 1
     assert Counter(spec for batch in batches for spec in batch if spec.weight) == Counter(specs)
-    assert all(len(batch) <= micro_batch_size and len({p.clip.cut.size for p in batch}) == 1 for batch in batches)
+    assert all(len(batch) <= micro_batch_size and len({p.clip.windows.size for p in batch}) == 1 for batch in batches)
 
 
 @pytest.mark.parametrize(("count", "share", "held"), [(1, 0.05, 0), (2, 0.05, 1), (100, 0.05, 5), (9, 0, 0)])
