@@ -12,11 +12,11 @@ from codance.data.dataset import Dataset, Task
 from codance.distributed.ranks import Ranks
 from codance.model.adapter import Adapter, AdapterConfig
 from codance.train.config import OptimizerConfig, TrainConfig, preset_names
-from codance.train.data.windows import ClipWindows, cut_clips
+from codance.train.data.windows import ClipWindows, dataset_windows
 from codance.wan.backbone import Backbone
 
 WAN_FPS = 16.0
-FINE_TUNING_RATE = 1e-4  # that of a new adapter would undo what `init` has learnt
+FINE_TUNING_LR = 1e-4  # that of a new adapter would undo what `init` has learnt
 WIDTH_THAT_NEEDS_A_PRESET = 1024
 
 
@@ -46,7 +46,7 @@ def inherit(config: TrainConfig, init: Adapter) -> TrainConfig:
     if "lr" in (given_keys := config.optimizer.model_fields_set):
         return config
     # Still a default, and not a value that was given.
-    values: dict[str, Any] = config.optimizer.model_dump() | {"lr": FINE_TUNING_RATE}
+    values: dict[str, Any] = config.optimizer.model_dump() | {"lr": FINE_TUNING_LR}
     return config.model_copy(update={"optimizer": OptimizerConfig.model_construct(given_keys, **values)})
 
 
@@ -68,7 +68,7 @@ def check_inputs(config: TrainConfig, start: Adapter | None, ranks: Ranks) -> In
         raise CodanceError(f"the defaults would ruin a run on {backbone.name}; name a config first: {preset_names()}")
     cuts: dict[ClipWindows, Path] = {}
     for dataset in datasets:
-        usable, too_short = cut_clips(dataset, config.data, backbone.geometry)
+        usable, too_short = dataset_windows(dataset, config.data, backbone.geometry)
         cuts |= dict.fromkeys(usable, config.data.cache or dataset.folder / "cache")
         for line in too_short if ranks.is_first else ():
             tqdm.write(f"Left out {line}")

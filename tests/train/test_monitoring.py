@@ -16,13 +16,13 @@ from codance.train.data.loader import TrainData
 from codance.train.inputs import check_inputs
 
 
-def feed_of(run):
+def data_of(run):
     config = TrainConfig.from_arguments([str(run / "config.yaml")])
     return TrainData(config, check_inputs(config, None, Ranks()), Ranks())
 
 
 def test_the_tasks_losses_make_up_the_loss(trained):
-    sampler, mixed = feed_of(trained).sampler, 0
+    sampler, mixed = data_of(trained).sampler, 0
     for row in read_log(trained):
         tasks = [spec.clip.windows.task for spec in sampler.draw(row["step"], 4)]
         assert {key for key in ("animation", "text") if f"{key}_loss" in row} == set(tasks)
@@ -50,7 +50,7 @@ def test_samples_change_nothing_and_are_what_the_pipeline_makes(train, trained, 
     names = [f"step-0000000{step}-{number}.mp4" for step in (3, 4) for number in (0, 1)]
     assert sorted(file.name for file in run.glob("samples/*")) == names
 
-    spec = feed_of(run).shown[0]
+    spec = data_of(run).shown[0]
     clip, generator = spec.clip.windows.clip, torch.Generator().manual_seed(spec.seed)
     pipeline = CoDancePipeline.from_pretrained(run)
     expected = pipeline(clip.reference(0), clip.poses, clip.mask(0), clip.caption(), num_frames=5, generator=generator)

@@ -22,7 +22,7 @@ from codance.subjects.prompt import counting_prompt
 from codance.train.data.cache import CachedClip
 from codance.train.data.config import DataConfig
 from codance.train.data.panels import Panel, Solo, lay_out, stream_panels
-from codance.train.data.windows import ClipWindows, cut_clip
+from codance.train.data.windows import ClipWindows, clip_windows
 from codance.wan.backbone import Geometry
 
 RECIPE = 1  # raise it when the same clips and seed would make another group
@@ -76,7 +76,7 @@ def compose_groups(
             _write(group, Clip(partial), canvas)
     places = [group.place(canvas) for group in groups]
     ranks.wait_for_files([clip.record_file for clip in places])
-    return {cut_clip(clip, clip.record(), config, geometry): clip.folder.parents[1] for clip in places}
+    return {clip_windows(clip, clip.record(), config, geometry): clip.folder.parents[1] for clip in places}
 
 
 def _write(group: Group, clip: Clip, canvas: Size) -> None:

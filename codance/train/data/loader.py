@@ -11,7 +11,7 @@ from codance.train.config import TrainConfig
 from codance.train.data.batches import Batch, BatchMaker
 from codance.train.data.cache import build_cache
 from codance.train.data.groups import compose_groups
-from codance.train.data.sampler import MixedSampler, deal, fixed_specs, split_held_out
+from codance.train.data.sampler import MixedSampler, fixed_specs, shard_micro_batches, split_held_out
 from codance.train.inputs import Inputs
 
 
@@ -29,7 +29,9 @@ class TrainData:
             groups = compose_groups(animation, config.data, config.seed, backbone.geometry, ranks)
             animation += build_cache(groups, backbone, dtype, ranks)
         self.sampler = MixedSampler(animation, text, config.data.p_animation, config.seed)
-        self.held_out_specs = deal(fixed_specs(held_out, config.held_out_samples), config.micro_batch_size, ranks)
+        self.held_out_specs = shard_micro_batches(
+            fixed_specs(held_out, config.held_out_samples), config.micro_batch_size, ranks
+        )
         self.training, self.evaluation = (
             BatchMaker(Conditioner(config.model, backbone.geometry, config.unbind).train(mode), config.dropout)
             for mode in (True, False)
@@ -40,7 +42,9 @@ class TrainData:
         orders = (
             (step, specs)
             for step in range(after + 1, config.steps + 1)
-            for specs in deal(self.sampler.draw(step, config.batch_size), config.micro_batch_size, self.ranks)
+            for specs in shard_micro_batches(
+                self.sampler.draw(step, config.batch_size), config.micro_batch_size, self.ranks
+            )
         )
         return self.training.stream(orders, config.data.workers)
 

@@ -70,7 +70,7 @@ def fixed_specs(clips: Sequence[CachedClip], count: int) -> list[SampleSpec]:
     return [SampleSpec(*windows.at(shares[place]), place, 1 / count, quantiles[place]) for place in range(count)]
 
 
-def deal(specs: Sequence[SampleSpec], micro_batch_size: int, ranks: Ranks) -> Sequence[list[SampleSpec]]:
+def shard_micro_batches(specs: Sequence[SampleSpec], micro_batch_size: int, ranks: Ranks) -> Sequence[list[SampleSpec]]:
     """This rank's micro-batches, each of one size bucket. Every rank gets as many, since ZeRO's passes are joint."""
     buckets = defaultdict(list)
     for spec in specs:

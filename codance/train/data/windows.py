@@ -23,7 +23,7 @@ class ClipWindows:
         return "animation" if self.references else "text"
 
 
-def cut_clips(dataset: Dataset, config: DataConfig, geometry: Geometry) -> tuple[list[ClipWindows], list[str]]:
+def dataset_windows(dataset: Dataset, config: DataConfig, geometry: Geometry) -> tuple[list[ClipWindows], list[str]]:
     """The cuts, and a line for each clip that is too short."""
     if geometry.frames(geometry.latent_frames(config.frames)) != config.frames:
         raise CodanceError(f"data.frames={config.frames} is not 1 more than a multiple of {geometry.time_stride}")
@@ -32,13 +32,13 @@ def cut_clips(dataset: Dataset, config: DataConfig, geometry: Geometry) -> tuple
         if (record := clip.record()).frames < needed:
             too_short.append(f"{clip.folder}: {record.frames} frames at {dataset.record.fps:g} fps, of {needed} needed")
         else:
-            cuts.append(cut_clip(clip, record, config, geometry))
+            cuts.append(clip_windows(clip, record, config, geometry))
     if not cuts:
         raise CodanceError(f"no clip is as long as data.min_frames; for one, {too_short[0]}")
     return cuts, too_short
 
 
-def cut_clip(clip: Clip, record: ClipRecord, config: DataConfig, geometry: Geometry) -> ClipWindows:
+def clip_windows(clip: Clip, record: ClipRecord, config: DataConfig, geometry: Geometry) -> ClipWindows:
     frames = min(config.frames, record.frames - (record.frames - 1) % geometry.time_stride)
     size = choose_canvas(record.size, config.height * config.width, geometry.size_multiple)
     return ClipWindows(

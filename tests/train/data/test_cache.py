@@ -22,7 +22,7 @@ from codance.train.data.batches import BatchMaker
 from codance.train.data.cache import build_cache
 from codance.train.data.config import DataConfig, DropoutConfig
 from codance.train.data.sampler import SampleSpec
-from codance.train.data.windows import cut_clips
+from codance.train.data.windows import dataset_windows
 from codance.wan.backbone import Backbone
 from codance.wan.vae import VideoVAE
 
@@ -31,10 +31,10 @@ NO_DROPOUT = DropoutConfig(pose=0, mask=0, reference=0, text=0)
 
 def cache(folder, backbone, **settings):
     wan = Backbone(backbone)
-    cuts, _ = cut_clips(
+    clips, _ = dataset_windows(
         Dataset.open(folder), DataConfig(**{"frames": 5, "height": 32, "width": 48} | settings), wan.geometry
     )
-    return build_cache(dict.fromkeys(cuts, folder / "cache"), wan, torch.float32, Ranks())
+    return build_cache(dict.fromkeys(clips, folder / "cache"), wan, torch.float32, Ranks())
 
 
 def maker(backbone, dropout=NO_DROPOUT):

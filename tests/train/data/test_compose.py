@@ -20,7 +20,7 @@ from codance.train.data.config import DataConfig
 from codance.train.data.groups import compose_groups
 from codance.train.data.panels import Solo, lay_out
 from codance.train.data.sampler import split_held_out
-from codance.train.data.windows import cut_clips
+from codance.train.data.windows import dataset_windows
 from codance.wan.backbone import Backbone
 
 CONFIG = DataConfig(frames=5, height=96, width=160, composed=8)
@@ -54,12 +54,12 @@ def compose(t2v, tmp_path_factory):
         swinging_bar(dataset.clip(name).folder, size, rng)
     swinging_bar(dataset.clip("duo").folder, Size(48, 48), rng, tracks=2)
     backbone = Backbone(t2v)
-    cuts, _ = cut_clips(dataset, DataConfig(frames=5, height=32, width=32), backbone.geometry)
-    cached = build_cache(dict.fromkeys(cuts, dataset.folder / "cache"), backbone, torch.float32, Ranks())
+    clips, _ = dataset_windows(dataset, DataConfig(frames=5, height=32, width=32), backbone.geometry)
+    cached = build_cache(dict.fromkeys(clips, dataset.folder / "cache"), backbone, torch.float32, Ranks())
 
     def run(names=("wide", "tall", "small", "duo"), seed=0, config=CONFIG):
         clips = [clip for clip in cached if clip.windows.clip.folder.name in names]
-        return [cut.clip for cut in compose_groups(clips, config, seed, backbone.geometry, Ranks())]
+        return [windows.clip for windows in compose_groups(clips, config, seed, backbone.geometry, Ranks())]
 
     return run
 
@@ -135,9 +135,9 @@ def test_training_composes_from_no_held_out_clip_and_resumes(train, own_dataset,
     settings = [f"data.animation={own_dataset}", "data.composed=2"]
     run = train(*settings)
     backbone, config = Backbone(t2v), DataConfig(frames=5, height=32, width=48)
-    cuts, _ = cut_clips(Dataset.open(own_dataset), config, backbone.geometry)
+    clips, _ = dataset_windows(Dataset.open(own_dataset), config, backbone.geometry)
     training, _ = split_held_out(
-        build_cache(dict.fromkeys(cuts, own_dataset / "cache"), backbone, torch.float32, Ranks()), 0.05
+        build_cache(dict.fromkeys(clips, own_dataset / "cache"), backbone, torch.float32, Ranks()), 0.05
     )
     used = {name for folder in own_dataset.glob("cache/composed/*") for name in members(Clip(folder))}
     assert used == {clip.windows.clip.folder.name for clip in training} and len(used) == 4

@@ -11,7 +11,7 @@ from codance.data.dataset import Clip
 from codance.distributed.ranks import Ranks
 from codance.media.canvas import Size
 from codance.train.data.cache import CachedClip
-from codance.train.data.sampler import MixedSampler, deal, split_held_out
+from codance.train.data.sampler import MixedSampler, shard_micro_batches, split_held_out
 from codance.train.data.windows import ClipWindows
 
 
@@ -27,7 +27,7 @@ TEXT = [clip("text", references=0)]
 
 @pytest.mark.parametrize("batch_size", [1, 8])
 @pytest.mark.parametrize("p_animation", [0.1, 0.5, 0.8, 1.0])
-def test_the_share_of_animation_follows_p_animation(p_animation, batch_size):
+def test_the_fraction_of_animation_follows_p_animation(p_animation, batch_size):
     sampler, count = MixedSampler(ANIMATION, TEXT, p_animation, seed=0), 4000
     specs = [spec for step in range(count // batch_size) for spec in sampler.draw(step, batch_size)]
     three_sigma = 3 * (p_animation * (1 - p_animation) / count) ** 0.5
@@ -41,24 +41,24 @@ def test_every_window_is_as_likely_as_any_other():
 
 
 @given(st.integers(0, 1000), st.integers(1, 8), st.integers(1, 4), st.integers(1, 5))
-def test_ranks_get_equally_many_passes_and_each_sample_counts_once(step, ranks, per_rank, micro_batch_size):
+def test_ranks_get_equally_many_micro_batches_and_each_sample_counts_once(step, ranks, per_rank, micro_batch_size):
     specs = MixedSampler(ANIMATION, TEXT, 0.7, 0).draw(step, ranks * per_rank)
-    hands = [deal(specs, micro_batch_size, Ranks(rank, ranks)) for rank in range(ranks)]
-    batches = [batch for hand in hands for batch in hand]
-    assert len({len(hand) for hand in hands}) == 1
+    by_rank = [shard_micro_batches(specs, micro_batch_size, Ranks(rank, ranks)) for rank in range(ranks)]
+    batches = [batch for own in by_rank for batch in own]
+    assert len({len(own) for own in by_rank}) == 1
     assert Counter(spec for batch in batches for spec in batch if spec.weight) == Counter(specs)
     assert all(len(batch) <= micro_batch_size and len({p.clip.windows.size for p in batch}) == 1 for batch in batches)
 
 
-@pytest.mark.parametrize(("count", "share", "held"), [(1, 0.05, 0), (2, 0.05, 1), (100, 0.05, 5), (9, 0, 0)])
-def test_held_out_clips_are_never_trained_on(count, share, held):
+@pytest.mark.parametrize(("count", "fraction", "held"), [(1, 0.05, 0), (2, 0.05, 1), (100, 0.05, 5), (9, 0, 0)])
+def test_held_out_clips_are_never_trained_on(count, fraction, held):
     clips = [clip(str(number)) for number in range(count)]
-    training, held_out = split_held_out(clips, share)
+    training, held_out = split_held_out(clips, fraction)
     assert len(held_out) == held
     assert Counter(training + held_out) == Counter(clips)
 
 
 def test_copies_of_a_clip_are_held_out_together():
     copy = replace(ANIMATION[0], content="the same footage, under another name")
-    for share in (0.1, 0.5, 0.9):
-        assert any({ANIMATION[0], copy} <= set(side) for side in split_held_out([*ANIMATION, copy], share))
+    for fraction in (0.1, 0.5, 0.9):
+        assert any({ANIMATION[0], copy} <= set(side) for side in split_held_out([*ANIMATION, copy], fraction))
