@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.devices import NEEDS_A_GPU
 from support.launching import launch
+from support.real_shapes import write_real_configs
 
 from codance import CodanceError, read_video
 from codance.cli import main
@@ -168,8 +169,8 @@ def test_a_gpu_makes_nearly_the_cpus_video(cases, tmp_path, memory):
 
 
 @pytest.mark.slow
-def test_smaller_cards_get_more_savings(shared):
-    (wan,) = map(Backbone, shared.glob("model-configs/wan2.1-i2v-14b*"))
+def test_smaller_cards_get_more_savings(tmp_path):
+    wan = Backbone(write_real_configs(tmp_path, "wan2.1-i2v-14b-480p"))
     config = Adapter.read("nano").config.model_copy(update={"frames": 81, "height": 480, "width": 832})
     codec, umt5 = (torch.nn.Linear(1, int(size / 8), device="meta") for size in (3e9, 11.4e9))
     chosen = [MemoryPlan.choose(card, config, wan, torch.bfloat16, None, codec, umt5) for card in (80, 48, 32, 24, 12)]

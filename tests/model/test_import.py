@@ -10,6 +10,7 @@ from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffu
 from einops import rearrange
 from safetensors.torch import save_file
 from support.backbones import write_backbone
+from support.real_shapes import write_real_configs
 from torch import nn
 
 from codance import CodanceError
@@ -155,11 +156,11 @@ def test_an_imported_adapter_is_fine_tuned_with_a_mask(imported, datasets, tmp_p
 
 
 @pytest.mark.slow
-def test_at_real_size_all_826_tensors_are_used(shared, monkeypatch):
+def test_at_real_size_all_826_tensors_are_used(tmp_path, monkeypatch):
     monkeypatch.setattr(Backbone, "id", BackboneId(name="", architecture="", fingerprint=""))
     with torch.device("meta"):
         weights = checkpoint(40, 5120, 13824, rank=128)
-    (wan,) = shared.glob("model-configs/wan2.1-i2v-14b*")
+    wan = write_real_configs(tmp_path, "wan2.1-i2v-14b-480p")
     adapter = import_unianimate(weights, Backbone(wan), "the checkpoint")
     assert len(weights) == sum(weight.is_meta for weight in adapter.weights.values()) == 826
 

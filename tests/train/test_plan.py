@@ -1,4 +1,5 @@
 import pytest
+from support.real_shapes import write_real_configs
 
 from codance.cli import main
 from codance.model.adapter import Adapter
@@ -27,8 +28,9 @@ def test_the_plan_is_what_a_run_then_does(small, train, backbone, tmp_path, monk
 
 
 @pytest.mark.slow
-def test_operations_follow_the_closed_formula(small, shared):
-    settings = ["wan2.1-t2v-1.3b", f"backbone={shared}/model-configs/wan2.1-t2v-1.3b", "model.lora.rank=1"]
+def test_operations_follow_the_closed_formula(small, tmp_path):
+    wan = write_real_configs(tmp_path, "wan2.1-t2v-1.3b")
+    settings = ["wan2.1-t2v-1.3b", f"backbone={wan}", "model.lora.rank=1"]
     settings += ["kept_attention_gb=0"]
     planned = plan_run(TrainConfig.from_arguments([*small, *settings, "data.height=1600", "data.width=2400"]), gpus=2)
     tokens, width = planned.tokens, 1536

@@ -1,10 +1,14 @@
-"""The real models' shapes, from their published configs."""
+"""The real models' shapes, from their published hyper-parameters."""
+
+import json
 
 import numpy as np
 import pytest
 import torch
 from diffusers import AutoencoderKLWan
 from support.backbones import write_backbone
+from support.paths import SHARED
+from support.real_shapes import DITS, real_configs, write_real_configs
 from transformers import UMT5Config, UMT5EncoderModel
 
 from codance.media.canvas import Size
@@ -29,9 +33,17 @@ def count(parameters):
     return sum(parameter.numel() for parameter in parameters)
 
 
+@pytest.mark.skipif(not (SHARED / "model-configs").is_dir(), reason="needs the model configs in ../shared")
+@pytest.mark.parametrize("name", DITS)
+def test_the_hyper_parameters_agree_with_copies_of_the_models_configs(name):
+    for file, values in real_configs(name).items():
+        published = json.loads((SHARED / "model-configs" / name / file).read_text())
+        assert values == {key: published[key] for key in values}, file
+
+
 @pytest.mark.parametrize(("preset", "folder", "parameters"), MODELS)
-def test_each_preset_builds_and_runs_at_81x480x832(shared, preset, folder, parameters):
-    config, backbone = TrainConfig.from_arguments([preset]), Backbone(shared / "model-configs" / folder)
+def test_each_preset_builds_and_runs_at_81x480x832(tmp_path, preset, folder, parameters):
+    config, backbone = TrainConfig.from_arguments([preset]), Backbone(write_real_configs(tmp_path, folder))
     assert (config.data.frames, config.data.height, config.data.width) == (81, 480, 832)
     assert backbone.geometry == Geometry(4, 8, 16, (1, 2, 2))
     model = CoDanceModel.on_meta_device(backbone, config.model)
