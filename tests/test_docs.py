@@ -1,8 +1,10 @@
-"""The manual's commands, as written, on small drawn files under the names that it uses.
+"""The manual's commands and Python blocks, as written, on small drawn files under the names that it uses.
 
 Runs are cut to a step, and launchers to one process. SAM, DETR and DWPose have stand-ins here, and tests elsewhere.
+A command that needs real weights is only parsed, as far as its config or its job.
 """
 
+import logging
 import re
 import shlex
 import shutil
@@ -14,11 +16,14 @@ import pytest
 import typer
 from support.paths import ROOT
 
+from codance import CodanceError
 from codance.cli import app, main
 from codance.core.hub import SHIPPED
 from codance.data.cases import write_case
 from codance.data.synthetic.dance import Dance
 from codance.data.synthetic.scenes import draw_scene
+from codance.infer import ZeroShotSettings
+from codance.jobs.job import Job
 from codance.media.canvas import Size
 from codance.media.pictures import write_picture
 from codance.media.video import write_video
@@ -26,9 +31,11 @@ from codance.pose.dwpose import DWPose
 from codance.pose.files import write_poses
 from codance.pose.keypoints import BODY, WHOLE_BODY
 from codance.subjects.masks import Segmenter
+from codance.train import TrainConfig
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEEDS_REAL_WEIGHTS = re.compile(r"wan2\.1|unianimate|ARGUMENTS", re.IGNORECASE)
+ARGUMENTS = "wan2.1-t2v-1.3b data.animation=data/dance output=runs/wan"  # what that placeholder stands for
 RUN_ELSEWHERE = {"demo", "ui"}  # by test_nano.py and test_ui.py
 PROGRAMS = {
     "codance": [], "codance.train": ["train"], "train/train.py": ["train"],
@@ -43,13 +50,62 @@ SHORTER = {
 }
 
 
-def commands(page):
-    blocks = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)).replace("\\\n", "")
-    for words in (shlex.split(line, comments=True) for line in blocks.splitlines()):
-        for place, word in enumerate(words):
-            if word in PROGRAMS and words[0] not in ("docker", "cd"):
-                yield PROGRAMS[word] + words[place + 1 :]
-                break
+def blocks(page):
+    """The language and the source of each shell or Python block, in order."""
+    return re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(source):
+    """The arguments of `codance` that each line of a shell block amounts to, if it starts codance."""
+    for line in source.replace("\\\n", "").splitlines():
+        words = shlex.split(line, comments=True)
+        places = [place for place, word in enumerate(words) if word in PROGRAMS]
+        if places and words[:2] != ["docker", "build"] and words[0] != "cd":
+            yield PROGRAMS[words[places[-1]]] + words[places[-1] + 1 :]
+
+
+def page_commands(page):
+    return [command for language, source in blocks(page) if language == "sh" for command in commands(source)]
+
+
+def is_runnable(command):
+    return command[0] not in RUN_ELSEWHERE and not NEEDS_REAL_WEIGHTS.search(" ".join(command))
+
+
+def has_something_to_run(page):
+    return any(map(is_runnable, page_commands(page))) or "python" in dict(blocks(page))
+
+
+def parse(command):
+    """Check a command's flags, and then its config or its job, without running it."""
+    name, *arguments = shlex.split(shlex.join(command).replace("ARGUMENTS", ARGUMENTS))
+    values = typer.main.get_command(app).commands[name].make_context(name, arguments).params
+    if name in ("train", "plan"):
+        TrainConfig.from_arguments(values["arguments"])
+    if name == "animate":
+        Job.parse({key: values[key] for key in Job.model_fields if values[key] not in (None, (), [])}, name)
+
+
+def run_command(command):
+    main([*command, *SHORTER.get(command[0], "").split()])
+    assert "--out" not in command or Path(command[command.index("--out") + 1]).exists()
+
+
+def run_python(source, page, namespace):
+    """Run a block with its settings cut short, as a command's are."""
+    logger = logging.getLogger("codance")
+    with pytest.MonkeyPatch.context() as patch:
+        for settings, name in ((TrainConfig, "train"), (ZeroShotSettings, "zero-shot")):
+            patch.setattr(settings, "from_arguments", with_more_arguments(settings.from_arguments, SHORTER[name]))
+        level = logger.level
+        try:
+            exec(compile(source, f"a block of {page.name}", "exec"), namespace)
+        finally:
+            logger.setLevel(level)
+
+
+def with_more_arguments(from_arguments, more):
+    return lambda arguments: from_arguments([*arguments, *more.split()])
 
 
 RNG = np.random.default_rng(0)
@@ -70,8 +126,12 @@ def users_files(tmp_path_factory):
         write_picture(folder / f"{name}.png", TRIO.reference)
     write_case(folder / "runs/demo/group", TRIO)
     write_poses(folder / "openpose_frames/0.json", SOLO.poses[:1])
-    (folder / "plain").mkdir()
-    np.save(folder / "plain/0.npy", SOLO.poses.joints[0] / (48, 32, 1))
+    (folder / "pickled").mkdir()
+    bodies = {"candidate": SOLO.poses.joints[0, 0, :BODY, :2] / (48, 32), "subset": np.arange(BODY)[None]}
+    np.save(folder / "pickled/0.npy", {"bodies": bodies})
+    np.save(folder / "joints.npy", SOLO.poses.joints)
+    write_case(folder / "drawn-groups/00000", TRIO)
+    write_video(folder / "drawn-results/00000.mp4", TRIO.frames, 16)
     write_video(folder / "other-results/solo.mp4", SOLO.frames, 16)
     (folder / "videos/solo.txt").write_text("A robot is waving")
     (folder / "jobs.csv").write_text("image,motion\ngroup.png,dance.json\n")
@@ -94,20 +154,48 @@ def stand_ins(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))], ids=lambda page: page.stem)
-def test_a_pages_commands_run_in_order(page, users_files, datasets, stand_ins, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", list(filter(has_something_to_run, PAGES)), ids=lambda page: page.stem)
+def test_a_pages_commands_and_python_run_in_order(page, users_files, datasets, stand_ins, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "user"))
-    if not any(command[0] == "prepare" for command in commands(page)):  # it takes up where the README leaves off
+    names = {command[0] for command in page_commands(page)}
+    # A page takes up where the README leaves off, unless it makes those files itself.
+    if "prepare" not in names:
         for name in ("dance", "mine", "drawn"):
             shutil.copytree(datasets / "animation", f"data/{name}", ignore=shutil.ignore_patterns("cache"))
         for name in ("dance", "wan"):
             shutil.copytree(SHIPPED / "adapters/nano", f"runs/{name}/adapter")
-    for name, *arguments in commands(page):
-        if name in RUN_ELSEWHERE or NEEDS_REAL_WEIGHTS.search(" ".join(arguments)):
-            typer.main.get_command(app).commands[name].make_context(name, arguments)
-            continue
-        main([name, *arguments, *SHORTER.get(name, "").split()])
-        assert "--out" not in arguments or Path(arguments[arguments.index("--out") + 1]).exists()
+    if "synth" not in names:
+        shutil.copytree("drawn-groups", "drawn")
+
+    namespace = {"__name__": "__main__"}  # a page's Python blocks are one script
+    for language, source in blocks(page):
+        if language == "python":
+            run_python(source, page, namespace)
+        else:
+            for command in filter(is_runnable, commands(source)):
+                run_command(command)
+
+
+@pytest.mark.parametrize("page", list(filter(page_commands, PAGES)), ids=lambda page: page.stem)
+def test_a_pages_commands_parse(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    for command in page_commands(page):
+        parse(command)
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("train wan2.1-no-such-preset bogus=1", "no-such-preset|bogus"),
+        ("train wan2.1-no-such-preset", "no-such-preset"),
+        ("train wan2.1-t2v-14b bogus=1", "bogus"),
+        ("plan ARGUMENTS zero_stage=4 --gpus 8", "zero_stage"),
+        ("animate --model unianimate --image a.png --motion a.mp4 --out b.mp4 --assign 1", "SUBJECT=VALUE"),
+    ],
+)
+def test_a_wrong_command_does_not_parse(command, complaint):
+    with pytest.raises(CodanceError, match=complaint):
+        parse(command.split())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.stem}".removeprefix(ROOT.name))
