@@ -29,7 +29,10 @@ SIZE = Size(64, 96)
 
 
 def write_scene(folder: Path, seed: int, people: int, frames: int, every: int = 1) -> drawn.Scene:
-    """As `scene.yaml` and its files. A frame is kept of `every` so many, so that a few cover a whole dance."""
+    """Draw a scene, write it in `folder` as `scene.yaml` and its files, and return it with its true video.
+
+    Only one frame in `every` is kept, so that a few frames cover a whole dance.
+    """
     rng = np.random.default_rng([8, seed, people])
     dances = [Dance(Dance.random(rng, frames * every, drawn.FPS).turns[::every]) for _ in range(people)]
     scene, entries = drawn.draw_scene(rng, dances, SIZE, people), []
@@ -98,8 +101,9 @@ def main(
     labelled({name: np.stack(row) for name, row in stills.items()}).save(out / "zero-shot.png")
 
 
-def decibels(picture: np.ndarray, wanted: np.ndarray) -> float:
-    return -10 * np.log10(np.square(picture.clip(0, 1) - wanted / 255).mean())
+def decibels(picture: np.ndarray, truth: np.ndarray) -> float:
+    """The PSNR of `picture`, from 0 to 1, against the uint8 `truth`. Both are [H, W, 3]."""
+    return -10 * np.log10(np.square(picture.clip(0, 1) - truth / 255).mean())
 
 
 if __name__ == "__main__":

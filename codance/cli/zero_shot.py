@@ -1,4 +1,4 @@
-"""`codance zero-prepared`."""
+"""`codance zero-shot`."""
 
 from functools import partial
 from pathlib import Path
@@ -36,23 +36,29 @@ def zero_shot(
 
     scene = Scene.read(file)
     settings = ZeroShotSettings.from_arguments(arguments or [])
-    fitted = fitted or out.with_suffix(".safetensors")
+    fit_file = fitted or out.with_suffix(".safetensors")
     preview = out.with_suffix(".preview.png")
-    for path, suffix in ((out, ".mp4"), (fitted, ".safetensors"), (preview, ".png")):
+    for path, suffix in ((out, ".mp4"), (fit_file, ".safetensors"), (preview, ".png")):
         check_output(path, suffix, *scene.files())
-    check_writable_folder(job.frames_folder(out))
+    frames = job.frames_folder(out)
+    check_writable_folder(frames)
     check_sound(scene.sound, required=True)
     pipeline = job.open_pipeline(scene.model, scene.controlnet, sam, dwpose)
 
     with join_ranks() as ranks, claim_beside(out, ranks, partial(job.is_derived_picture, pipeline, scene)) as output:
         pipeline.to(local_device()).set_progress_bar_config(disable=not ranks.is_first)
-        poses = None
+        poses = fit = None
         if ranks.is_first:
-            poses = job.prepare_scene(pipeline, scene, settings, fitted, preview, output, fit=until != "preview")
+            prepared = job.prepare_scene(pipeline, scene, settings, fit_file, preview, output)
+            poses = prepared.poses
+            if until != "preview":
+                fit = pipeline.finish_fit(scene, settings, fit_file, prepared.stored_fit, prepared.composition)
         poses = ranks.broadcast(poses)
         if until == "video":
-            ranks.wait_for_files([fitted])
-            job.render_video(pipeline, scene, settings, fitted, poses, out, job.frames_folder(out), output, ranks)
+            ranks.wait_for_files([fit_file])
+            if fit is None:  # the other ranks read what the first has written
+                fit = pipeline.fit(scene, settings, fit_file)
+            job.render_video(pipeline, scene, settings, fit, fit_file, poses, out, frames, output, ranks)
     if ranks.is_first:
-        written = {"preview": preview, "fit": fitted, "video": out}
+        written = {"preview": preview, "fit": fit_file, "video": out}
         echo(f"Wrote {written[until]}")

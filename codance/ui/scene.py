@@ -17,78 +17,95 @@ from codance.zero_shot.job import frames_folder, is_derived_picture, prepare_sce
 from codance.zero_shot.scene import Person
 
 EXAMPLE = PRESETS / "zero-shot/nano.yaml"
-MOST_PEOPLE = 6
+MAX_PEOPLE = 6
 NANO = (
     "This is the small built-in model, which knows **only drawings**. Photographs need `codance ui --scene-model ...`."
 )
 
 
 class SceneTab:
+    """The fields of a zero-shot scene, and the handlers that preview and render it."""
+
     def __init__(self, session: UiSession, pipeline: MultiDanceZeroPipeline) -> None:
-        self.session, self.pipeline = session, pipeline
+        self.session = session
+        self.pipeline = pipeline
 
     def lay_out(self) -> None:
+        """Add the tab's components, filled with the example scene, and bind their events."""
         example = Scene.read(shutil.copytree(EXAMPLE.parent, self.session.temporary("example")) / EXAMPLE.name)
         gr.Markdown(NANO, visible=self.pipeline.files.name == "nano")
         with gr.Row():
             with gr.Column():
                 self.background = gr.File(str(example.background), label="A background", height=120)
                 self.prompt = gr.Textbox(example.prompt, label="What the scene shows")
-                self.count = gr.Radio(list(range(1, MOST_PEOPLE + 1)), value=len(example.people), label="People")
-                people = [*example.people, *[None] * MOST_PEOPLE][:MOST_PEOPLE]
-                groups, self.people = zip(*(_person_fields(*each) for each in enumerate(people, 1)), strict=True)
+                self.count = gr.Radio(list(range(1, MAX_PEOPLE + 1)), value=len(example.people), label="People")
+                groups, self.people = [], []
+                for index in range(MAX_PEOPLE):
+                    person = example.people[index] if index < len(example.people) else None
+                    group, fields = _person_fields(index + 1, person)
+                    groups.append(group)
+                    self.people.append(fields)
             with gr.Column(elem_id="scene"):
                 self.settings = gr.Textbox(label="Settings", placeholder="Optional, as in: fit.steps=30")
                 inputs = {self.background, self.prompt, self.count, self.settings}
                 inputs |= {field for fields in self.people for field in fields.values()}
-                button, preview = (
-                    gr.Button("Preview"),
-                    gr.Image(label="Who stands where", interactive=False, buttons=[]),
-                )
+                button = gr.Button("Preview")
+                preview = gr.Image(label="Who stands where", interactive=False, buttons=[])
                 self.session.on(button.click, self.preview, inputs, preview)
                 self.session.run_buttons(self.run, inputs, "Fit and animate")
-        self.count.change(
-            lambda count: [gr.update(visible=number < count) for number in range(MOST_PEOPLE)],
-            self.count, list(groups), **AT_ONCE,
-        )  # fmt: skip
+        self.count.change(_show_people, self.count, groups, **AT_ONCE)
 
     def preview(self, given: dict[Any, Any], _: gr.Progress = gr.Progress(track_tqdm=True)) -> str:  # noqa: B008
+        """Draw who stands where, and return the picture's path. `given` maps each field to its value."""
+        scene, settings, fit_file = self._read_fields(given)
         preview = self.session.temporary("preview.png")
-        prepare_scene(self.pipeline, *self._read(given), preview, OutputFolder(preview.parent), fit=False)
+        prepare_scene(self.pipeline, scene, settings, fit_file, preview, OutputFolder(preview.parent))
         return str(preview)
 
     def run(self, given: dict[Any, Any], _: gr.Progress = gr.Progress(track_tqdm=True)) -> str:  # noqa: B008
-        (scene, settings, fitted), preview = self._read(given), self.session.temporary("preview.png")
-        poses = prepare_scene(self.pipeline, scene, settings, fitted, preview, OutputFolder(preview.parent), fit=False)
+        """Fit the scene and render it, and return the path of the video to show."""
+        scene, settings, fit_file = self._read_fields(given)
+        preview = self.session.temporary("preview.png")
+        prepared = prepare_scene(self.pipeline, scene, settings, fit_file, preview, OutputFolder(preview.parent))
         video = self.session.new_video("scene")
-        frames = frames_folder(fitted.with_suffix(".mp4"))  # where a run after a cancel finds the finished ones
+        frames = frames_folder(fit_file.with_suffix(".mp4"))  # where a run after a cancel finds the finished ones
         output = OutputFolder(self.session.out, partial(is_derived_picture, self.pipeline, scene))
         with self.session.cancellable(self.pipeline.networks.unet):
-            render_video(self.pipeline, scene, settings, fitted, poses, video, frames, output, Ranks())
+            fitted = self.pipeline.finish_fit(scene, settings, fit_file, prepared.stored_fit, prepared.composition)
+            render_video(
+                self.pipeline, scene, settings, fitted, fit_file, prepared.poses, video, frames, output, Ranks()
+            )
         return self.session.shown(video)
 
-    def _read(self, given: dict[Any, Any]) -> tuple[Scene, ZeroShotSettings, Path]:
-        """With the file of its fit, which another dance or a run after a cancel finds again."""
+    def _read_fields(self, given: dict[Any, Any]) -> tuple[Scene, ZeroShotSettings, Path]:
+        """The scene, the settings, and the file of their fit, which another dance or a run after Cancel finds again."""
         people: list[dict[str, Any]] = []
         for number, fields in enumerate(self.people[: int(given[self.count])], 1):
             person = {key: given[field] for key, field in fields.items()}
             required(person["image"], f"the picture of person {number}")
             required(person["motion"], f"the dance of person {number}")
             people.append({"at": (person.pop("across"), person.pop("down"))} | person)
-        first = Path(people[0]["motion"])
-        values = {"background": required(given[self.background], "a background"), "prompt": given[self.prompt] or ""}
-        values |= {"people": people, "sound": usable_sound(first)}
-        scene, settings = (
-            Scene.parse(values, "Scene"),
-            ZeroShotSettings.from_arguments((given[self.settings] or "").split()),
-        )
+        values = {
+            "background": required(given[self.background], "a background"),
+            "prompt": given[self.prompt] or "",
+            "people": people,
+            "sound": usable_sound(Path(people[0]["motion"])),
+        }
+        scene = Scene.parse(values, "Scene")
+        settings = ZeroShotSettings.from_arguments((given[self.settings] or "").split())
         name = fingerprint(scene.fingerprint(), settings.fit.flat(), self.pipeline.files.fingerprint)
         return scene, settings, self.session.out / f"fits/{name}.safetensors"
 
 
+def _show_people(count: int) -> list[dict[str, Any]]:
+    return [gr.update(visible=index < count) for index in range(MAX_PEOPLE)]
+
+
 def _person_fields(number: int, example: Person | None) -> tuple[gr.Accordion, dict[str, Any]]:
+    """Add one person's group of fields, which is hidden if there is no `example`. Returns it, and its fields by key."""
     files = {"image": "Picture", "motion": "Dance", "pose": "The picture's keypoints (optional)"}
-    (across, down), height = (example.at, example.height) if example else ((0.5, 0.9), 0.7)
+    across, down = example.at if example else (0.5, 0.9)
+    height = example.height if example else 0.7
     with gr.Accordion(f"Person {number}", visible=example is not None) as group:
         with gr.Row():
             fields: dict[str, Any] = {

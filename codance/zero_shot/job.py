@@ -1,8 +1,9 @@
-"""The work of `codance zero-prepared`: the first rank fits, all share the frames, and a kill loses little of either."""
+"""The work of `codance zero-shot`: the first rank fits, and then each renders a shard of the frames. Both resume."""
 
 import contextlib
 import logging
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,13 @@ from codance.core.ownership import OutputFolder
 from codance.data.signatures import png_size
 from codance.distributed.devices import local_device
 from codance.distributed.ranks import Ranks
-from codance.media.canvas import Size
-from codance.media.pictures import read_picture, write_picture
+from codance.media.pictures import write_picture
 from codance.media.video import write_video
 from codance.pose.keypoints import Poses
 from codance.pose.preview import preview_poses
-from codance.zero_shot.compose import Still, compose_dances
-from codance.zero_shot.networks import ModelFiles
+from codance.zero_shot.compose import ComposedImage, Composition, compose_dances
+from codance.zero_shot.fitted import FittedScene
+from codance.zero_shot.model_files import ModelFiles
 from codance.zero_shot.pipeline import MultiDanceZeroPipeline
 from codance.zero_shot.scene import Scene
 from codance.zero_shot.settings import ZeroShotSettings
@@ -29,6 +30,15 @@ from codance.zero_shot.settings import ZeroShotSettings
 logger = logging.getLogger(__name__)
 
 PREVIEW_PANELS = 3
+
+
+@dataclass(frozen=True)
+class PreparedScene:
+    """A scene that has been checked: its dances, and either its stored fit or the composition to start one from."""
+
+    poses: Poses  # every person's dance, on the canvas
+    stored_fit: FittedScene | None  # finished or not
+    composition: Composition | None
 
 
 def open_pipeline(model: str, controlnet: str | None, sam: str, dwpose: str) -> MultiDanceZeroPipeline:
@@ -44,8 +54,9 @@ def frames_folder(video: Path) -> Path:
 
 def is_derived_picture(pipeline: MultiDanceZeroPipeline, scene: Scene, file: Path) -> bool:
     """Whether a file that has no checksum on record looks like this scene's preview, or one of its waiting frames."""
-    height, width = pipeline.files.canvas(Size.of(read_picture(scene.background)), scene.height, scene.width)
-    if not re.fullmatch(r"[0-9a-f]{24}", file.stem):
+    height, width = pipeline.canvas(scene)
+    is_frame = re.fullmatch(r"[0-9a-f]{24}", file.stem)  # frames are named by their fingerprints
+    if not is_frame:
         width *= PREVIEW_PANELS
     return png_size(file, metadata={}) == (height, width)
 
@@ -57,9 +68,8 @@ def prepare_scene(
     fit_file: Path,
     preview: Path,
     output: OutputFolder,
-    fit: bool,
-) -> Poses:
-    """Check the scene, write its preview in `output`, and then fit it if asked. Returns the dances on the canvas."""
+) -> PreparedScene:
+    """Check the scene and any fit in `fit_file`, and write the preview in `output`. Stable Diffusion does not load."""
     output.check_replaceable(preview)
     dances = scene.read_dances(pipeline.estimator)
     stored_fit = pipeline.find_fit(scene, settings, fit_file)
@@ -72,15 +82,14 @@ def prepare_scene(
     with output.writing(preview) as partial:
         write_picture(partial, _draw_preview(reference, poses))
     logger.info("%d frames of %s; %s shows who stands where", len(poses), poses.size, preview)
-    if fit:
-        pipeline.fit(scene, settings, fit_file, composition)
-    return poses
+    return PreparedScene(poses, stored_fit, composition)
 
 
 def render_video(
     pipeline: MultiDanceZeroPipeline,
     scene: Scene,
     settings: ZeroShotSettings,
+    fitted: FittedScene,
     fit_file: Path,
     poses: Poses,
     video: Path,
@@ -88,12 +97,12 @@ def render_video(
     output: OutputFolder,
     ranks: Ranks,
 ) -> None:
-    """Render a frame for each of `poses`, shared among the ranks, and join them into `video`.
+    """Render a frame for each of `poses`, sharded over the ranks, and join them into `video`.
 
-    Finished frames wait in the folder `frames` of `output`. Each is named by a fingerprint of all that it is made
-    from, so a later run finds them again, and a pose that repeats is rendered once.
+    `fitted` is the finished fit that `fit_file` holds. Finished frames wait in the folder `frames` of `output`. Each is
+    named by a fingerprint of all that it is made from, so a later run finds them again, and a pose that repeats is
+    rendered once.
     """
-    fitted = pipeline.fit(scene, settings, fit_file)
     recipe = fingerprint(fit_file, settings.consistency.flat(), str(pipeline.dtype))
     files = [frames / f"{fingerprint(recipe, joints.tobytes())}.png" for joints in poses.joints]
     frame_numbers = {file: number for number, file in enumerate(files)}
@@ -120,7 +129,7 @@ def _remove_frames(folder: Path, output: OutputFolder) -> None:
         folder.rmdir()
 
 
-def _draw_preview(reference: Still, poses: Poses) -> np.ndarray:
+def _draw_preview(reference: ComposedImage, poses: Poses) -> np.ndarray:
     """Three panels [H, 3W, 3]: the reference, its own pose on it, and the middle of the dances on it."""
     panels = [reference.picture]
     for shown in (reference.poses, poses[[len(poses) // 2]]):

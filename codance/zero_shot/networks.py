@@ -1,10 +1,4 @@
-"""Stable Diffusion and its ControlNet, with DDIM's steps in both directions."""
-
-import json
-import math
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+"""Stable Diffusion and its ControlNet, frozen, and a DDIM step with classifier-free guidance."""
 
 import numpy as np
 import torch
@@ -14,66 +8,28 @@ from torch import Tensor, nn
 from transformers import CLIPTextModel, CLIPTokenizer
 
 from codance.core.errors import CodanceError
-from codance.core.files import read_text
-from codance.core.fingerprint import fingerprint
-from codance.core.hub import load_frozen, loading, locate, shipped
-from codance.core.hub_names import CONTROLNET
-from codance.media.canvas import Size, choose_canvas
+from codance.core.hub import load_frozen, loading
 from codance.pose.draw import draw_poses
 from codance.pose.keypoints import Poses
 from codance.pose.style import DrawingStyle
-from codance.wan.backbone import DIFFUSERS_WEIGHTS, weights_fingerprint
+from codance.zero_shot.model_files import ModelFiles
 
-# The repositories also hold other precisions and pickles, which are not fetched.
-WEIGHTS = [f"unet/{DIFFUSERS_WEIGHTS}", f"vae/{DIFFUSERS_WEIGHTS}", "text_encoder/model.safetensors"]
-DDIM = {"steps_offset": 1, "set_alpha_to_one": False, "clip_sample": False, "timestep_spacing": "leading"}
+DDIM_OPTIONS = {"steps_offset": 1, "set_alpha_to_one": False, "clip_sample": False, "timestep_spacing": "leading"}
 
 
-class ModelFiles:
-    """What is known before any weights load. With no `controlnet`, it is the model's own folder of that name."""
+def classifier_free_guidance(cond: Tensor, uncond: Tensor, guidance_scale: float) -> Tensor:
+    """uncond + guidance_scale * (cond - uncond), for two predictions of the same shape.
 
-    def __init__(self, name: str | Path, controlnet: str | Path | None = None) -> None:
-        self.name, self._source = str(name), str(shipped("zero-shot", name) or name)
-        self._configs = locate(self._source, ["*/*config.json"])
-        self.unet, self.vae = self._config("unet"), self._config("vae")
-        if self.unet.get("addition_embed_type") or self.unet["in_channels"] != self.vae["latent_channels"]:
-            raise CodanceError(f"{name}: not a Stable Diffusion 1.5; XL and inpainting models do not fit")
-        own = self._configs / "controlnet"
-        self.controlnet = str(controlnet or (own if (own / DIFFUSERS_WEIGHTS).exists() else CONTROLNET))
-
-    def canvas(self, background: Size, height: int | None, width: int | None) -> Size:
-        """As asked, or else the background's shape at the model's area."""
-        stride = 2 ** (len(self.vae["block_out_channels"]) - 1)
-        multiple = stride * 2 ** (len(self.unet["block_out_channels"]) - 1)
-        if height is None and width is None:
-            area = math.prod(np.broadcast_to(self.unet["sample_size"], 2).tolist()) * stride**2
-            return choose_canvas(background, area, multiple)
-        if height is None or width is None or height % stride or width % stride:
-            raise CodanceError(f"give both height and width, as multiples of {stride}")
-        return Size(height, width)
-
-    @cached_property
-    def folder(self) -> Path:
-        return locate(self._source, ["*/*config.json", "tokenizer/*", *WEIGHTS])
-
-    @cached_property
-    def controlnet_folder(self) -> Path:
-        return locate(self.controlnet, ["config.json", DIFFUSERS_WEIGHTS])
-
-    @cached_property
-    def fingerprint(self) -> str:
-        files = [*(self.folder / name for name in WEIGHTS), self.controlnet_folder / DIFFUSERS_WEIGHTS]
-        return fingerprint([weights_fingerprint([file]) for file in files])
-
-    def _config(self, part: str) -> dict[str, Any]:
-        if not (file := self._configs / part / "config.json").is_file():
-            raise CodanceError(f"{self.name}: not a Stable Diffusion in diffusers' format, as it has no {part}/")
-        with loading(file):
-            return json.loads(read_text(file))
+    Unlike Wan's in `model/sampling.py`, it takes finished predictions: here both are one batch, or one is cached.
+    """
+    return uncond.lerp(cond, guidance_scale)
 
 
 class Networks(nn.Module):
-    """Only the UNet and ControlNet take `dtype`. Latents, embeddings and pictures are float32."""
+    """The UNet, ControlNet, VAE and text encoder, with DDIM schedulers for sampling and for inversion.
+
+    Only the UNet and ControlNet run in `dtype`. Every latent, embedding and picture that goes in or out is float32.
+    """
 
     def __init__(self, files: ModelFiles, dtype: torch.dtype) -> None:
         super().__init__()
@@ -83,64 +39,86 @@ class Networks(nn.Module):
         self.controlnet = load_frozen(ControlNetModel, files.controlnet_folder, dtype, files.controlnet)
         with loading(files.name):
             self.tokenizer = CLIPTokenizer.from_pretrained(files.folder / "tokenizer")
-            self.forwards = DDIMScheduler.from_pretrained(files.folder / "scheduler", **DDIM)
-            self.backwards = DDIMInverseScheduler.from_config(self.forwards.config)
-        if any(self.controlnet.config[k] != self.unet.config[k] for k in ("block_out_channels", "cross_attention_dim")):
-            raise CodanceError(f"{files.controlnet}: is not a ControlNet for {files.name}")
+            self.scheduler = DDIMScheduler.from_pretrained(files.folder / "scheduler", **DDIM_OPTIONS)
+            self.inverse_scheduler = DDIMInverseScheduler.from_config(self.scheduler.config)
+        for key in ("block_out_channels", "cross_attention_dim"):
+            if self.controlnet.config[key] != self.unet.config[key]:
+                raise CodanceError(f"{files.controlnet}: is not a ControlNet for {files.name}")
 
     @property
     def device(self) -> torch.device:
+        """The device that all four networks are on."""
         return self.unet.device
 
-    def timesteps(self, steps: int) -> Tensor:
-        """From the noisiest. It sets both schedulers to that many."""
-        self.backwards.set_timesteps(steps)
-        self.forwards.set_timesteps(steps)
-        return self.forwards.timesteps
+    def set_timesteps(self, steps: int) -> Tensor:
+        """Set both schedulers to that many steps. Returns the timesteps of sampling, int64 [steps], noisiest first."""
+        self.inverse_scheduler.set_timesteps(steps)
+        self.scheduler.set_timesteps(steps)
+        return self.scheduler.timesteps
 
-    def embed(self, prompt: str) -> Tensor:
+    def encode_prompt(self, prompt: str) -> Tensor:
+        """CLIP's embedding of `prompt`, [1, L, D]."""
         tokens = self.tokenizer(prompt, padding="max_length", truncation=True, return_tensors="pt")
         return self.text_encoder(tokens.input_ids.to(self.device)).last_hidden_state
 
-    def pixels(self, pictures: np.ndarray) -> Tensor:
-        """On 0 to 1."""
-        return rearrange(torch.tensor(pictures, device=self.device), "b h w c -> b c h w") / 255
-
-    def skeletons(self, poses: Poses) -> Tensor:
-        return self.pixels(draw_poses(poses, DrawingStyle()))
+    def draw_skeletons(self, poses: Poses) -> Tensor:
+        """ControlNet's input for each frame of `poses`: [B, 3, H, W], from 0 to 1."""
+        return self._to_tensor(draw_poses(poses, DrawingStyle()))
 
     def encode(self, pictures: np.ndarray) -> Tensor:
-        return self.vae.encode(2 * self.pixels(pictures) - 1).latent_dist.mode() * self.vae.config.scaling_factor
+        """From pictures, uint8 [B, H, W, 3], to scaled latents [B, C, h, w]. It takes the posterior's mode."""
+        posterior = self.vae.encode(2 * self._to_tensor(pictures) - 1).latent_dist
+        return posterior.mode() * self.vae.config.scaling_factor
 
     def decode(self, latents: Tensor) -> Tensor:
+        """From scaled latents [B, C, h, w] to pictures [B, 3, H, W], from 0 to 1 but not clamped."""
         return self.vae.decode(latents / self.vae.config.scaling_factor).sample / 2 + 0.5
 
     def predict(self, latents: Tensor, timestep: Tensor, embedding: Tensor, skeletons: Tensor | None) -> Tensor:
-        """One pass for each of `latents`. With no skeletons, ControlNet is off."""
-        dtype, down, middle = self.unet.dtype, None, None
-        inputs = latents.to(dtype), timestep.to(self.device), embedding.to(dtype).expand(len(latents), -1, -1)
-        if skeletons is not None:
-            down, middle = self.controlnet(*inputs, skeletons.to(dtype), return_dict=False)
-        residuals = {"down_block_additional_residuals": down, "mid_block_additional_residual": middle}
-        return self.unet(*inputs, **residuals).sample.float()
+        """Run ControlNet and the UNet. Returns the noise or the velocity, whichever the model predicts, [B, C, h, w].
 
-    def step(
-        self, latents: Tensor, timestep: Tensor, embeddings: Tensor, skeletons: Tensor | None, scale: float
+        Args:
+            latents: [B, C, h, w], noisy.
+            timestep: A scalar, from 0 to 999.
+            embedding: [B, L, D], or [1, L, D] for the whole batch.
+            skeletons: [B, 3, H, W] from 0 to 1, or None to turn ControlNet off.
+        """
+        dtype = self.unet.dtype
+        latents = latents.to(dtype)
+        timestep = timestep.to(self.device)
+        embedding = embedding.to(dtype).expand(len(latents), -1, -1)
+        down_residuals = mid_residual = None
+        if skeletons is not None:
+            down_residuals, mid_residual = self.controlnet(
+                latents, timestep, embedding, skeletons.to(dtype), return_dict=False
+            )
+        output = self.unet(
+            latents,
+            timestep,
+            embedding,
+            down_block_additional_residuals=down_residuals,
+            mid_block_additional_residual=mid_residual,
+        )
+        return output.sample.float()
+
+    def guided_step(
+        self, latents: Tensor, timestep: Tensor, embeddings: Tensor, skeletons: Tensor | None, guidance_scale: float
     ) -> tuple[Tensor, Tensor]:
-        """The next latents, and the clean ones that it expects. `embeddings` are the null one and the prompt's."""
-        both = self.predict(
+        """One DDIM step with classifier-free guidance. Returns the next latents and the predicted x0, [B, C, h, w].
+
+        `embeddings` is (uncond, cond), [2, L, D], and the other tensors are as for `predict`. Both branches run as one
+        batch, and both with ControlNet.
+        """
+        predictions = self.predict(
             latents.repeat(2, 1, 1, 1),
             timestep,
-            embeddings.repeat_interleave(len(latents), 0),
+            embeddings.repeat_interleave(len(latents), dim=0),
             None if skeletons is None else skeletons.repeat(2, 1, 1, 1),
         )
-        null, prompted = both.chunk(2)
-        return self.forwards.step(null.lerp(prompted, scale), timestep, latents, return_dict=False)
+        uncond, cond = predictions.chunk(2)
+        output = self.scheduler.step(classifier_free_guidance(cond, uncond, guidance_scale), timestep, latents)
+        return output.prev_sample, output.pred_original_sample
 
-    def invert(self, latents: Tensor, embedding: Tensor, skeletons: Tensor | None) -> Tensor:
-        """The path from noise to `latents`, as step x batch x channel x height x width."""
-        path = [latents]
-        for timestep in self.backwards.timesteps:
-            prediction = self.predict(path[-1], timestep, embedding, skeletons)
-            path.append(self.backwards.step(prediction, timestep, path[-1]).prev_sample)
-        return torch.stack(path[::-1])
+    def _to_tensor(self, pictures: np.ndarray) -> Tensor:
+        """From uint8 [B, H, W, 3] to float32 [B, 3, H, W], from 0 to 1."""
+        return rearrange(torch.tensor(pictures, device=self.device), "b h w c -> b c h w") / 255

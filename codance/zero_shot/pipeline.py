@@ -1,5 +1,6 @@
-"""A scene in, a video out: fit once, and then render any dances."""
+"""`MultiDanceZeroPipeline`: fit a scene once, and then render any dances in it."""
 
+import logging
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -20,22 +21,32 @@ from codance.pose.dwpose import DWPose
 from codance.pose.keypoints import Poses
 from codance.subjects.masks import Segmenter
 from codance.zero_shot.compose import Composition, compose_dances
-from codance.zero_shot.consistency import Consistency
 from codance.zero_shot.fitted import FitRecord, FittedScene
 from codance.zero_shot.fitting import fit_steps
-from codance.zero_shot.networks import ModelFiles, Networks
+from codance.zero_shot.model_files import ModelFiles
+from codance.zero_shot.networks import Networks
+from codance.zero_shot.sampling import sample_frames
 from codance.zero_shot.scene import Scene
 from codance.zero_shot.settings import ZeroShotSettings
+
+logger = logging.getLogger(__name__)
 
 DEFAULTS = ZeroShotSettings()
 
 
 class MultiDanceZeroPipeline:
-    """Its networks load on first use, so that a bad scene is refused before they do."""
+    """Composes people on a background and makes each of them dance, with no training.
+
+    The networks load on first use, so that a bad scene is refused before they do. Fitting and consistency guidance
+    need gradients, so it cannot run under `torch.inference_mode`.
+    """
 
     def __init__(self, files: ModelFiles, torch_dtype: torch.dtype, sam: str, dwpose: str) -> None:
-        self.files, self.dtype, self._helpers = files, torch_dtype, (sam, dwpose)
-        self._progress_options: dict[str, Any] = {}
+        self.files = files
+        self.dtype = torch_dtype
+        self._sam_name = sam
+        self._dwpose_name = dwpose
+        self._progress_bar_options: dict[str, Any] = {}
         self.to("cpu")
 
     @classmethod
@@ -48,6 +59,15 @@ class MultiDanceZeroPipeline:
         sam: str = SAM,
         dwpose: str = DWPOSE,
     ) -> Self:
+        """Open a pipeline on the CPU. Each model is given by hub name or folder, and only configs are read so far.
+
+        Args:
+            model: A Stable Diffusion 1.5 in diffusers' format.
+            controlnet: Its OpenPose ControlNet. By default the model's own `controlnet/`, or else the stock one.
+            torch_dtype: That of the UNet and ControlNet. All else runs in float32.
+            sam: SAM 2.1, which cuts out people who have no mask.
+            dwpose: DWPose, for pictures and dances that have no keypoints.
+        """
         return cls(ModelFiles(model, controlnet), torch_dtype, sam, dwpose)
 
     @cached_property
@@ -56,15 +76,21 @@ class MultiDanceZeroPipeline:
 
     @property
     def networks(self) -> Networks:
-        return self._networks if self._networks.device == self.device else self._networks.to(self.device)
+        """Stable Diffusion and its ControlNet, loaded and on the pipeline's device."""
+        if self._networks.device != self.device:
+            self._networks.to(self.device)
+        return self._networks
 
     def to(self, device: str | torch.device) -> Self:
-        self.device = torch.empty(0, device=device).device
-        self.segmenter, self.estimator = Segmenter(self.device, self._helpers[0]), DWPose(self._helpers[1], self.device)
+        """Choose the device. Each model goes there when it is next used."""
+        self.device = torch.empty(0, device=device).device  # "cuda" becomes "cuda:0", as the networks report it
+        self.segmenter = Segmenter(self.device, self._sam_name)
+        self.estimator = DWPose(self._dwpose_name, self.device)
         return self
 
     def set_progress_bar_config(self, **options: Any) -> None:
-        self._progress_options = options
+        """Set tqdm's options for the progress bars, such as `disable=True`."""
+        self._progress_bar_options = options
 
     def __call__(
         self,
@@ -77,54 +103,79 @@ class MultiDanceZeroPipeline:
         output_type: Literal["np", "pt", "pil"] = "np",
         callback_on_step_end: StepCallback | None = None,
     ) -> VideoOutput:
-        """`fitted` is what `fit` made, or a file to keep that in. Only fitting draws on `generator`."""
-        scene = scene if isinstance(scene, Scene) else Scene.read(scene)
-        changes = {"fit.steps": num_inference_steps} if num_inference_steps else {}
-        changes |= {"fit.seed": generator.initial_seed() % 2**63} if generator else {}
-        settings = ZeroShotSettings.from_flat(
-            dict(dotted(settings.model_dump(exclude_unset=True))) | changes, "settings"
-        )
+        """Fit the scene unless that is done, and render its dances. The video is `frames[0]` of the result.
+
+        Args:
+            scene: A scene, or its file.
+            settings: Those of fitting and of consistency guidance.
+            fitted: What `fit` returned, or a file in which to keep, resume or find the fit.
+            num_inference_steps: Replaces `fit.steps`.
+            generator: Its initial seed replaces `fit.seed`. Only fitting is random.
+            output_type: "np" gives [T, H, W, 3] and "pt" [T, 3, H, W], from 0 to 1. "pil" gives a list of images.
+            callback_on_step_end: As in diffusers. It is called after each step of each batch of frames.
+        """
+        if not isinstance(scene, Scene):
+            scene = Scene.read(scene)
+        given = dict(dotted(settings.model_dump(exclude_unset=True)))
+        if num_inference_steps:
+            given["fit.steps"] = num_inference_steps
+        if generator:
+            given["fit.seed"] = generator.initial_seed() % 2**63
+        settings = ZeroShotSettings.from_flat(given, "settings")
+
         dances = scene.read_dances(self.estimator)
         if isinstance(fitted, FittedScene):
-            fitted.check_is(self._record(scene, settings), "the scene")
+            fitted.check_matches(self._fit_record(scene, settings), "the scene")
         else:
             fitted = self.fit(scene, settings, fitted)
         poses = compose_dances(scene, dances, fitted.reference)
         pictures = torch.cat(list(self.render(fitted, poses, settings, callback_on_step_end)))
-        return VideoOutput([VaeImageProcessor(do_normalize=False).postprocess(pictures, output_type)], scene.fps)
+        video = VaeImageProcessor(do_normalize=False).postprocess(pictures, output_type)
+        return VideoOutput([video], scene.fps)
+
+    def canvas(self, scene: Scene) -> Size:
+        """The size of the scene's video, in pixels."""
+        return self.files.canvas(Size.of(read_picture(scene.background)), scene.height, scene.width)
 
     def compose(self, scene: Scene) -> Composition:
-        canvas = self.files.canvas(Size.of(read_picture(scene.background)), scene.height, scene.width)
-        return Composition.of(scene, canvas, self.segmenter, self.estimator)
+        """Run stage 1: cut out the scene's people, and place them on its background."""
+        return Composition.of(scene, self.canvas(scene), self.segmenter, self.estimator)
 
     def find_fit(self, scene: Scene, settings: ZeroShotSettings, file: str | Path | None) -> FittedScene | None:
-        """What `file` holds, finished or not. One that is of anything else is refused, and never overwritten."""
-        if not (file and Path(file).exists()):
+        """Read the fit in `file`, finished or not, if there is one. A fit of anything else is an error, and is kept."""
+        if not file or not Path(file).exists():
             return None
-        (fitted := FittedScene.read(file)).check_is(self._record(scene, settings), file)
+        fitted = FittedScene.read(file)
+        fitted.check_matches(self._fit_record(scene, settings), file)
         return fitted
 
-    def fit(
+    def fit(self, scene: Scene, settings: ZeroShotSettings = DEFAULTS, file: str | Path | None = None) -> FittedScene:
+        """Run stages 1 to 3. With `file`, the fit is saved there after each step, and one found there is resumed."""
+        return self.finish_fit(scene, settings, file, self.find_fit(scene, settings, file))
+
+    def finish_fit(
         self,
         scene: Scene,
-        settings: ZeroShotSettings = DEFAULTS,
-        file: str | Path | None = None,
+        settings: ZeroShotSettings,
+        file: str | Path | None,
+        fitted: FittedScene | None,
         composition: Composition | None = None,
     ) -> FittedScene:
-        """With `file`, it is saved there after each step, and carries on from there."""
-        if (fitted := self.find_fit(scene, settings, file)) and fitted.is_finished:
+        """`fit`, for a caller that already has the result of `find_fit`, and perhaps that of `compose`."""
+        if fitted and fitted.is_finished:
             return fitted
         composition = composition or self.compose(scene)
-        record = fitted.record if fitted else self._record(scene, settings)
+        record = fitted.record if fitted else self._fit_record(scene, settings)
         if fitted and not fitted.reference.resembles(composition.paste()):
-            tqdm.write(f"{file}: the masks or poses that were found have changed, so fitting starts again")
+            logger.warning("%s: the masks or poses that were found have changed, so fitting starts again", file)
             fitted = None
+
         steps = fit_steps(self.networks, composition, scene.prompt, record, settings.batch_size, fitted)
         done = len(fitted.embeddings) if fitted else 0
-        for fitted in self._progress(steps, desc="Fitting", total=record.settings.steps, initial=done, unit="step"):
+        for fitted in self._progress_bar(steps, desc="Fitting", total=record.settings.steps, initial=done, unit="step"):
             if file:
                 fitted.write(file)
-        assert fitted
+        assert fitted is not None  # at least one step was left
         return fitted
 
     def render(
@@ -134,34 +185,33 @@ class MultiDanceZeroPipeline:
         settings: ZeroShotSettings = DEFAULTS,
         callback: StepCallback | None = None,
     ) -> Iterator[Tensor]:
-        """Batches of frames, as batch x 3 x height x width on 0 to 1. No frame depends on another."""
+        """Yield a frame for each of `poses`, in batches [B, 3, H, W] from 0 to 1 on the CPU. Frames are independent."""
         if not fitted.is_finished or fitted.record.model_fingerprint != self.files.fingerprint:
             raise CodanceError(f"the scene's fit is unfinished, or is for another model than {self.files.name}")
-        with self._progress(None, desc="Rendering", total=len(poses), unit="frame") as progress:
+
+        def after_step(step: int, timestep: Tensor, latents: Tensor) -> Tensor:
+            if callback is None:
+                return latents
+            replacements = callback(self, step, timestep, {"latents": latents}) or {}
+            return replacements.get("latents", latents)
+
+        with self._progress_bar(None, desc="Rendering", total=len(poses), unit="frame") as progress:
             for start in range(0, len(poses), settings.batch_size):
-                yield (pictures := self._sample(fitted, poses[start : start + settings.batch_size], settings, callback))
-                progress.update(len(pictures))
+                batch = poses[start : start + settings.batch_size]
+                latents = sample_frames(self.networks, fitted, batch, settings.consistency, after_step)
+                if not latents.isfinite().all():
+                    advice = "the fit is intact, so try a lower strength"
+                    raise CodanceError(f"a frame is not finite in {self.dtype}; {advice}")
+                yield self.networks.decode(latents).clamp(0, 1).cpu()
+                progress.update(len(batch))
 
-    def _sample(
-        self, fitted: FittedScene, poses: Poses, settings: ZeroShotSettings, callback: StepCallback | None
-    ) -> Tensor:
-        networks, fit, is_guided = self.networks, fitted.record.settings, settings.consistency.strength > 0
-        consistency = Consistency.of(settings.consistency, fitted.reference, poses, self.device)
-        latents, skeletons = fitted.noise.to(self.device).repeat(len(poses), 1, 1, 1), networks.skeletons(poses)
-        for step, timestep in enumerate(networks.timesteps(fit.steps)):
-            with torch.enable_grad():
-                noisy, embeddings = latents.requires_grad_(is_guided), fitted.embeddings[step].to(self.device)
-                latents, clean = networks.step(noisy, timestep, embeddings, skeletons, fit.guidance_scale)
-                latents = latents.detach() - (consistency.correction(networks.decode, clean, noisy) if is_guided else 0)
-            if callback:
-                latents = (callback(self, step, timestep, {"latents": latents}) or {}).get("latents", latents)
-        if not latents.isfinite().all():
-            raise CodanceError(f"a frame is not finite in {self.dtype}; the fit is intact, so try a lower strength")
-        return networks.decode(latents).clamp(0, 1).cpu()
+    def _fit_record(self, scene: Scene, settings: ZeroShotSettings) -> FitRecord:
+        return FitRecord(
+            model=self.files.name,
+            model_fingerprint=self.files.fingerprint,
+            scene_fingerprint=scene.fingerprint(),
+            settings=settings.fit,
+        )
 
-    def _record(self, scene: Scene, settings: ZeroShotSettings) -> FitRecord:
-        identity = {"model": self.files.name, "model_fingerprint": self.files.fingerprint}
-        return FitRecord(**identity, scene_fingerprint=scene.fingerprint(), settings=settings.fit)
-
-    def _progress(self, items: Iterator | None, **options: Any) -> tqdm:
-        return tqdm(items, **options | self._progress_options)
+    def _progress_bar(self, items: Iterator | None, **options: Any) -> tqdm:
+        return tqdm(items, **(options | self._progress_bar_options))

@@ -80,11 +80,11 @@ class Scene(Schema):
         return fingerprint(self.background, self.prompt, self.height, self.width, people)
 
     def read_dances(self, estimator: DWPose) -> list[Poses]:
-        """Each person's dance at the scene's rate. A video that several share goes through DWPose once."""
+        """Each person's dance at the scene's frame rate. A video that several share goes through DWPose once."""
 
         @cache
         def read(motion: Path, given_fps: float | None) -> Poses:
-            # People may have different dances, so a dance's own video says more about its rate than the scene's sound.
+            # People may have different dances, so a dance's own video says more about its fps than the scene's sound.
             sound = None if companion_video(motion) else self.sound
             return read_motion(motion, estimator, self.fps, given_fps, sound=sound)
 

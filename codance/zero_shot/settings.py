@@ -10,7 +10,7 @@ from codance.core.schema import Schema
 
 
 class FitSettings(Schema):
-    """Stages 1 to 3: DDIM inversion, null-text optimisation, and fitting both embeddings."""
+    """Stages 1 to 3: DDIM inversion, null-text optimisation, and generalisable embeddings."""
 
     steps: int = Field(20, ge=1, le=100)
     """DDIM steps, for both inversion and sampling."""

@@ -3,6 +3,7 @@
 import json
 import pkgutil
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -20,8 +21,9 @@ from codance.cli import main
 from codance.infer import MultiDanceZeroPipeline, Scene, ZeroShotSettings
 from codance.media.pictures import read_picture, write_picture
 from codance.zero_shot.compose import compose_dances
-from codance.zero_shot.consistency import Consistency
+from codance.zero_shot.consistency import ConsistencyGuidance
 from codance.zero_shot.fitted import FittedScene
+from codance.zero_shot.inversion import ddim_inversion
 from codance.zero_shot.networks import Networks
 
 ENTRY = ROOT / "infer/zero_shot.py"
@@ -71,7 +73,7 @@ def test_with_every_stage_off_a_frame_is_diffusers(pipeline, model, scene):
     stock.scheduler = DDIMScheduler.from_config(stock.scheduler.config, clip_sample=False)
     poses = compose_dances(scene, scene.read_dances(None), pipeline.compose(scene).paste())
     options = {"num_inference_steps": 5, "generator": torch.Generator().manual_seed(3), "output_type": "np"}
-    (theirs,) = stock(scene.prompt, pipeline.networks.skeletons(poses[[1]]), **options).images
+    (theirs,) = stock(scene.prompt, pipeline.networks.draw_skeletons(poses[[1]]), **options).images
     print(f"largest difference: {np.abs(ours[1] - theirs).max():.1e}")
     np.testing.assert_allclose(ours[1], theirs, atol=1e-4)
     assert np.abs(ours[0] - theirs).max() > 1e-3
@@ -108,14 +110,15 @@ def test_whoever_stands_lower_is_in_front_unless_a_layer_says_otherwise(pipeline
 
 def test_inversion_is_undone_by_unguided_steps(pipeline, scene):
     networks, still = pipeline.networks, pipeline.compose(scene).paste()
-    latents, text, skeleton = networks.encode(still.picture[None]), networks.embed("a"), networks.skeletons(still.poses)
-    timesteps = networks.timesteps(10)
+    latents = networks.encode(still.picture[None])
+    text, skeleton = networks.encode_prompt("a"), networks.draw_skeletons(still.poses)
+    timesteps = networks.set_timesteps(10)
     fixed = networks.predict(latents, timesteps[0], text, skeleton)
     with pytest.MonkeyPatch.context() as patch:  # DDIM is exact for a prediction that does not change
         patch.setattr(Networks, "predict", lambda _, noisy, *__: fixed.expand_as(noisy))
-        path = networks.invert(latents, text, skeleton)
+        path = ddim_inversion(networks, latents, text, skeleton)
         for step, timestep in enumerate(timesteps):
-            landed, _ = networks.step(path[step], timestep, torch.cat([text, text]), skeleton, 7.5)
+            landed, _ = networks.guided_step(path[step], timestep, torch.cat([text, text]), skeleton, 7.5)
             torch.testing.assert_close(landed, path[step + 1], atol=1e-4, rtol=0)
 
 
@@ -132,11 +135,11 @@ def test_each_fitting_stage_brings_the_reference_closer(pipeline, scene):
 
 def test_the_consistency_error_is_the_papers_and_its_correction_the_gradient_of_its_logarithm(pipeline, scene):
     still = pipeline.compose(scene).paste()
-    consistency = Consistency.of(settings("paper").consistency, still, still.poses, "cpu")
+    consistency = ConsistencyGuidance.of(settings("paper").consistency, still, still.poses, "cpu")
     pictures = (consistency.reference[None] + 0.5).requires_grad_()
     background, joints = int(consistency.is_background.sum()), int(consistency.is_compared.sum())
     assert 0 < background < (still.labels == 0).sum() and joints > 30
-    assert consistency.error(pictures[0], 0).item() == pytest.approx(
+    assert consistency.loss(pictures[0], 0).item() == pytest.approx(
         3 * 0.25 * (100 * background + 2000 * joints), rel=1e-4
     )
     # Along the error itself, the derivative of its squared length's logarithm is 2.
@@ -170,12 +173,15 @@ def test_a_job_that_is_stopped_resumes_to_the_same_video(truth, tmp_path, tmp_pa
     assert len(calls) == (4 if "save_file" in stopped else 6) and not list(tmp_path.glob(".*.frames"))
 
 
-def test_a_new_dance_reuses_the_fit(truth, tmp_path, monkeypatch):
+def test_a_new_dance_reuses_the_fit_and_reads_it_once(truth, tmp_path, monkeypatch):
     main(command(tmp_path, "--until", "fit"))
     assert FittedScene.read(tmp_path / "out.safetensors").is_finished and not (tmp_path / "out.mp4").exists()
     edit(tmp_path, {"motion": "dance-2.json", "mirror": True, "delay": 0.125})
-    monkeypatch.setattr(Networks, "invert", lambda *_: pytest.fail("it was fitted again"))
+    monkeypatch.setattr("codance.zero_shot.fitting.ddim_inversion", lambda *_: pytest.fail("it was fitted again"))
+    read = Mock(wraps=FittedScene.read)
+    monkeypatch.setattr(FittedScene, "read", read)
     main(command(tmp_path)[:4])
+    read.assert_called_once()
     assert read_video(tmp_path / "out.mp4").frames.shape == (5, 64, 96, 3)
 
 

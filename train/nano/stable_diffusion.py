@@ -30,7 +30,7 @@ from codance.pose.style import DrawingStyle
 
 SIZE, MOST_FIGURES, TOKENS, TEXT_WIDTH, FACTS = Size(64, 96), 3, 16, 48, 24
 SCENES, VAE_STEPS, BATCH = 16_000, 2500, 16
-NO_TEXT, TOLD, NO_POSE = 0.1, 0.7, 0.15  # shares of the samples
+NO_TEXT, TOLD, NO_POSE = 0.1, 0.7, 0.15  # fractions of the samples
 
 
 def random_scene(rng: np.random.Generator) -> Scene:
@@ -123,13 +123,13 @@ def main(work: Path, steps: int = 6000) -> None:
     teller = nn.Linear(FACTS, TEXT_WIDTH, bias=False)
 
     def loss(rng: np.random.Generator) -> Tensor:
-        specs, draws = rng.integers(SCENES, size=BATCH), torch.rand(BATCH, 1)
-        embedding = text(torch.where(draws < NO_TEXT, empty, captions[specs])).last_hidden_state
-        extra = teller(told[specs]) * (draws > 1 - TOLD)[..., None]
+        indices, draws = rng.integers(SCENES, size=BATCH), torch.rand(BATCH, 1)
+        embedding = text(torch.where(draws < NO_TEXT, empty, captions[indices])).last_hidden_state
+        extra = teller(told[indices]) * (draws > 1 - TOLD)[..., None]
         embedding = embedding + nn.functional.pad(extra, (0, 0, TOKENS - extra.shape[1], 0))
-        clean, timesteps = latents[specs] * vae.config.scaling_factor, (1000 * torch.rand(BATCH) ** 0.6).long()
+        clean, timesteps = latents[indices] * vae.config.scaling_factor, (1000 * torch.rand(BATCH) ** 0.6).long()
         noisy = scheduler.add_noise(clean, noise := torch.randn_like(clean), timesteps)
-        skeleton = rearrange(skeletons[specs], "b h w c -> b c h w") / 255
+        skeleton = rearrange(skeletons[indices], "b h w c -> b c h w") / 255
         down, middle = controlnet(noisy, timesteps, embedding, skeleton, return_dict=False)
         has_pose = torch.rand(BATCH, 1, 1, 1) > NO_POSE
         velocity = unet(
