@@ -1,4 +1,7 @@
-"""A checkpoint is an adapter with the optimiser's state beside it, whole, so any ranks at any ZeRO stage can resume."""
+"""Checkpoints: an adapter with the optimiser's state beside it.
+
+The state is stored unsharded, so a run can resume on any number of ranks and at any ZeRO stage.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +18,13 @@ from codance.core.ownership import files_in
 from codance.core.schema import Record
 from codance.model.adapter import CONFIG, ENCODERS, LORA, Adapter
 
-RECORD, STATE = "checkpoint.json", "optimizer.safetensors"
+RECORD = "checkpoint.json"
+STATE = "optimizer.safetensors"
 
 
 class CheckpointRecord(Record):
+    """The contents of `checkpoint.json`."""
+
     format_version: int = 2
     step: int
     data_fingerprint: str
@@ -27,18 +33,22 @@ class CheckpointRecord(Record):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    step: int
-    data_fingerprint: str
-    adapter: Adapter
-    state: dict[str, Tensor]
+    """All that a run needs in order to resume. No random state is stored, since every draw follows from the step."""
+
+    step: int  # how many steps are done
+    data_fingerprint: str  # of the clips that they were trained on
+    adapter: Adapter  # with the EMA of the weights, if the run keeps one
+    state: dict[str, Tensor]  # the optimiser's, by "PARAMETER/KIND"
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Load a checkpoint into host memory. Its checksums are not verified; `find_damage` does that."""
         record, adapter = CheckpointRecord.read(folder / RECORD), Adapter.read(folder)
         with loading(folder / STATE):
             return cls(record.step, record.data_fingerprint, adapter, load_file(folder / STATE))
 
     def write(self, folder: Path) -> None:
+        """Write the checkpoint with its checksums. The folder appears whole or not at all."""
         with atomic(folder) as partial:
             self.adapter.write(partial)
             save_file(self.state, partial / STATE)
@@ -47,7 +57,7 @@ class Checkpoint:
             record.write(partial / RECORD)
 
     def trained_weights(self) -> dict[str, Tensor]:
-        """Where the adapter is their moving average, they are in the state."""
+        """Return the weights that the optimiser updates. If the adapter holds their EMA, they are in `state`."""
         return {key: self.state.get(f"{key}/weight", weight) for key, weight in self.adapter.weights.items()}
 
 
@@ -69,6 +79,7 @@ def is_unchanged(folder: Path) -> bool:
 
 
 def find_damage(folder: Path) -> str | None:
+    """Say what is wrong with a checkpoint, or return None if it is whole. One from a later release is an error."""
     try:
         for name, written in CheckpointRecord.read(folder / RECORD).checksums.items():
             if checksum(folder / name) != written:

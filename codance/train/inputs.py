@@ -1,10 +1,9 @@
 """All that a run starts from, read and checked before any large model loads."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.core.schema import dotted
@@ -15,42 +14,63 @@ from codance.train.config import OptimizerConfig, TrainConfig, preset_names
 from codance.train.data.windows import ClipWindows, dataset_windows
 from codance.wan.backbone import Backbone
 
+logger = logging.getLogger(__name__)
+
 WAN_FPS = 16.0
-FINE_TUNING_LR = 1e-4  # that of a new adapter would undo what `init` has learnt
-WIDTH_THAT_NEEDS_A_PRESET = 1024
+FINE_TUNING_LR = 1e-4  # a new adapter's learning rate would undo what `init` has learnt
+WIDTH_THAT_NEEDS_A_PRESET = 1024  # the defaults are nano's, and its learning rate is far too high for a DiT this wide
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """A run's backbone and clips, checked against its config. No weights are loaded."""
+
     backbone: Backbone
-    clips: dict[ClipWindows, Path]  # with the folder each is cached in
-    fps: float
+    clips: dict[ClipWindows, Path]  # each with the folder that it is cached in
+    fps: float  # of all the clips
 
     def adapter_config(self, config: TrainConfig) -> AdapterConfig:
-        data = config.data
+        """Return the config that is stored with the run's adapter and checkpoints."""
         return AdapterConfig(
-            backbone=self.backbone.id, model=config.model, sampling=config.sampling,
-            fps=self.fps, frames=data.frames, height=data.height, width=data.width,
-        )  # fmt: skip
+            backbone=self.backbone.id,
+            model=config.model,
+            sampling=config.sampling,
+            fps=self.fps,
+            frames=config.data.frames,
+            height=config.data.height,
+            width=config.data.width,
+        )
 
 
 def inherit(config: TrainConfig, init: Adapter) -> TrainConfig:
-    """An imported adapter's reference-pose encoder is left behind: unbinding is at odds with it."""
-    given = init.config
-    model = dict(dotted({"model": given.model.flat()}))
-    window = {"frames": given.frames, "height": given.height, "width": given.width}
-    rest = {"backbone": given.backbone.name, "sampling": given.sampling.flat(), "data": window}
-    config = config.with_defaults(model | dict(dotted(rest)))
-    if clashes := [f"{key}={value}" for key, value in model.items() if config.flat()[key] != value]:
+    """Return `config` with the defaults for fine-tuning the adapter `init`.
+
+    Its backbone, sampling settings and window size become defaults, as does a lower learning rate. Its `model.*` keys
+    cannot be overridden. An imported adapter's reference-pose encoder is left behind, as unbinding is at odds with it.
+    """
+    stored = init.config
+    model_keys = dict(dotted({"model": stored.model.flat()}))
+    window = {"frames": stored.frames, "height": stored.height, "width": stored.width}
+    other_keys = dict(dotted({"backbone": stored.backbone.name, "sampling": stored.sampling.flat(), "data": window}))
+    config = config.with_defaults(model_keys | other_keys)
+
+    clashes = [f"{key}={value}" for key, value in model_keys.items() if config.flat()[key] != value]
+    if clashes:
         raise CodanceError(f"init={config.init} has {', '.join(clashes)}, which the config contradicts")
-    if "lr" in (given_keys := config.optimizer.model_fields_set):
+
+    given_keys = config.optimizer.model_fields_set
+    if "lr" in given_keys:
         return config
-    # Still a default, and not a value that was given.
+    # `model_construct` keeps `lr` out of the keys that the user gave, so that it still counts as a default.
     values: dict[str, Any] = config.optimizer.model_dump() | {"lr": FINE_TUNING_LR}
     return config.model_copy(update={"optimizer": OptimizerConfig.model_construct(given_keys, **values)})
 
 
 def check_inputs(config: TrainConfig, start: Adapter | None, ranks: Ranks) -> Inputs:
+    """Open the datasets and find the backbone, or raise a `CodanceError` if the run cannot work.
+
+    `start` is the adapter that training goes on from: a checkpoint's, or that of `init`.
+    """
     if config.batch_size % ranks.world_size:
         raise CodanceError(
             f"batch_size={config.batch_size} is global, so it must be a multiple of {ranks.world_size} ranks"
@@ -58,25 +78,35 @@ def check_inputs(config: TrainConfig, start: Adapter | None, ranks: Ranks) -> In
     if config.steps and not config.data.animation:
         raise CodanceError("nothing to train on; give data.animation=DATASET, made by `codance prepare`")
     folders: dict[Task, Path | None] = {"animation": config.data.animation, "text": config.data.text}
-    datasets = [_open(folder, task) for task, folder in folders.items() if folder]
-    if len({dataset.record.fps for dataset in datasets}) > 1:
-        rates = " but ".join(f"{dataset.folder} is at {dataset.record.fps:g} fps" for dataset in datasets)
-        raise CodanceError(f"{rates}; prepare both with one --fps")
+    datasets = [_open_dataset(folder, task) for task, folder in folders.items() if folder]
+    fps = _frame_rate(datasets, start)
 
     backbone = start.find_backbone(config.backbone) if start else Backbone(config.backbone)
     if config.steps and backbone.width >= WIDTH_THAT_NEEDS_A_PRESET and "lr" not in config.optimizer.model_fields_set:
         raise CodanceError(f"the defaults would ruin a run on {backbone.name}; name a config first: {preset_names()}")
-    cuts: dict[ClipWindows, Path] = {}
+
+    clips: dict[ClipWindows, Path] = {}
     for dataset in datasets:
         usable, too_short = dataset_windows(dataset, config.data, backbone.geometry)
-        cuts |= dict.fromkeys(usable, config.data.cache or dataset.folder / "cache")
-        for line in too_short if ranks.is_first else ():
-            tqdm.write(f"Left out {line}")
-    return Inputs(backbone, cuts, datasets[0].record.fps if datasets else start.config.fps if start else WAN_FPS)
+        clips |= dict.fromkeys(usable, config.data.cache or dataset.folder / "cache")
+        if ranks.is_first:
+            for message in too_short:
+                logger.info("Left out %s", message)
+    return Inputs(backbone, clips, fps)
 
 
-def _open(folder: Path, task: Task) -> Dataset:
+def _open_dataset(folder: Path, task: Task) -> Dataset:
     dataset = Dataset.open(folder)
     if dataset.record.task != task:
         raise CodanceError(f"data.{task}={folder} was prepared with --task {dataset.record.task}, not --task {task}")
     return dataset
+
+
+def _frame_rate(datasets: list[Dataset], start: Adapter | None) -> float:
+    """Return the datasets' common frame rate. A run of no steps may have no dataset."""
+    if not datasets:
+        return start.config.fps if start else WAN_FPS
+    if len({dataset.record.fps for dataset in datasets}) > 1:
+        mismatch = " but ".join(f"{dataset.folder} is at {dataset.record.fps:g} fps" for dataset in datasets)
+        raise CodanceError(f"{mismatch}; prepare both with one --fps")
+    return datasets[0].record.fps

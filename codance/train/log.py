@@ -19,16 +19,22 @@ ROW = re.compile(rb'\{"step": \d+, "loss": .*"grad_norm": .*\}\r?\n')
 
 
 class Log:
+    """A run's metrics: one line of JSON for each step in `file`, and the same in `tracker`, a wandb run.
+
+    With neither, it does nothing. That is what every rank but the first has.
+    """
+
     def __init__(self, file: Path | None = None, tracker: Any = None) -> None:
-        """With no file it keeps nothing, as on every rank but the first."""
         self.file, self.tracker = file, tracker
 
     def rewind(self, step: int) -> None:
-        """Drops the rows after `step`, which are about to be written again."""
+        """Drop the rows after `step`, which are about to be written again."""
         if self.file:
-            os.truncate(self.file, sum(map(len, self.file.read_bytes().splitlines(keepends=True)[:step])))
+            kept_rows = self.file.read_bytes().splitlines(keepends=True)[:step]
+            os.truncate(self.file, sum(len(row) for row in kept_rows))
 
     def add(self, row: dict[str, float]) -> None:
+        """Append one step's metrics. The row starts with "step"."""
         if self.file:
             try:
                 with self.file.open("a") as file:
@@ -39,20 +45,21 @@ class Log:
             self.tracker.log(row, step=row["step"])
 
     def add_videos(self, files: list[Path], step: int) -> None:
+        """Send a step's sample videos to wandb, if it is in use."""
         if self.tracker:
             import wandb
 
             self.tracker.log({"samples": [wandb.Video(str(file), format="mp4") for file in files]}, step=step)
 
     def sync(self) -> None:
-        """Before a checkpoint, which must never be ahead of the log."""
+        """Flush the file to disk. Call it before saving a checkpoint, which must never be ahead of the log."""
         if self.file:
             with self.file.open("a") as file:
                 os.fsync(file.fileno())
 
 
 def check_log(file: Path) -> None:
-    """Refuse a log that has lines which training did not write, since resuming cuts it back and adds to it."""
+    """Refuse a log that has lines which training did not write, since resuming truncates it and appends to it."""
     if not os.path.lexists(file):
         return
     if file.is_symlink() or not file.is_file():
@@ -68,22 +75,34 @@ def check_log(file: Path) -> None:
 
 @contextlib.contextmanager
 def open_log(file: Path, config: TrainConfig) -> Iterator[Log]:
+    """Yield the first rank's log, creating its file if need be. Any wandb run is finished on leaving."""
     file.touch()
-    with _wandb_run(config) if config.wandb else contextlib.nullcontext() as tracker:
+    if not config.wandb:
+        yield Log(file)
+        return
+    with _wandb_run(config) as tracker:
         yield Log(file, tracker)
 
 
 def _wandb_run(config: TrainConfig) -> Any:
+    """Start a wandb run, or resume the one whose id is stored in the run's folder."""
     import wandb
 
-    if not (id_file := config.output / "wandb/id").exists():
+    id_file = config.output / "wandb/id"
+    if not id_file.exists():
         write_text(id_file, uuid.uuid4().hex)
     entity, _, project = str(config.wandb).rpartition("/")
     try:
         return wandb.init(
-            entity=entity or None, project=project, id=read_text(id_file), resume="allow", dir=config.output,
-            name=config.output.resolve().name, config=config.flat(), allow_val_change=True,
+            entity=entity or None,
+            project=project,
+            id=read_text(id_file),
+            resume="allow",
+            dir=config.output,
+            name=config.output.resolve().name,
+            config=config.flat(),
+            allow_val_change=True,
             settings=wandb.Settings(console="off", disable_git=True, x_disable_meta=True, x_save_requirements=False),
-        )  # fmt: skip
+        )
     except wandb.Error as error:
         raise CodanceError(f"wandb={config.wandb}: {first_line(error)}") from error

@@ -11,7 +11,7 @@ from pathlib import Path
 from codance.core.errors import CodanceError
 from codance.core.files import check_writable_folder, list_folder, remove_partials
 from codance.core.ownership import ADVICE, NotOurs, OutputFolder, claim_folder
-from codance.data.signatures import is_generated_video
+from codance.media.signatures import is_generated_video
 from codance.distributed.ranks import Ranks
 from codance.model.adapter import CONFIG, Adapter, AdapterConfig
 from codance.train.checkpoints import Checkpoint, find_damage, is_checkpoint, is_unchanged
@@ -20,15 +20,15 @@ from codance.train.log import check_log
 
 logger = logging.getLogger(__name__)
 
-# These change how a run is carried out, not what it learns.
+# Config keys that may change on resuming, since they affect how a run is carried out and not what it learns.
 FREE_KEYS = {
     "output", "micro_batch_size", "activation_checkpointing", "zero_stage", "checkpoint_every", "keep_checkpoints",
     "compile", "offload", "held_out_every", "samples", "sample_every", "wandb", "data.cache", "data.workers",
     "kept_attention_gb",
 }  # fmt: skip
-# These may move while a run is unfinished, since its checkpoints hold their fingerprints.
+# Paths that may change while a run is unfinished, since its checkpoints hold fingerprints of what is there.
 MOVABLE_KEYS = {"backbone", "data.animation", "data.text"}
-# A run's config lists every key. Another tool's file has none of these, and one that a user wrote is unlikely to.
+# The config that a run stores lists every key. A config.yaml from another tool or a user is unlikely to have all these.
 TELLTALE_KEYS = {"backbone", "init", "output", "held_out_samples", "data.workers", "model.drawing.min_radius"}
 LOCK_SECONDS = 120  # for a stopped job to finish its save, or NFS to give up on a node that has gone
 JOB_LOG_SUFFIXES = {".log", ".out", ".err"}
@@ -38,10 +38,12 @@ class Run:
     """The files of one training run. A folder that holds anything else but a scheduler's logs is refused."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.adapter = folder, folder / "adapter"
-        self.log_file, self.config_file = folder / RUN_LOG, folder / RUN_CONFIG
+        self.folder = folder
+        self.adapter = folder / "adapter"
+        self.log_file = folder / RUN_LOG
+        self.config_file = folder / RUN_CONFIG
         self.output = OutputFolder(folder, _recognise)
-        self._kept_checkpoints: set[Path] = set()
+        self._kept_checkpoints: set[Path] = set()  # old ones that the user has changed, and so are not deleted
         check_writable_folder(folder)
         entries = list_folder(folder) if folder.exists() else []
         if any(entry.suffix not in JOB_LOG_SUFFIXES for entry in entries) and not self._is_run():
@@ -82,42 +84,53 @@ class Run:
             yield
 
     def newest_checkpoint(self, ranks: Ranks) -> Checkpoint | None:
-        """That is whole. The first rank decides which, once it holds the lock."""
-        chosen = ranks.gather(self._newest_whole() if ranks.is_first else [])
-        if chosen and chosen[0] not in self.checkpoints():
-            raise CodanceError(f"{self.folder}: the ranks see different checkpoints; it must be on shared storage")
-        return Checkpoint.read(chosen[0]) if chosen else None
+        """Read the newest checkpoint that is whole, or return None if there is none to resume from.
 
-    def _newest_whole(self) -> list[Path]:
-        """Damaged ones after it are renamed, and never deleted."""
+        Every rank must call it. The first rank chooses, and must hold the lock.
+        """
+        newest = self._newest_whole() if ranks.is_first else None
+        chosen = ranks.gather([newest] if newest else [])
+        if not chosen:
+            return None
+        if chosen[0] not in self.checkpoints():
+            raise CodanceError(f"{self.folder}: the ranks see different checkpoints; it must be on shared storage")
+        return Checkpoint.read(chosen[0])
+
+    def _newest_whole(self) -> Path | None:
+        """Find the newest undamaged checkpoint. Damaged ones after it are renamed, and never deleted."""
         if self.is_finished():
-            return []
+            return None
         damaged: dict[Path, str] = {}
         for folder in reversed(self.checkpoints()):
             if not is_checkpoint(folder):
                 raise NotOurs(f"{folder}: is not a checkpoint, and is kept; {ADVICE}")
-            if damage := find_damage(folder):
+            damage = find_damage(folder)
+            if damage:
                 damaged[folder] = damage
                 continue
             for later, damage in damaged.items():
                 aside = later.rename(later.with_name(f"damaged-{later.name}-{uuid.uuid4().hex[:6]}"))
                 logger.warning("%s; resuming from %s, and keeping the damaged one as %s", damage, folder.name, aside)
-            return [folder]
+            return folder
         if damaged:
             raise CodanceError(f"{damaged[max(damaged)]}, and no earlier checkpoint is whole; choose another output")
-        return []
+        return None
 
     def check_continues(self, config: TrainConfig, done: int) -> None:
-        """Refuses a config that would change what the steps so far mean."""
+        """Refuse a config that differs from the stored one in a way that matters, after `done` steps."""
         before, now = self._stored_config().flat(), config.flat()
-        free, is_finished = set(FREE_KEYS), self.adapter.exists()
+        free = set(FREE_KEYS)
+        is_finished = self.adapter.exists()
         if not is_finished:
             free |= MOVABLE_KEYS | {key for key in now if key.startswith("sampling.")}
+            # Under a constant schedule, no learning rate so far depended on the number of steps.
             if config.optimizer.schedule == "constant" and config.steps >= done:
                 free.add("steps")
-        if were := ", ".join(f"{key}={before[key]}" for key in now if before[key] != now[key] and key not in free):
+        changed = [key for key in now if before[key] != now[key] and key not in free]
+        if changed:
+            stored_values = ", ".join(f"{key}={before[key]}" for key in changed)
             kind = "a finished" if is_finished else "an unfinished"
-            raise CodanceError(f"{self.folder}: holds {kind} run with {were}; {self.way_on()}")
+            raise CodanceError(f"{self.folder}: holds {kind} run with {stored_values}; {self.way_on()}")
 
     def check_can_write(self, config: TrainConfig, done: int) -> None:
         """Refuse now whatever is in the way of the files that the steps after `done` will write."""
@@ -142,6 +155,7 @@ class Run:
         return TrainConfig.from_flat(read_yaml(self.config_file), self.config_file)
 
     def way_on(self) -> str:
+        """Return the advice that ends a message about a run that cannot resume: how to go on from its weights."""
         weights = self.adapter if self.adapter.exists() else self.checkpoints()[-1]
         return f"choose another output, with init={weights} to go on from its weights"
 

@@ -1,4 +1,4 @@
-"""Writing folders of drawn cases."""
+"""Write folders of drawn cases, as `codance synth` does."""
 
 from pathlib import Path
 

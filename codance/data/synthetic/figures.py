@@ -1,4 +1,4 @@
-"""What a drawn dancer looks like."""
+"""What a drawn dancer looks like, and how it is painted. Points are x + iy, as in `dance.py`."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,65 +8,87 @@ import numpy as np
 
 from codance.data.synthetic.dance import ARMS, LEGS, REST_LIMBS, SHOULDERS, TORSO
 from codance.pose.draw import SUBPIXEL_BITS, subpixel_points
-from codance.pose.keypoints import HIPS
+from codance.pose.keypoints import HIPS, NECK
 
 COLOURS = {
     "red": (220, 45, 45), "orange": (240, 140, 30), "yellow": (240, 215, 50), "green": (50, 175, 70),
     "cyan": (50, 200, 215), "blue": (50, 85, 220), "purple": (145, 65, 200), "pink": (245, 125, 185),
 }  # fmt: skip
 SKINS = ((245, 205, 170), (215, 160, 115), (160, 105, 70), (100, 65, 45))
-KINDS = {"person": "people", "robot": "robots", "blob": "blobs", "bear": "bears"}
+KINDS = {"person": "people", "robot": "robots", "blob": "blobs", "bear": "bears"}  # with their plurals
 
-# A line with round ends: its points, its width in body heights, and its colour.
+# Indices into `JOINTS`, right before left.
+NOSE = 0
+EYES, EARS = [14, 15], [16, 17]
+ARM_JOINTS = ([2, 3, 4], [5, 6, 7])
+LEG_JOINTS = ([8, 9, 10], [11, 12, 13])
+TORSO_OUTLINE = [2, 5, 11, 8, 2, 11]  # around the shoulders and hips, and then across
+
+# A line with round ends: its points [N] and width, both in body heights, and its RGB colour [3].
 Stroke = tuple[np.ndarray, float, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Figure:
-    kind: str
-    colour_name: str
-    colour: np.ndarray
-    skin: np.ndarray
-    limbs: np.ndarray
-    girth: float
+    """The appearance and proportions of one drawn character."""
+
+    kind: str  # one of `KINDS`
+    colour_name: str  # one of `COLOURS`
+    colour: np.ndarray  # [3], RGB from 0 to 255
+    skin: np.ndarray  # [3], likewise; only a person shows any
+    limbs: np.ndarray  # [17], complex: each limb's vector at rest, in body heights
+    girth: float  # the width of a leg, in body heights
 
     @classmethod
     def random(cls, rng: np.random.Generator) -> Self:
-        kind, colour_name = str(rng.choice(list(KINDS))), str(rng.choice(list(COLOURS)))
+        """Draw a figure of any kind and colour, with slightly varied proportions."""
+        kind = str(rng.choice(list(KINDS)))
+        colour_name = str(rng.choice(list(COLOURS)))
         colour = np.clip(COLOURS[colour_name] + rng.uniform(-15, 15, 3), 0, 255)
         limbs = REST_LIMBS.copy()
         for part in (SHOULDERS, ARMS, TORSO, LEGS):
             limbs[part] *= rng.uniform(0.9, 1.05)
-        return cls(kind, colour_name, colour, rng.choice(np.array(SKINS)), limbs, rng.uniform(0.1, 0.13))
+        skin = rng.choice(np.array(SKINS))
+        return cls(kind, colour_name, colour, skin, limbs, girth=rng.uniform(0.1, 0.13))
 
     @property
     def names(self) -> tuple[str, str, str]:
+        """What a prompt may call the figure: by its colour, by its kind, and by both."""
         return f"{self.colour_name} character", self.kind, f"{self.colour_name} {self.kind}"
 
     def strokes(self, joints: np.ndarray) -> list[Stroke]:
-        """Back to front, for one frame's joints in body heights."""
+        """Return the strokes that paint one pose, back to front. joints: [18], complex, in body heights."""
         colour, shade, grey = self.colour, self.colour * 0.6, np.full(3, 150)
-        nose, neck, hips = joints[[0]], joints[1], joints[HIPS].mean()
+        nose, neck, hips = joints[[NOSE]], joints[NECK], joints[HIPS].mean()
         spine = neck + (hips - neck) * np.array([0.25, 0.8])
         if self.kind == "person":
-            limb_colours, trunk = (shade, self.skin), [(spine, 0.22, colour), (nose, 0.19, self.skin)]
+            leg_colour, arm_colour = shade, self.skin
+            trunk = [(spine, 0.22, colour), (nose, 0.19, self.skin)]
         elif self.kind == "robot":
-            limb_colours, trunk = (grey, grey), [(joints[[2, 5, 11, 8, 2, 11]], 0.12, colour)]
-            trunk.append((joints[[16, 17]], 0.15, colour))
+            leg_colour = arm_colour = grey
+            trunk = [(joints[TORSO_OUTLINE], 0.12, colour), (joints[EARS], 0.15, colour)]
         elif self.kind == "blob":
-            limb_colours, trunk = (shade, shade), [(np.array([nose[0] * 0.3 + neck * 0.7, spine[1]]), 0.33, colour)]
-        else:
-            ears = [(nose + 2.9 * (joints[eye] - nose), 0.09, shade) for eye in (14, 15)]
-            limb_colours, trunk = (colour, colour), [(spine, 0.27, colour), *ears, (nose, 0.22, colour)]
-        legs = [(joints[leg], self.girth, limb_colours[0]) for leg in ([8, 9, 10], [11, 12, 13])]
-        arms = [(joints[arm], self.girth * 0.9, limb_colours[1]) for arm in ([2, 3, 4], [5, 6, 7])]
-        eyes = [(joints[[eye]], 0.025, np.zeros(3)) for eye in (14, 15)]
+            leg_colour = arm_colour = shade
+            top = nose[0] * 0.3 + neck * 0.7
+            trunk = [(np.array([top, spine[1]]), 0.33, colour)]
+        else:  # a bear
+            leg_colour = arm_colour = colour
+            ears = [(nose + 2.9 * (joints[eye] - nose), 0.09, shade) for eye in EYES]
+            trunk = [(spine, 0.27, colour), *ears, (nose, 0.22, colour)]
+        legs = [(joints[leg], self.girth, leg_colour) for leg in LEG_JOINTS]
+        arms = [(joints[arm], self.girth * 0.9, arm_colour) for arm in ARM_JOINTS]
+        eyes = [(joints[[eye]], 0.025, np.zeros(3)) for eye in EYES]
         return [*legs, *trunk, *eyes, *arms]
 
 
 def paint(canvas: np.ndarray, strokes: list[Stroke], origin: complex, height: float, label: int | None = None) -> None:
-    """Paint on a picture, or with `label` on a mask."""
+    """Paint strokes in place, for a figure that stands at `origin` and is `height` tall, both in pixels.
+
+    `canvas` is a uint8 picture [H, W, 3]. With `label` it is a mask [H, W], which gets that value with no antialiasing.
+    """
     for points, width, colour in strokes:
+        # The last point is repeated, so that a stroke of one point is a dot.
         line = subpixel_points(origin + np.append(points, points[-1]) * height)
-        ink, edge = (colour.tolist(), cv2.LINE_AA) if label is None else (label, cv2.LINE_8)
-        cv2.polylines(canvas, [line], False, ink, max(1, round(width * height)), edge, SUBPIXEL_BITS)
+        ink = colour.tolist() if label is None else label
+        line_type = cv2.LINE_AA if label is None else cv2.LINE_8
+        cv2.polylines(canvas, [line], False, ink, max(1, round(width * height)), line_type, SUBPIXEL_BITS)

@@ -18,35 +18,47 @@ ANKLE_HEIGHT = 0.12  # above the ground, in body heights
 
 @dataclass(frozen=True)
 class Scene:
-    background: np.ndarray
-    reference: np.ndarray
-    reference_pose: Poses
-    mask: np.ndarray  # label k is the subject with id k - 1
-    bystanders: np.ndarray
-    poses: Poses
+    """A drawn test case with its ground truth. Subjects dance, and bystanders stand still. Pictures are uint8 RGB."""
+
+    background: np.ndarray  # [H, W, 3], with nobody in it
+    reference: np.ndarray  # [H, W, 3], the picture to animate
+    reference_pose: Poses  # one frame: the subjects as they stand in the reference
+    mask: np.ndarray  # [H, W], uint8: label k is the subject with id k - 1 in the reference, and 0 is nobody
+    bystanders: np.ndarray  # [H, W], uint8: the bystanders' labels, from 1
+    poses: Poses  # T frames, with a track for each subject
     prompt: str
-    frames: np.ndarray
+    frames: np.ndarray  # [T, H, W, 3], the true video
     figures: list[Figure]  # the subjects, then the bystanders
-    places: list[tuple[complex, float]]  # each figure's spot and height
+    places: list[tuple[complex, float]]  # for each figure, the spot between its ankles and its height, in pixels
 
 
 def draw_scene(
     rng: np.random.Generator, dance: Dance | Sequence[Dance], size: Size, subjects: int, bystanders: int = 0
 ) -> Scene:
-    """One dance for all, or one each. In the reference each figure holds a pose of its own, which bystanders keep."""
-    count, dances = subjects + bystanders, [dance] * subjects if isinstance(dance, Dance) else dance
-    reference = (background := _background(rng, size)).copy()
-    frames = np.repeat(reference[None], len(dances[0]), axis=0)
+    """Draw random figures side by side. `dance` is one for all the subjects, or one for each.
+
+    In the reference, each figure holds a random pose of its own. Bystanders keep theirs throughout the video.
+    """
+    count = subjects + bystanders
+    dances = [dance] * subjects if isinstance(dance, Dance) else dance
+    background = _background(rng, size)
+    reference = background.copy()
+    frames = np.repeat(background[None], len(dances[0]), axis=0)
     labels = np.zeros(size, np.uint8)
+
     figures, places, resting, moving = [], [], [], []
     for index, slot in enumerate(rng.permutation(count)):
-        figure, (origin, height) = Figure.random(rng), _place(rng, size, slot, count)
-        still = Dance.random(rng, 1, FPS).performed_by(figure.limbs)
-        joints = dances[index].performed_by(figure.limbs) if index < subjects else still.repeat(len(frames), axis=0)
+        figure = Figure.random(rng)
+        origin, height = _place(rng, size, slot, count)
+        still = Dance.random(rng, 1, FPS).performed_by(figure.limbs)  # [1, 18]
+        is_subject = index < subjects
+        joints = dances[index].performed_by(figure.limbs) if is_subject else still.repeat(len(frames), axis=0)
+
         paint(reference, figure.strokes(still[0]), origin, height)
         paint(labels, figure.strokes(still[0]), origin, height, label=index + 1)
         for frame, pose in zip(frames, joints, strict=True):
             paint(frame, figure.strokes(pose), origin, height)
+
         figures.append(figure)
         places.append((origin, height))
         resting.append(origin + still * height)
@@ -66,7 +78,7 @@ def draw_scene(
 
 
 def _place(rng: np.random.Generator, size: Size, slot: int, slots: int) -> tuple[complex, float]:
-    """The spot between the ankles and the body's height, in pixels."""
+    """Place a figure in one of `slots` columns. Returns the spot between its ankles and its height, in pixels."""
     slot_width = size.width / slots
     height = rng.uniform(0.7, 1.0) * min(0.85 * size.height, 1.7 * slot_width)
     x = (slot + 0.5) * slot_width + rng.uniform(-1, 1) * max(0.0, slot_width / 2 - 0.4 * height)
@@ -75,7 +87,7 @@ def _place(rng: np.random.Generator, size: Size, slot: int, slots: int) -> tuple
 
 
 def _background(rng: np.random.Generator, size: Size) -> np.ndarray:
-    """A muted wall and floor under blotches of a random grain."""
+    """Draw a wall and a floor in muted colours, under smooth random blotches: uint8 [H, W, 3]."""
     wall, floor = rng.uniform(30, 225, (2, 1)) + rng.uniform(-30, 30, (2, 3))
     is_wall = np.arange(size.height)[:, None, None] < rng.uniform(0.5, 1.1) * size.height
     rows, columns = rng.integers(2, 14, 2)
@@ -85,16 +97,17 @@ def _background(rng: np.random.Generator, size: Size) -> np.ndarray:
 
 
 def _poses(tracks: list[np.ndarray], size: Size) -> Poses:
+    """Make fully visible poses from each track's joints [T, 18], complex, in pixels."""
     points = np.stack(tracks, axis=1)
     joints = np.stack([points.real, points.imag, np.ones(points.shape)], axis=-1)
     return Poses(joints.astype(np.float32), size, tuple(range(len(tracks))), FPS)
 
 
 def _prompt(rng: np.random.Generator, subjects: list[Figure], bystanders: list[Figure], verb: str) -> str:
-    """A group is counted. One subject is named by colour, kind or both, so as to tell it from any bystander."""
+    """Write a prompt that counts a group, or names a lone subject so as to tell it from any bystander."""
     first = subjects[0]
     if len(subjects) > 1:
         alike = all(figure.kind == first.kind for figure in subjects)
         return counting_prompt(len(subjects), plural=KINDS[first.kind] if alike else "characters", verb=verb)
-    telling = [name for name in first.names if not any(name in other.names for other in bystanders)]
-    return f"{rng.choice(['One', 'The'])} {rng.choice(telling or first.names)} is {verb}"
+    unique_names = [name for name in first.names if not any(name in other.names for other in bystanders)]
+    return f"{rng.choice(['One', 'The'])} {rng.choice(unique_names or first.names)} is {verb}"

@@ -1,6 +1,13 @@
 """Latents, references and text embeddings on disk, so that no frozen encoder is in memory during a step.
 
 An entry is named by a fingerprint of all that it is made from, so one that is out of date is simply never opened.
+A prompt's entry holds `text`. A clip's entry holds these tensors, for F frames of H x W pixels and P tracks:
+
+    latents.WINDOW      [C, T, H/8, W/8], the window's video
+    joints.WINDOW       [F, P, J, 3], as in `Poses`
+    reference.NUMBER    the latents of a `Reference`
+    tokens.NUMBER       its image tokens
+    mask.NUMBER         [H, W], bool: the subjects in that reference
 """
 
 import gc
@@ -25,7 +32,7 @@ from codance.media.masks import read_mask
 from codance.media.pictures import read_picture
 from codance.media.video import stream_video
 from codance.pose.files import read_poses
-from codance.pose.keypoints import Poses
+from codance.pose.keypoints import BODY, Poses
 from codance.train.data.entries import is_whole, read_entry, write_entry
 from codance.train.data.index import summarise
 from codance.train.data.windows import ClipWindows
@@ -34,7 +41,7 @@ from codance.wan.text_encoder import TextEncoder
 from codance.wan.vae import Reference, VideoVAE
 
 Encoder = TypeVar("Encoder", bound=torch.nn.Module)
-Job = TypeVar("Job")
+Source = TypeVar("Source")
 Prompt = Literal["caption", "empty", "negative"]
 
 LAYOUT = 2  # raise it when what an entry holds, or how it is computed, changes
@@ -42,97 +49,140 @@ LAYOUT = 2  # raise it when what an entry holds, or how it is computed, changes
 
 @dataclass(frozen=True)
 class CachedClip:
+    """A clip whose windows, references and prompts are encoded in the cache. It holds paths, and no tensors."""
+
     windows: ClipWindows
-    content: str  # a fingerprint of the prepared clip's files
-    dancers: int
-    file: Path
-    text_files: dict[Prompt, Path] = field(hash=False)
+    content: str  # a fingerprint of the prepared clip's files and caption
+    dancers: int  # the most people in any one frame
+    file: Path  # the clip's entry
+    text_files: dict[Prompt, Path] = field(hash=False)  # the entries of its prompts
 
     def load(self, window: int, reference: int) -> tuple[Tensor, Reference, Poses, np.ndarray]:
-        """The latents, reference, poses and mask. A text clip has nobody in its poses and mask."""
-        keys = [f"latents.{window}", f"joints.{window}", *(f"{k}.{reference}" for k in ("mask", "reference", "tokens"))]
-        latents, joints, mask, *picture = read_entry(self.file, *keys)
-        poses = Poses(joints.numpy(), self.windows.size, tuple(range(joints.shape[1])))
-        return latents, Reference(*picture), poses, mask.numpy()
+        """Read one sample: latents [C, T, H/8, W/8], the encoded reference, poses, and a bool mask [H, W].
+
+        A text clip has no tracks in its poses and an empty mask. Its reference n is the first frame of window n.
+        """
+        latents, joints, mask, reference_latents, image_tokens = read_entry(
+            self.file,
+            f"latents.{window}",
+            f"joints.{window}",
+            f"mask.{reference}",
+            f"reference.{reference}",
+            f"tokens.{reference}",
+        )
+        poses = Poses(joints.numpy(), self.windows.size, ids=tuple(range(joints.shape[1])))
+        return latents, Reference(reference_latents, image_tokens), poses, mask.numpy()
 
     def load_text(self, prompt: Prompt) -> Tensor:
+        """Read umT5's embeddings [L, C_text] of the clip's caption, the empty prompt or the negative prompt."""
         return read_entry(self.text_files[prompt], "text")[0]
 
 
 def build_cache(
-    cuts: dict[ClipWindows, Path], backbone: Backbone, dtype: torch.dtype, ranks: Ranks, negative_prompt: str = ""
+    clips: dict[ClipWindows, Path], backbone: Backbone, dtype: torch.dtype, ranks: Ranks, negative_prompt: str = ""
 ) -> list[CachedClip]:
-    """Each cut's entries, in its folder. The ranks share out those that are missing."""
-    summaries, clips = summarise(cuts, ranks), []
+    """Encode whatever the cache lacks, divided among the ranks, and return all the clips. Every rank must call it.
+
+    Args:
+        clips: Each clip, with the folder to cache it in.
+        backbone: Whose text encoder and VAE are used. They are loaded one at a time, and only if they are needed.
+        dtype: The text encoder's.
+        ranks: Those that do the work. They must all see the same folders.
+        negative_prompt: Encoded beside the captions, for validation videos.
+    """
+    summaries = summarise(clips, ranks)
     prompts: dict[Path, str] = {}
 
     @cache
-    def text_file(folder: Path, prompt: str) -> Path:
+    def register_prompt(folder: Path, prompt: str) -> Path:
         file = folder / f"text-{fingerprint(LAYOUT, backbone.text_fingerprint, str(dtype), prompt)}.safetensors"
         prompts[file] = prompt
         return file
 
-    for cut, folder in cuts.items():
-        content, dancers, caption = summaries[cut]
-        key = fingerprint(LAYOUT, backbone.vae_fingerprint, content, cut.size, cut.frames, cut.starts)
+    cached = []
+    for windows, folder in clips.items():
+        content, dancers, caption = summaries[windows]
+        key = fingerprint(LAYOUT, backbone.vae_fingerprint, content, windows.size, windows.frames, windows.starts)
         texts: dict[Prompt, str] = {"caption": caption, "empty": "", "negative": negative_prompt}
-        files = {kind: text_file(folder, text) for kind, text in texts.items()}
-        clips.append(CachedClip(cut, fingerprint(content, caption), dancers, folder / f"clip-{key}.safetensors", files))
+        text_files = {kind: register_prompt(folder, text) for kind, text in texts.items()}
+        file = folder / f"clip-{key}.safetensors"
+        cached.append(CachedClip(windows, fingerprint(content, caption), dancers, file, text_files))
 
-    _fill("captions", prompts, lambda: TextEncoder(backbone, dtype), lambda umt5, text: {"text": umt5(text)}, ranks)
-    _fill("clips", {clip.file: clip.windows for clip in clips}, lambda: VideoVAE.load(backbone), _encode_clip, ranks)
-    return clips
+    _write_missing("captions", prompts, lambda: TextEncoder(backbone, dtype), _encode_prompt, ranks)
+    videos = {clip.file: clip.windows for clip in cached}
+    _write_missing("clips", videos, lambda: VideoVAE.load(backbone), _encode_clip, ranks)
+    return cached
 
 
-def _fill(
-    kind: str,
-    jobs: dict[Path, Job],
-    load: Callable[[], Encoder],
-    encode: Callable[[Encoder, Job], dict[str, Tensor]],
+def _write_missing(
+    label: str,
+    sources: dict[Path, Source],
+    load_encoder: Callable[[], Encoder],
+    encode: Callable[[Encoder, Source], dict[str, Tensor]],
     ranks: Ranks,
 ) -> None:
-    missing = ranks.gather([file for file in ranks.shard(list(jobs)) if not is_whole(file)])
-    if mine := ranks.shard(missing):
-        encoder = load().to(local_device())
-        for file in tqdm(mine, f"Caching {kind}", disable=not ranks.is_first):
-            if not is_whole(file):  # another job may share the cache
-                write_entry(file, encode(encoder, jobs[file]))
+    """Write each entry in `sources` that is not whole, free the encoder, and wait for the other ranks' entries."""
+    missing = ranks.gather([file for file in ranks.shard(list(sources)) if not is_whole(file)])
+    own_files = ranks.shard(missing)
+    if own_files:
+        encoder = load_encoder().to(local_device())
+        for file in tqdm(own_files, f"Caching {label}", disable=not ranks.is_first):
+            if not is_whole(file):  # another job that uses this cache may have written it since
+                write_entry(file, encode(encoder, sources[file]))
         del encoder
         gc.collect()
         torch.cuda.empty_cache()
     ranks.wait_for_files(missing)
 
 
-def _encode_clip(codec: VideoVAE, cut: ClipWindows) -> dict[str, Tensor]:
-    clip, record = cut.clip, cut.clip.record()
-    fit = Fit(record.size, cut.size)
-    joints = read_poses(clip.poses).fitted(fit).joints if cut.references else np.zeros((record.frames, 0, 18, 3))
-    pictures, masks = [], []
-    for number in range(cut.references):
-        picture, mask = read_picture(clip.reference(number)), read_mask(clip.mask(number))
-        if not all(Size.of(pixels).has_shape_of(record.size) for pixels in (picture, mask)):
-            raise CodanceError(f"{clip.folder}: reference {number} or its mask is not shaped like the video")
-        pictures.append(Fit(Size.of(picture), cut.size).picture(picture))
-        masks.append(Fit(Size.of(mask), cut.size).mask(mask))
+def _encode_prompt(text_encoder: TextEncoder, prompt: str) -> dict[str, Tensor]:
+    return {"text": text_encoder(prompt)}
 
-    def windows() -> Iterator[np.ndarray]:
-        """From one pass over the video. In a text clip, each is its own reference."""
-        recent, length = deque[np.ndarray](maxlen=cut.frames), 0
-        for length, (_, frame) in enumerate(stream_video(clip.video), 1):
-            recent.append(fit.picture(frame))
-            if length - cut.frames in cut.starts:
-                if not cut.references:
+
+def _encode_clip(vae: VideoVAE, windows: ClipWindows) -> dict[str, Tensor]:
+    """Compute the tensors of a clip's entry, decoding its video once."""
+    clip, record = windows.clip, windows.clip.record()
+    to_canvas = Fit(record.size, windows.size)
+    if windows.task == "animation":
+        poses = read_poses(clip.poses).fitted(to_canvas)
+    else:
+        poses = Poses(np.zeros((record.frames, 0, BODY, 3)), windows.size, ids=())
+    pictures, masks = _read_references(windows, record.size)
+
+    def stream_windows() -> Iterator[np.ndarray]:
+        """Yield each window's frames [F, H, W, 3]. In a text clip, add its first frame to the references."""
+        recent = deque[np.ndarray](maxlen=windows.frames)
+        decoded = 0
+        for _, frame in stream_video(clip.video):
+            recent.append(to_canvas.picture(frame))
+            decoded += 1
+            if decoded - windows.frames in windows.starts:
+                if windows.task == "text":
                     pictures.append(recent[0])
-                    masks.append(np.zeros(cut.size, np.uint8))
+                    masks.append(np.zeros(windows.size, np.uint8))
                 yield np.stack(recent)
-        if not length == len(joints) == record.frames:
-            raise CodanceError(f"{clip.folder}: has {length} frames and {len(joints)} poses, not {record.frames}")
+        if not decoded == len(poses) == record.frames:
+            raise CodanceError(f"{clip.folder}: has {decoded} frames and {len(poses)} poses, not {record.frames}")
 
     entry = {}
-    for window, (start, latents) in enumerate(zip(cut.starts, codec.encode_all(windows()), strict=True)):
+    for window, (start, latents) in enumerate(zip(windows.starts, vae.encode_all(stream_windows()), strict=True)):
         entry[f"latents.{window}"] = latents
-        entry[f"joints.{window}"] = torch.tensor(joints[start : start + cut.frames])
-    for number, (reference, mask) in enumerate(zip(codec.encode_references(pictures, cut.frames), masks, strict=True)):
+        entry[f"joints.{window}"] = torch.tensor(poses[start : start + windows.frames].joints)
+    references = vae.encode_references(pictures, windows.frames)
+    for number, (reference, mask) in enumerate(zip(references, masks, strict=True)):
         entry[f"reference.{number}"], entry[f"tokens.{number}"] = reference
         entry[f"mask.{number}"] = torch.tensor(mask > 0)
     return entry
+
+
+def _read_references(windows: ClipWindows, video_size: Size) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Read a clip's reference pictures [H, W, 3] and their masks [H, W], resized for training."""
+    clip = windows.clip
+    pictures, masks = [], []
+    for number in range(windows.references):
+        picture, mask = read_picture(clip.reference(number)), read_mask(clip.mask(number))
+        if not all(Size.of(pixels).has_shape_of(video_size) for pixels in (picture, mask)):
+            raise CodanceError(f"{clip.folder}: reference {number} or its mask is not shaped like the video")
+        pictures.append(Fit(Size.of(picture), windows.size).picture(picture))
+        masks.append(Fit(Size.of(mask), windows.size).mask(mask))
+    return pictures, masks

@@ -1,4 +1,4 @@
-"""Which clips a run trains on, and how they are cut and mixed."""
+"""The config of a run's data: which clips it trains on, how they are windowed and mixed, and condition dropout."""
 
 from pydantic import Field
 
@@ -7,38 +7,42 @@ from codance.model.config import Probability
 
 
 class DataConfig(Schema):
+    """The `data.*` keys: the datasets, the size of a sample, and the cache."""
+
     animation: UserPath | None = None
-    """A dataset from `codance prepare`."""
+    """The dataset of dance clips with poses and masks, made by `codance prepare`."""
     text: UserPath | None = None
-    """A dataset from `codance prepare --task text`; null trains on animation alone."""
+    """A dataset of captioned clips to mix in, made by `codance prepare --task text`. Null trains on animation alone."""
     p_animation: float = Field(0.8, gt=0, le=1)
-    """The share of samples that come from `data.animation`."""
+    """The probability that a sample comes from `data.animation` and not from `data.text`."""
     composed: float = Field(0, ge=0, le=100)
-    """Groups to compose for each solo clip in training."""
+    """How many group clips to compose for each solo training clip, by placing solo clips side by side."""
     different_dances: Probability = 0.2
-    """The share of composed groups whose dancers come from different clips, which teaches who follows whom."""
+    """The probability that a composed group's dancers come from different clips, each with its own skeleton."""
     frames: int = Field(9, gt=0)
-    """The length of a window: 1 more than a multiple of 4."""
+    """The number of frames in a training window. It must be 1 more than a multiple of 4."""
     min_frames: int = Field(9, gt=0)
-    """A clip shorter than a window trains whole if it has this many frames, and is left out otherwise."""
+    """A clip shorter than `data.frames` is one shorter window if it has this many frames, and is left out otherwise."""
     height: int = Field(96, gt=0)
-    """With `data.width`, the area of a frame. Each clip keeps its own shape."""
+    """Frames are resized to an area of about `data.height` x `data.width` pixels. Each clip keeps its aspect ratio."""
     width: int = Field(160, gt=0)
-    """See `data.height`."""
+    """With `data.height`, sets the area of a frame in pixels."""
     held_out: float = Field(0.05, ge=0, lt=1)
-    """The share of animation clips never trained on: at least one of two or more, unless this is 0."""
+    """The fraction of animation clips held out for validation, rounded up. At least one is left to train on."""
     cache: UserPath | None = None
-    """Where latents and embeddings are kept; null means `cache/` in each dataset."""
+    """The folder for cached latents and text embeddings. Null means `cache/` in each dataset."""
     workers: int = Field(0, ge=0)
-    """Threads per rank that load samples and draw skeletons ahead of the step."""
+    """Threads on each rank that load samples and draw skeletons ahead of the step. 0 loads them in the main thread."""
 
 
 class DropoutConfig(Schema):
+    """The `dropout.*` keys: how often each condition is dropped in training, as classifier-free guidance needs."""
+
     pose: Probability = 0.05
-    """The share of animation samples without their pose."""
+    """The probability of dropping an animation sample's pose."""
     mask: Probability = 0.1
-    """The share of animation samples without their mask."""
+    """The probability of dropping an animation sample's mask."""
     reference: Probability = 0.1
-    """The share of samples without their reference; a text sample is then pure text-to-video."""
+    """The probability of dropping a sample's reference picture. A text sample is then pure text-to-video."""
     text: Probability = 0.1
-    """The share of samples with an empty prompt."""
+    """The probability of replacing a sample's caption with the empty prompt."""

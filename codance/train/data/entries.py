@@ -53,7 +53,8 @@ def _is_entry(file: Path) -> bool:
         return False
     with file.open("rb") as entry:
         start = entry.read(HEADER_START + 2)
-    return start[HEADER_START:] == b'{"' or not any(start)
+    has_json_header = start[HEADER_START:] == b'{"'
+    return has_json_header or not any(start)
 
 
 def _checksum(tensor: Tensor) -> str:

@@ -1,4 +1,4 @@
-"""A run's data: cached, split, and dealt to this rank step by step."""
+"""A run's data: cached, split into training and held-out clips, and loaded for this rank step by step."""
 
 from collections.abc import Iterator
 
@@ -11,45 +11,59 @@ from codance.train.config import TrainConfig
 from codance.train.data.batches import Batch, BatchMaker
 from codance.train.data.cache import build_cache
 from codance.train.data.groups import compose_groups
-from codance.train.data.sampler import MixedSampler, fixed_specs, shard_micro_batches, split_held_out
+from codance.train.data.sampler import MixedSampler, SampleSpec, fixed_specs, shard_micro_batches, split_held_out
 from codance.train.inputs import Inputs
 
 
 class TrainData:
+    """One rank's data loader. Making it fills the cache, so every rank must do so at the same point.
+
+    Attributes:
+        fingerprint: Of the clips' contents. A checkpoint stores it, so that a run never resumes on other data.
+        shown: The samples that validation videos are made from.
+        held_out_specs: This rank's micro-batches for the held-out loss. Empty if no clip is held out.
+        sampler: Draws each step's global batch.
+        training: Makes batches with condition dropout and unbinding.
+        evaluation: Makes batches with neither.
+    """
+
     def __init__(self, config: TrainConfig, inputs: Inputs, ranks: Ranks) -> None:
         self.config, self.ranks = config, ranks
         backbone, dtype = inputs.backbone, getattr(torch, config.precision)
-        negative = config.sampling.negative_prompt
-        clips = build_cache(inputs.clips, backbone, dtype, ranks, negative) if config.steps else []
+        negative_prompt = config.sampling.negative_prompt
+        clips = build_cache(inputs.clips, backbone, dtype, ranks, negative_prompt) if config.steps else []
         self.fingerprint = fingerprint([clip.content for clip in clips])
-        animation, text = ([clip for clip in clips if clip.windows.task == task] for task in ("animation", "text"))
+
+        animation = [clip for clip in clips if clip.windows.task == "animation"]
+        text = [clip for clip in clips if clip.windows.task == "text"]
         animation, held_out = split_held_out(animation, config.data.held_out)
         self.shown = fixed_specs(held_out or animation, config.samples)
+        held_out_specs = fixed_specs(held_out, config.held_out_samples)
+        self.held_out_specs = shard_micro_batches(held_out_specs, config.micro_batch_size, ranks)
+
+        # Groups are composed after the split, so that no held-out clip appears in one.
         if config.data.composed and animation:
             groups = compose_groups(animation, config.data, config.seed, backbone.geometry, ranks)
             animation += build_cache(groups, backbone, dtype, ranks)
         self.sampler = MixedSampler(animation, text, config.data.p_animation, config.seed)
-        self.held_out_specs = shard_micro_batches(
-            fixed_specs(held_out, config.held_out_samples), config.micro_batch_size, ranks
-        )
-        self.training, self.evaluation = (
-            BatchMaker(Conditioner(config.model, backbone.geometry, config.unbind).train(mode), config.dropout)
-            for mode in (True, False)
-        )
+
+        self.training = BatchMaker(Conditioner(config.model, backbone.geometry, config.unbind).train(), config.dropout)
+        self.evaluation = BatchMaker(Conditioner(config.model, backbone.geometry, config.unbind).eval(), config.dropout)
 
     def steps(self, after: int) -> Iterator[tuple[int, Iterator[Batch]]]:
-        config = self.config
-        orders = (
-            (step, specs)
-            for step in range(after + 1, config.steps + 1)
-            for specs in shard_micro_batches(
-                self.sampler.draw(step, config.batch_size), config.micro_batch_size, self.ranks
-            )
-        )
-        return self.training.stream(orders, config.data.workers)
+        """Yield each step from `after + 1` to the last, with this rank's micro-batches for it."""
+        return self.training.stream(self._micro_batches(after), self.config.data.workers)
 
     def any_batch(self) -> Batch:
-        return self.training.make(self.sampler.draw(0, 1))
+        """Return a batch of one training sample, for a step whose result does not matter."""
+        return self.training.make(self.sampler.draw(step=0, batch_size=1))
 
     def held_out(self) -> Iterator[Batch]:
+        """Yield this rank's micro-batches for the held-out loss, which are the same every time."""
         return map(self.evaluation.make, self.held_out_specs)
+
+    def _micro_batches(self, after: int) -> Iterator[tuple[int, list[SampleSpec]]]:
+        for step in range(after + 1, self.config.steps + 1):
+            global_batch = self.sampler.draw(step, self.config.batch_size)
+            for specs in shard_micro_batches(global_batch, self.config.micro_batch_size, self.ranks):
+                yield step, specs

@@ -17,69 +17,104 @@ from codance.train.data.cache import CachedClip
 
 @dataclass(frozen=True)
 class SampleSpec:
+    """All that determines one training sample, before anything is loaded."""
+
     clip: CachedClip
-    window: int
-    seed: int  # of all else that is random about the sample
-    weight: float  # in the step's mean loss
-    quantile: float  # of its noise level
+    window: int  # an index into `clip.windows.starts`
+    seed: int  # of its noise, condition dropout, choice of reference and unbinding
+    weight: float  # in the step's mean loss; 0 for padding
+    quantile: float  # from 0 to 1, in the distribution of noise levels
 
 
-class Windows:
-    """Every window of some clips, each as likely as any other."""
+class WindowPool:
+    """The windows of several clips as one sequence, so that each window is drawn as often as any other."""
 
     def __init__(self, clips: Sequence[CachedClip]) -> None:
         self.clips = clips
         self.ends = np.cumsum([len(clip.windows.starts) for clip in clips])
 
-    def at(self, share: float) -> tuple[CachedClip, int]:
-        """The window that lies this share of the way through them."""
-        number = int(share * self.ends[-1])
-        index = int(np.searchsorted(self.ends, number, side="right"))
-        return self.clips[index], int(number - self.ends[index] + len(self.clips[index].windows.starts))
+    def at(self, fraction: float) -> tuple[CachedClip, int]:
+        """Return the clip and window index that lie `fraction`, from 0 up to 1, of the way through the sequence."""
+        position = int(fraction * self.ends[-1])
+        index = int(np.searchsorted(self.ends, position, side="right"))
+        clip = self.clips[index]
+        first_position = self.ends[index] - len(clip.windows.starts)
+        return clip, int(position - first_position)
 
 
 class MixedSampler:
+    """Draws windows with replacement: from `animation` with probability `p_animation`, and otherwise from `text`."""
+
     def __init__(
         self, animation: Sequence[CachedClip], text: Sequence[CachedClip], p_animation: float, seed: int
     ) -> None:
-        self.animation, self.text = Windows(animation), Windows(text)
-        self.p_animation, self.seed = p_animation if text else 1, seed
+        self.animation, self.text = WindowPool(animation), WindowPool(text)
+        self.p_animation = p_animation if text else 1
+        self.seed = seed
 
     def draw(self, step: int, batch_size: int) -> list[SampleSpec]:
+        """Return the global batch of `step`, which is the same on every rank. Stored runs rely on the draws' order."""
         specs = []
         for place in range(batch_size):
             rng = np.random.default_rng([self.seed, step, place])
-            windows = self.animation if rng.random() < self.p_animation else self.text
-            specs.append(SampleSpec(*windows.at(rng.random()), int(rng.integers(2**63)), 1 / batch_size, rng.random()))
+            pool = self.animation if rng.random() < self.p_animation else self.text
+            clip, window = pool.at(rng.random())
+            seed = int(rng.integers(2**63))
+            specs.append(SampleSpec(clip, window, seed, weight=1 / batch_size, quantile=rng.random()))
         return specs
 
 
-def split_held_out(clips: Sequence[CachedClip], share: float) -> tuple[list[CachedClip], list[CachedClip]]:
-    """(training, held out), by footage and not by seed: runs can be compared, and copies of a clip stay together."""
+def split_held_out(clips: Sequence[CachedClip], fraction: float) -> tuple[list[CachedClip], list[CachedClip]]:
+    """Split clips into (training, held out), always leaving some to train on.
+
+    The split goes by the footage's fingerprint and not by a seed. So runs can be compared, and copies of a clip stay
+    on one side.
+    """
     footage = sorted({clip.windows.footage for clip in clips})
-    held = set(footage[: min(math.ceil(share * len(footage)), len(footage) - 1)])
-    return [clip for clip in clips if clip.windows.footage not in held], [c for c in clips if c.windows.footage in held]
+    count = min(math.ceil(fraction * len(footage)), len(footage) - 1)
+    held_out_footage = set(footage[:count])
+    training = [clip for clip in clips if clip.windows.footage not in held_out_footage]
+    held_out = [clip for clip in clips if clip.windows.footage in held_out_footage]
+    return training, held_out
 
 
 def fixed_specs(clips: Sequence[CachedClip], count: int) -> list[SampleSpec]:
-    """The same windows, noise and evenly spread timesteps every time."""
+    """Return `count` samples for validation, the same in every run, spread evenly over windows and noise levels."""
     if not clips:
         return []
-    windows, shares = Windows(clips), (np.arange(count) + 0.5) / count
-    quantiles = np.random.default_rng(0).permutation(shares)
-    return [SampleSpec(*windows.at(shares[place]), place, 1 / count, quantiles[place]) for place in range(count)]
+    pool = WindowPool(clips)
+    fractions = (np.arange(count) + 0.5) / count
+    quantiles = np.random.default_rng(0).permutation(fractions)
+    specs = []
+    for place in range(count):
+        clip, window = pool.at(fractions[place])
+        specs.append(SampleSpec(clip, window, seed=place, weight=1 / count, quantile=quantiles[place]))
+    return specs
 
 
 def shard_micro_batches(specs: Sequence[SampleSpec], micro_batch_size: int, ranks: Ranks) -> Sequence[list[SampleSpec]]:
-    """This rank's micro-batches, each of one size bucket. Every rank gets as many, since ZeRO's passes are joint."""
+    """Split a global batch into micro-batches, each from one size bucket, and return this rank's.
+
+    Every rank gets the same number of them, since under ZeRO each forward and backward pass is a collective.
+    """
     buckets = defaultdict(list)
     for spec in specs:
         buckets[spec.clip.windows.frames, spec.clip.windows.size].append(spec)
-    size = micro_batch_size
-    batches = [bucket[start : start + size] for bucket in buckets.values() for start in range(0, len(bucket), size)]
+    batches = [
+        bucket[start : start + micro_batch_size]
+        for bucket in buckets.values()
+        for start in range(0, len(bucket), micro_batch_size)
+    ]
+
     while len(batches) % ranks.world_size:
         largest = batches.pop(int(np.argmax([len(batch) for batch in batches])))
-        half = len(largest) // 2
-        batches += [largest[:half], largest[half:]] if half else [largest, [replace(largest[0], weight=0)]]
-    # Neighbours run at the same time, so like sizes keep the ranks from waiting.
-    return ranks.shard(sorted(batches, key=lambda batch: -len(batch) * batch[0].clip.windows.frames))
+        if len(largest) > 1:
+            half = len(largest) // 2
+            batches += [largest[:half], largest[half:]]
+        else:
+            padding = replace(largest[0], weight=0)
+            batches += [largest, [padding]]
+
+    # Neighbours in the list run at the same time on different ranks, so sorting by size keeps ranks from waiting.
+    batches.sort(key=lambda batch: -len(batch) * batch[0].clip.windows.frames)
+    return ranks.shard(batches)
