@@ -31,7 +31,7 @@ LABEL_WIDTH = 130
 
 
 def arm_config(arm: Path, data: Path, out: Path, changes: Sequence[str] = ()) -> TrainConfig:
-    """The nano adapter's recipe, cut to the budget that all arms share, with the arm's own changes."""
+    """Build an arm's config: the nano adapter's recipe, the budget common to all arms, and the arm's own changes."""
     values = read_yaml(PRESETS / "nano-adapter.yaml") | read_yaml(ARMS / "shared.yaml") | read_yaml(arm)
     values |= {key: str(data / values[key]) for key in ("data.animation", "data.text", "data.cache") if values[key]}
     return TrainConfig.from_arguments([*changes, f"output={out / arm.stem}"]).with_defaults(values)
@@ -42,15 +42,18 @@ def main(
     out: Path,
     changes: Annotated[list[str] | None, typer.Argument(help="key=value for every arm, as in steps=1000.")] = None,
     cases: Annotated[int, typer.Option(min=2)] = 24,
-    only: Annotated[str, typer.Option(help="The arms' numbers, as in 135, to share them among machines.")] = "",
+    only: Annotated[str, typer.Option(help="The arms' numbers, as in 135, to divide them among machines.")] = "",
 ) -> None:
-    if not (arms := [arm for arm in sorted(ARMS.glob("[0-9]-*.yaml")) if not only or arm.name[0] in only]):
+    """Train and score each arm in `out`, print the table, and save a picture of the results."""
+    arms = [arm for arm in sorted(ARMS.glob("[0-9]-*.yaml")) if not only or arm.name[0] in only]
+    if not arms:
         raise typer.BadParameter(f"no arm in {ARMS} has a number in {only}")
     lines = [f"| arm | {' | '.join(COLUMNS)} | bystander error |", "|---" * (len(COLUMNS) + 2) + "|"]
     results = {}
     for arm in arms:
         adapter = train(arm_config(arm, data, out, changes or ()))
-        if not (file := adapter.with_name(f"scores-{cases}.npz")).exists():
+        file = adapter.with_name(f"scores-{cases}.npz")
+        if not file.exists():
             score(adapter, cases, file)
         with np.load(file) as scored:
             lines.append(f"| {arm.stem} | {' | '.join(map(mean_and_error, scored['scores']))} |")
@@ -60,7 +63,7 @@ def main(
 
 
 def score(adapter: Path, cases: int, file: Path) -> None:
-    """Keeps each case's score in each column, and the first case's pictures."""
+    """Save to `file` each case's score in each column, and the first case's pictures."""
     pipeline = CoDancePipeline.from_pretrained(adapter).to(local_device())
     columns = [list(run_trials(pipeline, row, cases, seed=0)) for row in COLUMNS.values()]
     scores = [list(map(Trial.error_ratio, trials)) for trials in columns]
@@ -70,6 +73,7 @@ def score(adapter: Path, cases: int, file: Path) -> None:
 
 
 def labelled(rows: dict[str, np.ndarray]) -> Image.Image:
+    """Tile named rows of pictures, each [columns, H, W, 3], with the names down the left."""
     pixels = np.vstack([np.hstack(list(row)) for row in rows.values()])
     grid = Image.fromarray(np.pad(pixels, ((0, 0), (LABEL_WIDTH, 0), (0, 0)), constant_values=255))
     for number, name in enumerate(rows):

@@ -26,6 +26,7 @@ def main(
     motion: Annotated[list[Path] | None, typer.Option(help="Keypoints of a real dance; repeat for more.")] = None,
     grid: Annotated[Path | None, typer.Option(help="A picture of the first case of each count.")] = None,
 ) -> None:
+    """Print the adapter's scores as Markdown tables."""
     real = [Dance.from_poses(read_poses(file).resampled(FPS)) for file in motion or []]
     pipeline = CoDancePipeline.from_pretrained(model).to(local_device())
 
@@ -33,6 +34,7 @@ def main(
         return list(run_trials(pipeline, row, cases, seed))
 
     def round_trip(trial: Trial) -> float:
+        """Return the error ratio of the true video after the VAE has encoded and decoded it."""
         decoded = pipeline.vae.decode(pipeline.vae.encode(trial.scene.frames)[None])[0].movedim(0, -1)
         return error_ratio((decoded.cpu().numpy() + 1) * 127.5, trial.scene)
 
@@ -40,14 +42,16 @@ def main(
     print("| subjects | error ratio | with another case's skeleton | the VAE alone |\n|---|---|---|---|")
     for subjects in range(1, 6):
         trials = run(Row(subjects))
-        own, other = ([t.error_ratio() for t in each] for each in (trials, run(Row(subjects, skeleton="another"))))
+        own = [trial.error_ratio() for trial in trials]
+        other = [trial.error_ratio() for trial in run(Row(subjects, skeleton="another"))]
         vae = np.mean(list(map(round_trip, trials)))
         print(f"| {subjects} | {mean_and_error(own)} | {against(other, own)} | {vae:.2f} |")
         stills.append(trials[0].stills(pipeline))
 
     print("\n| subjects, each with its own dance | error ratio | with the dances swapped |\n|---|---|---|")
     for subjects in (2, 3):
-        own, other = ([t.error_ratio() for t in run(Row(subjects, skeleton=k))] for k in ("assigned", "swapped"))
+        own = [trial.error_ratio() for trial in run(Row(subjects, skeleton="assigned"))]
+        other = [trial.error_ratio() for trial in run(Row(subjects, skeleton="swapped"))]
         print(f"| {subjects} | {mean_and_error(own)} | {against(other, own)} |")
 
     print("\n| case | measure | result |\n|---|---|---|")
@@ -68,6 +72,7 @@ def main(
 
 
 def against(worse: list[float], own: list[float]) -> str:
+    """Format a control's errors, with their ratio to the errors under the right skeleton."""
     return f"{mean_and_error(worse)} ({np.mean(worse) / np.mean(own):.1f} times)"
 
 

@@ -16,12 +16,13 @@ MEASURE = (
 
 
 def peak(command: str) -> float:
-    """In megabytes, of a new process."""
+    """Run a codance command in a new process, and return its peak memory in megabytes."""
     job = subprocess.run([sys.executable, "-c", MEASURE, *command.split()], stdout=subprocess.PIPE, check=True)
     return int(job.stdout.split()[-1]) / 1e6
 
 
 def main(folder: str) -> None:
+    """Print each command's peak memory at two sizes. `folder` is for scratch files."""
     peaks: dict[str, list[float]] = {"batch": [], "evaluate": [], "animate": []}
     for count in (20, 200):
         cases, out, case = f"{folder}/cases-{count}", f"{folder}/out-{count}", f"{folder}/long-{count}/00000"

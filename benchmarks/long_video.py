@@ -16,6 +16,7 @@ from codance.infer.windows import plan_windows
 
 
 def main(model: str, cases: Annotated[int, typer.Option(min=2)] = 12, frames: int = 400) -> None:
+    """Compare the last window's error with the first's, and the change at joins with that between other frames."""
     pipeline = CoDancePipeline.from_pretrained(model).to(local_device())
     geometry, span = pipeline.geometry, pipeline.config.frames
     windows = plan_windows(geometry.latent_frames(frames), geometry.latent_frames(span))

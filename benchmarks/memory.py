@@ -19,6 +19,7 @@ from codance.distributed.devices import local_device
 from codance.train.config import RUN_LOG, TrainConfig
 from codance.train.plan import plan_run
 
+# The name of each run, by its number of ranks and its setting.
 RUNS = {(1, "fp8=false"): "one process", (1, "fp8=true"): "with fp8"}
 RUNS |= {(2, f"zero_stage={stage}"): f"ZeRO-{stage} on two ranks" for stage in (2, 3)}
 
@@ -31,15 +32,17 @@ def main(
     height: int = 192,
     width: int = 320,
 ) -> None:
-    if not (backbone := folder / f"backbone-{wan}-{layers}").exists():
+    """Train for two steps in each configuration, and print the planned and the measured peak memory."""
+    backbone, data, output = folder / f"backbone-{wan}-{layers}", folder / "data", folder / "run"
+    if not backbone.exists():
         write_wide_backbone(backbone, local_device(), **WIDTHS[wan], num_layers=layers)
-    if not (data := folder / "data").exists():
+    if not data.exists():
         cli.main(["synth", "--out", str(folder / "cases"), "--count", "2", "--frames", "9"])
         cli.main(["prepare", str(folder / "cases"), "--out", str(data)])
 
     print("| run | planned, GB | measured, GB | difference |\n|---|---|---|---|")
     for (ranks, setting), name in RUNS.items():
-        shutil.rmtree(output := folder / "run", ignore_errors=True)
+        shutil.rmtree(output, ignore_errors=True)
         arguments = [
             "wan2.1-i2v-14b", f"backbone={backbone}", f"data.animation={data}", f"output={output}", setting,
             "data.frames=9", f"data.height={height}", f"data.width={width}", "data.held_out=0", "sample_every=0",
@@ -47,7 +50,7 @@ def main(
         ]  # fmt: skip
         if 0 < torch.cuda.device_count() < ranks:
             continue
-        launcher = ["-m", "torch.distributed.run", f"--nproc_per_node={ranks}"] * (ranks > 1)
+        launcher = ["-m", "torch.distributed.run", f"--nproc_per_node={ranks}"] if ranks > 1 else []
         subprocess.run([sys.executable, *launcher, "-m", "codance.train", *arguments], check=True, stdout=sys.stderr)
         measured = json.loads((output / RUN_LOG).read_text().splitlines()[-1])["peak_memory_gb"]
         planned = sum(plan_run(TrainConfig.from_arguments(arguments), ranks).memory.values()) / 1e9

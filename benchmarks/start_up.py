@@ -23,24 +23,30 @@ COUNTS = (1_000, 10_000)
 
 
 def start(data: Path) -> None:
+    """Do all that a run does with its data, up to its first batch."""
     config = TrainConfig.from_arguments([f"data.animation={data}", "data.height=32", "data.width=32"])
     _, batches = next(TrainData(config, check_inputs(config, None, Ranks()), Ranks()).steps(after=0))
     next(batches)
 
 
 def main(folder: Path) -> None:
+    """Grow a dataset in `folder` by copying one clip, and measure a start at each size."""
     cli.main(f"synth --out {folder}/cases --count 1 --frames 9 --height 32 --width 32".split())
-    cli.main(["prepare", str(folder / "cases"), "--out", str(data := folder / "data")])
+    data = folder / "data"
+    cli.main(["prepare", str(folder / "cases"), "--out", str(data)])
     start(data)
-    dataset, (entry,) = Dataset.open(data), map(load_file, data.glob("cache/clip-*"))
+    dataset = Dataset.open(data)
+    (entry,) = map(load_file, data.glob("cache/clip-*"))
     (original,) = dataset.clips()
 
     print("| clips | seconds | MB |\n|---|---|---|")
     for count in COUNTS:
         for number in range(len(dataset.clips()), count):
-            shutil.copytree(original.folder, (clip := dataset.clip(str(number))).folder)
+            clip = dataset.clip(str(number))
+            shutil.copytree(original.folder, clip.folder)
             with clip.reference(0).open("a") as picture:
                 picture.write(str(number))  # after its end, so that each clip needs an entry of its own
+        # Fill the cache with copies of the one real entry, since encoding is not what is measured.
         with mock.patch("codance.train.data.cache._encode_clip", lambda *_: entry):
             start(data)
         began = time.process_time()

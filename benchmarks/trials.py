@@ -18,55 +18,63 @@ from codance.model.unbind import misplace
 from codance.pose.draw import draw_poses
 from codance.pose.keypoints import Poses
 
-SCALES = (0.7, 1.5)  # of a misplaced skeleton
-MOVING = 1 / 3  # of the change that dancing makes
+SCALES = (0.7, 1.5)  # the range of a misplaced skeleton's size
+MOVING = 1 / 3  # a figure counts as moving above this fraction of the change that dancing makes
 
 
 class Row(NamedTuple):
+    """A kind of case, which makes one row or column of a table of results."""
+
     subjects: int
     bystanders: int = 0
     skeleton: Literal["aligned", "misplaced", "another", "assigned", "swapped"] = "misplaced"
-    named_by: Literal["colour", "kind"] | None = None  # and then there is no mask
-    dances: Sequence[Dance] = ()  # random ones otherwise
+    named_by: Literal["colour", "kind"] | None = None  # if set, the prompt chooses the subject, and there is no mask
+    dances: Sequence[Dance] = ()  # to take excerpts from; if empty, the dances are random
     frames: int = 9
     size: Size = Size(96, 160)
 
     @property
     def roles(self) -> dict[int, Role]:
-        """Where each subject has a dance of its own, from other figures in other places."""
+        """Which dancer each subject follows, where each has a dance of its own. Empty otherwise."""
         if self.skeleton not in ("assigned", "swapped"):
             return {}
-        return {n + 1: Role((n + (self.skeleton == "swapped")) % self.subjects + 1) for n in range(self.subjects)}
+        offset = 1 if self.skeleton == "swapped" else 0
+        return {index + 1: Role((index + offset) % self.subjects + 1) for index in range(self.subjects)}
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One drawn case, with the video that a model made of it."""
+
     scene: Scene
     all_dancing: np.ndarray  # the video if the bystanders joined in
     skeleton: Poses
-    video: np.ndarray
+    video: np.ndarray  # the result: [T, H, W, 3], from 0 to 255
 
     def error_ratio(self) -> float:
+        """The result's squared error, over that of a video that holds still."""
         return error_ratio(self.video, self.scene)
 
     def bystander_error(self) -> float:
-        """Over what their dancing would give, on the pixels that it would change and no subject touches."""
+        """The error on pixels that only a bystander could change: 0 if they hold still, and 1 if they dance."""
         truth = self.scene.frames
         theirs = _changed(self.all_dancing, truth) & ~_changed(truth, self.scene.reference)
         return _error(self.video, truth, theirs) / _error(self.all_dancing, truth, theirs)
 
     def only_subjects_move(self) -> bool:
+        """Whether the subjects move and the bystanders do not."""
         still, truth = self.scene.reference, self.scene.frames
         ours = _changed(truth, still) & ~_changed(self.all_dancing, truth)
         return self.bystander_error() < MOVING < _error(self.video, still, ours) / _error(truth, still, ours)
 
     def stills(self, pipeline: CoDancePipeline) -> list[np.ndarray]:
-        """The picture, and the middle frame of the skeleton, the result and the truth."""
+        """Return the picture, and the middle frames of the skeleton, the result and the truth, each [H, W, 3]."""
         videos = (draw_poses(self.skeleton, pipeline.config.model.drawing), self.video, self.scene.frames)
         return [self.scene.reference, *(video[len(video) // 2].round().astype(np.uint8) for video in videos)]
 
 
 def run_trials(pipeline: CoDancePipeline, row: Row, cases: int, seed: int) -> Iterator[Trial]:
+    """Animate the first `cases` cases of a row."""
     pipeline.set_progress_bar_config(disable=True)
     for number, (scene, all_dancing, skeleton, prompt) in zip(range(cases), draw_cases(row, seed), strict=False):
         mask, generator = None if row.named_by else scene.mask, torch.Generator().manual_seed(number)
@@ -78,6 +86,7 @@ def run_trials(pipeline: CoDancePipeline, row: Row, cases: int, seed: int) -> It
 
 
 def draw_cases(row: Row, seed: int) -> Iterator[tuple[Scene, np.ndarray, Poses, str]]:
+    """Yield cases without end: the scene, its video if bystanders danced too, the driving skeleton and the prompt."""
     for number in count():
         # Longer than any seed that training draws with.
         rng = np.random.default_rng([7, seed, row.subjects, row.bystanders, number + 1])
@@ -89,26 +98,32 @@ def draw_cases(row: Row, seed: int) -> Iterator[tuple[Scene, np.ndarray, Poses, 
         dance = Dance.random(rng, row.frames, FPS)
         if row.dances:
             whole = row.dances[number % len(row.dances)]
-            dance = Dance(whole.turns[rng.integers(len(whole) - row.frames + 1) :][: row.frames])
+            start = rng.integers(len(whole) - row.frames + 1)
+            dance = Dance(whole.turns[start : start + row.frames])
         all_dancing = draw_scene(deepcopy(rng), dance, row.size, row.subjects + row.bystanders).frames
         scene = driver = draw_scene(rng, dance, row.size, row.subjects, row.bystanders)
         prompt = scene.prompt
         if row.named_by:
-            name, *others = (figure.names[row.named_by == "kind"] for figure in scene.figures)
+            name_index = ("colour", "kind").index(row.named_by)
+            name, *others = (figure.names[name_index] for figure in scene.figures)
             if name in others:
                 continue
             prompt = f"The {name} is dancing"
         if row.skeleton == "another":
             driver = draw_scene(rng, Dance.random(rng, row.frames, FPS), row.size, row.subjects)
         skeleton = driver.poses.track(0)
-        yield scene, all_dancing, skeleton if row.skeleton == "aligned" else misplace(skeleton, rng, *SCALES), prompt
+        if row.skeleton != "aligned":
+            skeleton = misplace(skeleton, rng, *SCALES)
+        yield scene, all_dancing, skeleton, prompt
 
 
 def error_ratio(video: np.ndarray, scene: Scene) -> float:
+    """Score a video [T, H, W, 3], from 0 to 255, against a scene: 0 is the truth, and 1 is holding still."""
     return pixels.error_ratio(video, scene.frames, scene.reference)
 
 
 def mean_and_error(values: Sequence[float]) -> str:
+    """Format the mean with its standard error."""
     return f"{np.mean(values):.2f} ± {np.std(values, ddof=1) / len(values) ** 0.5:.2f}"
 
 
@@ -117,4 +132,5 @@ def _error(video: np.ndarray, truth: np.ndarray, where: np.ndarray | bool = True
 
 
 def _changed(video: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Where two videos differ in any frame: bool [H, W]."""
     return np.asarray((video != other).any((0, 3)))

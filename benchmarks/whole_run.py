@@ -21,7 +21,8 @@ from codance.infer import CoDancePipeline
 from codance.train.config import RUN_LOG, TrainConfig
 from codance.train.plan import plan_run
 
-STEPS, WARMING = 6, 2
+STEPS = 6
+WARMUP_STEPS = 2  # not timed
 
 
 def main(
@@ -30,6 +31,7 @@ def main(
     layers: int = DEPTHS["1.3b"],
     video: Annotated[bool, typer.Option(help="Whether to sample too. If not, nano's VAE will do.")] = True,
 ) -> None:
+    """Train for a few steps and sample a video, and print the speed and the memory."""
     arguments = [
         "wan2.1-t2v-1.3b", f"backbone={folder}/wan", f"data.animation={folder}/data", f"output={folder}/run",
         f"steps={STEPS}", "batch_size=1", "data.held_out=0", "sample_every=0", *(settings or []),
@@ -46,7 +48,7 @@ def main(
     planned = sum(plan_run(config, gpus=1).memory.values()) / 1e9
     cli.main(["train", *arguments])
 
-    rows = [json.loads(line) for line in (folder / "run" / RUN_LOG).read_text().splitlines()][WARMING:]
+    rows = [json.loads(line) for line in (folder / "run" / RUN_LOG).read_text().splitlines()][WARMUP_STEPS:]
     print(f"Seconds a sample: {statistics.median(1 / row['samples_per_second'] for row in rows):.2f}")
     print(f"The longest wait for data: {max(row['data_wait'] for row in rows):.2%} of a step")
     print(f"Memory: {rows[-1]['peak_memory_gb']:.1f} GB at the peak, and {planned:.1f} planned", flush=True)
@@ -57,7 +59,7 @@ def main(
     pipeline.to(local_device()).set_progress_bar_config(disable=True)
     case = Case(folder / "cases/00000")
     given = case.reference, case.poses, case.mask
-    pipeline(*given, num_inference_steps=1, output_type="latent")
+    pipeline(*given, num_inference_steps=1, output_type="latent")  # to warm up
     for fast in (False, True):
         began = time.perf_counter()
         pipeline(*given, fast=fast)

@@ -17,7 +17,7 @@ WIDTHS = {
 
 
 def write_wide_backbone(folder: Path, device: torch.device, **shape: Any) -> Path:
-    """With random weights, or on the meta device with none. `shape` changes nano's DiT."""
+    """Write a copy of nano whose DiT has the config keys `shape`, with random weights, or none on the meta device."""
     nano = Backbone("nano")
     shutil.copytree(nano.folder, folder, ignore=shutil.ignore_patterns("transformer"))
     with device:

@@ -21,18 +21,22 @@ FIGURE_WIDTH = 32
 
 
 def random_scene(rng: np.random.Generator, size: Size) -> tuple[Scene, Dance]:
+    """Draw a scene with a random number of figures, and return it with its dance."""
     figures = int(rng.integers(size.width // FIGURE_WIDTH)) + 1
-    bystanders = int(figures > 1 and rng.random() < (0.6 if figures == 2 else 0.1))
-    dance = (Dance.other_action if rng.random() < 0.05 else Dance.random)(rng, FRAMES, FPS)
+    p_bystander = 0.6 if figures == 2 else 0.1
+    bystanders = 1 if figures > 1 and rng.random() < p_bystander else 0
+    invent_dance = Dance.other_action if rng.random() < 0.05 else Dance.random
+    dance = invent_dance(rng, FRAMES, FPS)
     return draw_scene(rng, dance, size, figures - bystanders, bystanders), dance
 
 
 def pixels(clips: list[np.ndarray]) -> Tensor:
+    """Stack uint8 clips [T, H, W, 3] into the VAE's input [B, 3, T, H, W], from -1 to 1."""
     return rearrange(torch.from_numpy(np.stack(clips)), "b t h w c -> b c t h w") / 127.5 - 1
 
 
-def fit(model: nn.Module, loss: Callable[[np.random.Generator], Tensor], steps: int, rate: float, file: Path) -> None:
-    """Muon for matrices and convolutions and AdamW for the rest, saved to `file` as it goes."""
+def fit(model: nn.Module, loss: Callable[[np.random.Generator], Tensor], steps: int, lr: float, file: Path) -> None:
+    """Minimise `loss`, with Muon for matrices and convolutions and AdamW for the rest. It resumes from `file`."""
     channels_last(model)
     layers = [module.weight for module in model.modules() if isinstance(module, nn.Linear | nn.Conv2d | nn.Conv3d)]
     # Muon takes only matrices, so it updates views of the channels-last weights.
@@ -58,8 +62,9 @@ def fit(model: nn.Module, loss: Callable[[np.random.Generator], Tensor], steps: 
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for weight, matrix in matrices.items():
             matrix.grad = None if weight.grad is None else weight.grad.movedim(1, -1).reshape_as(matrix)
+        warmup, decay = step / 100, 2 * (1 - step / steps)  # the decay is linear, over the second half
         for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = rate * min(step / 100, 1, 2 * (1 - step / steps))
+            optimiser.param_groups[0]["lr"] = lr * min(warmup, 1, decay)
             optimiser.step()
         progress.set_postfix(loss=value.item(), refresh=False)
         if step % 200 == 0 or step == steps:

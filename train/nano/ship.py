@@ -1,4 +1,4 @@
-"""Copies a run's adapter into the package, in half precision.
+"""Copy a run's adapter into the package, in half precision.
 
 python train/nano/ship.py RUN nano-2
 
@@ -13,7 +13,7 @@ from codance.model.adapter import Adapter
 
 
 def main(run: str, backbone: str) -> None:
-    """`backbone` names the shipped copy of the one that the run was trained on."""
+    """Replace the shipped adapter with that of `run`. `backbone` names the shipped copy of the run's backbone."""
     adapter = Adapter.read(run)
     config = adapter.config.model_copy(update={"backbone": adapter.find_backbone(backbone).id})
     discard(SHIPPED / "adapters/nano")

@@ -1,4 +1,4 @@
-"""Wan's VAE, small."""
+"""Pretrain nano's VAE: Wan's architecture at a small size, on crops of drawn scenes."""
 
 from pathlib import Path
 
@@ -15,6 +15,7 @@ STEPS = 7000
 
 
 def pretrain_vae(work: Path) -> AutoencoderKLWan:
+    """Train the VAE, or resume from `work`, and set the statistics that normalise its latents."""
     torch.manual_seed(0)
     vae = AutoencoderKLWan(
         base_dim=24, dim_mult=[1, 2, 2], num_res_blocks=1, temperal_downsample=[True, True],
@@ -27,6 +28,7 @@ def pretrain_vae(work: Path) -> AutoencoderKLWan:
         nn.init.zeros_(attention.proj.bias)
 
     def crop(rng: np.random.Generator, frames: int, side: int) -> np.ndarray:
+        """Crop [frames, side, side, 3] around a random joint of a new scene, with its colour channels shuffled."""
         scene = random_scene(rng, FULL_SIZE)[0]
         joint = rng.choice(scene.poses.joints[0, :, :, 1::-1].reshape(-1, 2))
         top, left = np.clip(joint - rng.uniform(0, side, 2), 0, np.array(FULL_SIZE) - side).astype(int)
