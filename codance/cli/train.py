@@ -39,6 +39,10 @@ def plan(arguments: Settings = None, gpus: Annotated[int, Option(min=1, help="Ov
 
 
 def describe_keys() -> str:
+    """List every config key with its default and description, for the end of `codance train --help`."""
     defaults = TrainConfig().flat()
-    entries = (f"\b\n{key}={json.dumps(defaults[key])}\n    {field.description}" for key, field in TrainConfig.leaves())
+    entries = []
+    for key, field in TrainConfig.leaves():
+        # Click does not re-wrap a paragraph that starts with \b.
+        entries.append(f"\b\n{key}={json.dumps(defaults[key])}\n    {field.description}")
     return "\n\n".join(entries)

@@ -15,7 +15,7 @@ from codance.core.hub_names import DWPOSE, SAM
 def ui(
     out: Annotated[Path, Option(help="The folder for the videos that it makes.")] = Path("runs/ui"),
     model: options.Model = "nano",
-    port: Annotated[int, Option(min=1, max=65535, help="On this machine alone.")] = 7860,
+    port: Annotated[int, Option(min=1, max=65535, help="The port to listen on, at 127.0.0.1 only.")] = 7860,
     browser: Annotated[bool, Option(help="Whether to open the page.")] = True,
     lora: options.Loras = None,
     memory: options.Memory = None,

@@ -11,16 +11,24 @@ import psutil
 import torch.distributed as dist
 
 
-def choose_interface(store: dist.Store, rank: int, count: int) -> None:
-    """The one that leads to the first node, whose true address may be known only to the others."""
-    store.set(f"first-node/{rank}", str(socket.getaddrinfo(os.environ["MASTER_ADDR"], None)[0][4][0]))
-    seen = (ipaddress.ip_address(each.decode()) for each in store.multi_get([f"first-node/{n}" for n in range(count)]))
-    first = next((address for address in seen if not address.is_loopback), None)
-    if first is None:
+def choose_interface(store: dist.Store, rank: int, world_size: int) -> None:
+    """Set GLOO_SOCKET_IFNAME to the interface that leads to the first node, unless the user has set it.
+
+    The first node may know itself only by a loopback address, so every rank publishes in `store` what MASTER_ADDR
+    resolves to for it. If all of those are loopback addresses, the job is on one node, and nothing is set.
+    """
+    *_, socket_address = socket.getaddrinfo(os.environ["MASTER_ADDR"], None)[0]
+    store.set(f"first-node/{rank}", str(socket_address[0]))
+    published = store.multi_get([f"first-node/{other}" for other in range(world_size)])
+    resolved = (ipaddress.ip_address(text.decode()) for text in published)
+    first_node = next((address for address in resolved if not address.is_loopback), None)
+    if first_node is None:
         return
-    with socket.socket(socket.AF_INET if first.version == 4 else socket.AF_INET6, socket.SOCK_DGRAM) as route:
-        route.connect((str(first), int(os.environ["MASTER_PORT"])))  # looks up the route, and sends nothing
-        own = route.getsockname()[0]
-    for name, addresses in psutil.net_if_addrs().items():
-        if any(each.address == own for each in addresses):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+
+    family = socket.AF_INET if first_node.version == 4 else socket.AF_INET6
+    with socket.socket(family, socket.SOCK_DGRAM) as route:
+        route.connect((str(first_node), int(os.environ["MASTER_PORT"])))  # looks up the route, and sends nothing
+        own_address = route.getsockname()[0]
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(entry.address == own_address for entry in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
