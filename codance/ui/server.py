@@ -1,8 +1,10 @@
 """The page, served to this machine alone."""
 
+import logging
 import os
 import re
 import socket
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -20,7 +22,10 @@ from codance.ui.animate import AnimateTab
 from codance.ui.scene import SceneTab
 from codance.ui.session import UiSession
 
-HOST, MAX_UPLOAD = "127.0.0.1", "4gb"
+logger = logging.getLogger(__name__)
+
+HOST = "127.0.0.1"
+MAX_UPLOAD = "4gb"
 INTRODUCTION = """
 # codance
 Every subject in a picture dances to one video. Nothing you drop here leaves this machine. Animate real people only with
@@ -29,7 +34,7 @@ their consent.
 
 
 def serve(lazy_pipeline: LazyPipeline, zero_shot: MultiDanceZeroPipeline, out: Path, port: int, browser: bool) -> None:
-    """Until Ctrl-C. Uploads last that long, in the one folder that is served."""
+    """Serve the page until Ctrl-C. Uploads are kept until then in a temporary folder, the only one that is served."""
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
@@ -52,7 +57,8 @@ def serve(lazy_pipeline: LazyPipeline, zero_shot: MultiDanceZeroPipeline, out: P
             run_history=False, enable_monitoring=False, max_file_size=MAX_UPLOAD, footer_links=[],
             app_kwargs={"middleware": guards}, quiet=True, prevent_thread_lock=True,
         )  # fmt: skip
-        print(f"The page is at http://{HOST}:{port}, and its videos go to {out}. Ctrl-C stops it.", flush=True)
+        logger.info("The page is at http://%s:%d, and its videos go to %s. Ctrl-C stops it.", HOST, port, out)
+        sys.stdout.flush()  # a script may be waiting for that line in a pipe or a file
         try:
             threading.Event().wait()
         finally:
@@ -61,10 +67,13 @@ def serve(lazy_pipeline: LazyPipeline, zero_shot: MultiDanceZeroPipeline, out: P
 
 
 def _without_fetching(app: ASGIApp) -> ASGIApp:
-    """Gradio would fetch any address that is asked for as a file."""
+    """Middleware that refuses proxy requests, and files that are URLs. Gradio would fetch any such address."""
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         is_address = re.search(r"/proxy=|/file[=/]\s*\w+://", scope.get("path", ""))
-        await (PlainTextResponse("Forbidden", 403) if is_address else app)(scope, receive, send)
+        if is_address:
+            await PlainTextResponse("Forbidden", 403)(scope, receive, send)
+        else:
+            await app(scope, receive, send)
 
     return guarded
