@@ -1,3 +1,4 @@
+import ast
 import re
 import runpy
 import subprocess
@@ -28,6 +29,47 @@ def test_help_answers_without_torch(command):
     job = subprocess.run(arguments, capture_output=True, text=True, check=True)
     assert "Usage: codance" in job.stdout
     assert "typer" in job.stderr and "torch" not in job.stderr
+
+
+def undocumented(node, name):
+    """Yield the dotted names of `node` and its public members, where they have no docstring."""
+    if not ast.get_docstring(node):
+        yield name
+    if isinstance(node, ast.Module | ast.ClassDef):
+        for member in definitions(node):
+            if not member.name.startswith("_"):
+                yield from undocumented(member, f"{name}.{member.name}")
+
+
+def definitions(scope):
+    """Yield the classes and functions of a scope, including those under an `if`, a `try` or a `with`."""
+    for child in ast.iter_child_nodes(scope):
+        if isinstance(child, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+            yield child
+        else:
+            yield from definitions(child)
+
+
+def parse_package():
+    files = sorted(ROOT.glob("codance/**/*.py"))
+    return {file.relative_to(ROOT / "codance").as_posix(): ast.parse(file.read_bytes()) for file in files}
+
+
+def test_everything_public_has_a_docstring():
+    missing = [name for file, module in parse_package().items() for name in undocumented(module, file)]
+    assert not missing, "\n".join(missing)
+
+
+def test_the_library_logs_and_does_not_print():
+    may_print = ("core/logs.py", "cli/", "ui/server.py", "distributed/watchdog.py")
+    calls = [
+        f"{file}:{node.lineno}"
+        for file, module in parse_package().items()
+        if not file.startswith(may_print)
+        for node in ast.walk(module)
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("print", "tqdm.write", "tqdm.tqdm.write")
+    ]
+    assert not calls, "\n".join(calls)
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):
