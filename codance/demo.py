@@ -13,7 +13,6 @@ from codance.data.cases import Case, write_case
 from codance.data.prepare.datasets import prepare
 from codance.data.prepare.footage import Settings
 from codance.data.prepare.sources import find_sources
-from codance.data.signatures import is_generated_gif, is_generated_video
 from codance.data.synthetic.cases import synthesise
 from codance.data.synthetic.dance import Dance
 from codance.data.synthetic.scenes import FPS, Scene, draw_scene
@@ -22,6 +21,7 @@ from codance.distributed.ranks import Ranks
 from codance.infer import CoDancePipeline
 from codance.media.canvas import Size
 from codance.media.pictures import GENERATED
+from codance.media.signatures import is_generated_gif, is_generated_video
 from codance.media.video import write_video
 from codance.model.unbind import misplace
 from codance.pose.draw import draw_poses

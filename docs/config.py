@@ -15,7 +15,7 @@ characters and no YAML aliases. The defaults are the `nano` [preset](training.md
 ZERO_SHOT = """
 ## Zero-shot settings
 
-For [`codance zero-prepared`](zero-shot.md#settings).
+For [`codance zero-shot`](zero-shot.md#settings).
 """
 
 

@@ -28,7 +28,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def shared():
     if not (SHARED / "footage").is_dir():
-        pytest.skip("needs the footage and model configs in ../shared")
+        pytest.skip("needs the footage in ../shared")
     return SHARED
 
 
@@ -111,13 +111,13 @@ def trained(train):
 def refusal(monkeypatch):
     """Runs a command that must stop with one line before it loads any of a backbone's models, and returns the line."""
 
-    def run(*arguments):
+    def run(*arguments, is_a_bug=False):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
             for loader in ("load", "load_model", "stored_tensors"):
                 patch.setattr(Backbone, loader, lambda *_, **__: pytest.fail("a model was loaded"))
             main([str(argument) for argument in arguments])
         (line,) = str(stop.value.code).splitlines()
-        assert line.startswith("error: ") and "a bug in codance" not in line
+        assert line.startswith("error: ") and ("a bug in codance" in line) == is_a_bug
         return line
 
     return run

@@ -13,7 +13,7 @@ from codance.media.pictures import list_pictures, read_picture
 from codance.model.adapter import Adapter
 from codance.train.config import TrainConfig
 from codance.wan.backbone import Backbone
-from codance.zero_shot.networks import ModelFiles
+from codance.zero_shot.model_files import ModelFiles
 
 
 @pytest.fixture(scope="module")

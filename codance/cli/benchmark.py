@@ -14,7 +14,7 @@ from codance.core.files import check_writable_folder, real_path
 from codance.core.hub_names import DWPOSE, SAM
 from codance.infer.options import SamplingOptions
 
-METRICS = "Names with commas between, or `paper` or `zero-prepared` for a paper's table. [default: most]"
+METRICS = "Names with commas between, or `paper` or `zero-shot` for a paper's table. [default: most]"
 NETWORKS = "A folder with the weights of FID, FID-VID and FVD. [default: fetch those that can be]"
 
 

@@ -16,6 +16,7 @@ class _TerminalHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
         tqdm.write(self.format(record), file=stream)
+        stream.flush()  # a script may be waiting for the line in a pipe or a file
 
 
 _HANDLER = _TerminalHandler()

@@ -9,7 +9,7 @@ from typing import Literal
 from codance.core.ownership import OutputFolder
 from codance.core.schema import Record
 from codance.data.cases import Case
-from codance.data.signatures import is_generated_frames, is_generated_video
+from codance.media.signatures import is_generated_frames, is_generated_video
 
 Format = Literal["mp4", "png"]
 ORIGINS = ".made-from"

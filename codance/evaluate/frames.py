@@ -15,6 +15,7 @@ from codance.media.video import count_frames, stream_video
 
 # What may separate two copies of one picture. On real clips, H.264 at CRF 23 gives 43 dB or more and moves no block
 # by more than about 13 levels, while one frame of slow dancing moves some block by 40 or more.
+MAX_BLANK_LEVEL = 4  # of 255
 MIN_COPY_PSNR = 35  # decibels
 MAX_COPY_BLOCK_CHANGE = 16  # of 255
 BLOCK = (8, 8)  # pixels
@@ -68,6 +69,11 @@ def mean_squared_error(one: np.ndarray, other: np.ndarray) -> float:
     """Return the MSE of two pictures [H, W, 3], on the scale 0 to 255."""
     difference = np.subtract(one, other, dtype=float)
     return float(np.vdot(difference, difference) / difference.size)
+
+
+def is_blank(frame: np.ndarray) -> bool:
+    """Whether a uint8 frame [H, W, 3] is black, apart from compression."""
+    return bool(frame.max() <= MAX_BLANK_LEVEL)
 
 
 def is_copy(frame: np.ndarray, picture: np.ndarray) -> bool:

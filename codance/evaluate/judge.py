@@ -100,7 +100,7 @@ class _Judge:
         for row in self.rows:
             row.begin(case, truth.is_scored)
         if not truth.is_scored.any():
-            logger.warning("Case %s is not scored: every frame of its true video is a copy of the reference", case)
+            logger.warning("Case %s is not scored: every frame of its true video is black or the reference", case)
             return
 
         for row, scores in zip(self.rows, score_pixels(truth, answers, self.metrics), strict=True):

@@ -46,13 +46,11 @@ def error_ratio(video: np.ndarray, truth: np.ndarray, reference: np.ndarray) -> 
 def mean_psnr(frame_errors: Sequence[float]) -> float:
     """Return the mean PSNR in decibels, from each frame's MSE.
 
-    PSNR grows without bound as a frame's error nears 0, so one exact frame, such as a black one, would outweigh many
-    poor ones. Frames that are exact to within rounding therefore count only if the whole video is.
+    PSNR grows without bound as a frame's error nears 0, so one exact frame would outweigh many poor ones. A frame
+    therefore counts as no better than rounding to 8 bits, unless the whole video is.
     """
-    inexact = [error for error in frame_errors if error >= ROUNDING_MSE]
-    if inexact:
-        return fmean(map(_psnr, inexact))
-    return _psnr(fmean(frame_errors))
+    least = min(ROUNDING_MSE, fmean(frame_errors))
+    return fmean(_psnr(max(error, least)) for error in frame_errors)
 
 
 def _psnr(error: float) -> float:

@@ -23,7 +23,7 @@ class Row:
     distances: dict[str, float] = field(default_factory=dict)  # the Fréchet distances, which are over all cases
     samples: dict[str, int] = field(default_factory=dict)  # on each side of a Fréchet distance
     missing: dict[str, str] = field(default_factory=dict)  # the reason, by metric
-    unscored_frames: dict[str, list[int]] = field(default_factory=dict)  # copies of the reference, by case, from 0
+    unscored_frames: dict[str, list[int]] = field(default_factory=dict)  # black, or the reference; by case, from 0
 
     def begin(self, case: str, is_scored: np.ndarray) -> None:
         """Start a case, given which of its frames are scored, as bool [T]."""

@@ -13,7 +13,7 @@ from codance.core.errors import CodanceError
 from codance.core.files import folded, list_folder
 from codance.data.cases import Case
 from codance.data.results import Results
-from codance.evaluate.frames import Frames, StoredFrames, count_stored_frames, is_copy
+from codance.evaluate.frames import Frames, StoredFrames, count_stored_frames, is_blank, is_copy
 from codance.media.canvas import Fit, Size
 from codance.media.masks import read_mask
 from codance.media.pictures import list_pictures, read_picture
@@ -54,9 +54,9 @@ class Truth:
         """bool [T]: the frames that metrics see.
 
         A true frame that is a copy of the reference was given to the model, so copying the input would get it right.
-        It is left out of every metric, for every system alike.
+        A blank one, as at the end of a fade, shows no dance. Both are left out of every metric, for every system alike.
         """
-        return np.array([not is_copy(frame, self.reference) for frame in self.frames])
+        return np.array([not (is_copy(frame, self.reference) or is_blank(frame)) for frame in self.frames])
 
     def scored(self, frames: Frames) -> Iterator[np.ndarray]:
         """Yield the frames that are scored, of the true video or of an answer."""

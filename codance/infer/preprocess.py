@@ -19,9 +19,11 @@ from codance.media.pictures import Picture, read_picture
 from codance.model.adapter import Adapter, AdapterConfig
 from codance.pose.dwpose import DWPose
 from codance.pose.keypoints import BODY, Poses
+from codance.pose.lead import Part
 from codance.pose.motion import Motion, estimate, read_motion
 from codance.subjects.choose import choose_subjects
 from codance.subjects.choreography import check_roles, choreograph, match_to_subjects, stands_on_subjects
+from codance.subjects.labels import label_numbers
 from codance.subjects.masks import Segmenter
 from codance.subjects.roles import Role
 from codance.wan.backbone import Geometry
@@ -45,11 +47,14 @@ class PreparedInputs:
     fit: Fit  # from the user's picture to the canvas
     whole_picture: np.ndarray  # before any crop, at up to `WORKING_SIDE` pixels
     whole_labels: np.ndarray | None  # at that size
+    is_placed: bool  # each subject has a skeleton of its own, which stands on it
 
     def __str__(self) -> str:
         poses, labels = self.poses, self.labels
         where = "with no mask" if labels is None else f"in {(labels > 0).mean():.0%} of the picture"
         skeletons = f"\nThe model gets {len(poses.ids)} skeletons" if len(poses.ids) > 1 else ""
+        if len(poses.ids) == 1 and not self.is_placed:
+            skeletons = "\nOne skeleton drives every subject, wherever it stands; --retarget puts one on each"
         rate = f" at {poses.fps:g} fps" if poses.fps else ""
         return f'"{self.prompt}", {where}: {len(poses)} frames of {poses.size}{rate}{skeletons}'
 
@@ -102,7 +107,7 @@ class Preprocessor:
         canvas = self.canvas(size, options.height, options.width)
         reduce = Fit(size, size.within(WORKING_SIDE))
         whole_picture = reduce.picture(picture)
-        pose = None if reference_pose is None else read_motion(reference_pose, self.estimator, canvas=size)[:1]
+        pose = None if reference_pose is None else self._read_pose(reference_pose, size)
         choice = (mask, options.box, options.point, options.prompt, options.by_prompt)
         labels, prompt = choose_subjects(
             picture, self.segmenter, *choice, max_area=max(reduce.canvas.area, canvas.area)
@@ -120,6 +125,7 @@ class Preprocessor:
         is_own = len(dance.ids) > 1 and whole_labels is not None and stands_on_subjects(dance, whole_labels)
         follows_lead = options.retarget is None and not roles and not is_own
         retargets = bool(roles or options.retarget) or (follows_lead and self.config.sampling.retarget)
+        is_placed = whole_labels is not None and (retargets or is_own)
         if retargets and whole_labels is not None:
             are_people = mask is None and not (options.box or options.point)
             known = self._known_poses(pose, whole_picture, whole_labels, may_download=are_people)
@@ -127,11 +133,13 @@ class Preprocessor:
             poses = choreograph(dance, whole_labels, roles, known, read, fit)
             pose = _starting_poses(poses, known, fit)
         else:
-            poses = _in_view(dance.lead(), fit) if follows_lead else dance.fitted(fit)
+            poses = _in_view(Part.of_the_lead(dance).track, fit) if follows_lead else dance.fitted(fit)
             pose = poses[:1] if pose is None else pose.fitted(fit)
 
         labels = None if labels is None else fit.mask(labels)
-        return PreparedInputs(fit.picture(picture), labels, prompt, poses, pose, fit, whole_picture, whole_labels)
+        return PreparedInputs(
+            fit.picture(picture), labels, prompt, poses, pose, fit, whole_picture, whole_labels, is_placed
+        )
 
     def _check_options(self, options: VideoOptions, roles: Mapping[int, Role]) -> None:
         self.config.model.check_can_choose(options.by_prompt)
@@ -140,6 +148,12 @@ class Preprocessor:
             raise CodanceError("retargeting needs to know where the subjects are, so choose them by a mask or boxes")
         if roles and options.retarget is False:
             raise CodanceError("a subject's own dance has to be retargeted to it, so leave retargeting on")
+
+    def _read_pose(self, reference_pose: Motion, picture: Size) -> Poses:
+        pose = read_motion(reference_pose, self.estimator, canvas=picture)[:1]
+        if not pose.size.has_shape_of(picture):
+            raise CodanceError(f"the reference pose is of a {pose.size} picture, and this one is {picture}")
+        return pose
 
     def _find_pose(self, picture: np.ndarray) -> Poses:
         """For an adapter that cannot do without the picture's pose."""
@@ -155,7 +169,10 @@ class Preprocessor:
     ) -> dict[int, Poses]:
         """Subjects' own poses, in the pixels of `labels`: the `given` ones, or else DWPose's if that is at hand."""
         if given is not None:
-            return match_to_subjects(given.fitted(Fit(Size.of(labels), Size.of(labels))), labels)
+            matched = match_to_subjects(given.fitted(Fit(Size.of(labels), Size.of(labels))), labels)
+            for number in sorted(set(label_numbers(labels)) - set(matched)):
+                logger.warning("No skeleton of the reference pose lies on subject %d, so its mask is measured", number)
+            return matched
         if not (may_download or self.estimator.is_on_disk):
             return {}
         try:

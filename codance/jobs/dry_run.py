@@ -17,7 +17,7 @@ from codance.pose.draw import draw_poses
 from codance.pose.files import write_poses
 from codance.pose.keypoints import Poses
 from codance.pose.style import DrawingStyle
-from codance.subjects.labels import coloured
+from codance.subjects.labels import coloured, label_centres
 
 STYLE = DrawingStyle(extremities=True, radius=3)
 GHOSTS, GHOST_OPACITY = 8, 0.3  # later frames that a still shows faintly, for the reach of the dance
@@ -52,16 +52,19 @@ def _write(prepared: PreparedInputs, out: Path, output: OutputFolder, sound: Pat
     with output.writing(out) as partial:
         if out.suffix.lower() == ".mp4":
             assert poses.fps
-            write_video(partial, _frames(backdrop, poses), poses.fps, sound=sound, generated=False)
+            write_video(partial, _frames(backdrop, poses, prepared.is_placed), poses.fps, sound=sound, generated=False)
             return
         for number in np.unique(np.linspace(0, len(poses) - 1, GHOSTS + 1).round().astype(int)):
             backdrop = _overlay(backdrop, poses[[number]], GHOST_OPACITY)
         first = int(poses.present.any(axis=1).argmax())
-        write_picture(partial, next(_frames(backdrop, poses[[first]])))
+        write_picture(partial, next(_frames(backdrop, poses[[first]], prepared.is_placed)))
 
 
 def _backdrop(prepared: PreparedInputs) -> np.ndarray:
-    """The picture with each subject tinted. The rest is dimmed, and what the output crops is darker still."""
+    """The picture with each subject tinted. The rest is dimmed, and what the output crops is darker still.
+
+    Subjects that have no skeleton of their own to carry their numbers are numbered here.
+    """
     picture, labels, fit = prepared.whole_picture, prepared.whole_labels, prepared.fit
     backdrop = 0.6 * picture.astype(np.float32)
     if labels is not None:
@@ -70,14 +73,15 @@ def _backdrop(prepared: PreparedInputs) -> np.ndarray:
     (left, top), (right, bottom) = corners.round().clip(min=0).astype(int)
     shade = np.full((*picture.shape[:2], 1), 0.3, np.float32)
     shade[top:bottom, left:right] = 1
-    return (backdrop * shade).astype(np.uint8)
+    shaded = (backdrop * shade).astype(np.uint8)
+    return shaded if prepared.is_placed or labels is None else with_numbers(shaded, label_centres(labels))
 
 
-def _frames(backdrop: np.ndarray, poses: Poses) -> Iterator[np.ndarray]:
-    """Each frame's skeletons on the backdrop, with their numbers above them."""
+def _frames(backdrop: np.ndarray, poses: Poses, numbered: bool) -> Iterator[np.ndarray]:
+    """Each frame's skeletons on the backdrop, with their numbers above them if they are `numbered`."""
     for number in range(len(poses)):
         frame, places = poses[[number]], {}
-        for track in np.flatnonzero(frame.present[0]):
+        for track in np.flatnonzero(frame.present[0] & numbered):
             low, high = frame.track(track).bounds()
             places[frame.ids[track] + 1] = ((low[0] + high[0]) / 2, low[1] - min(poses.size) / 14)
         yield with_numbers(_overlay(backdrop, frame, opacity=1), places)

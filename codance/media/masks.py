@@ -34,7 +34,7 @@ def read_mask(mask: Picture, max_area: int | None = None) -> np.ndarray:
 
 
 def parse_mask(mask: Picture, max_area: int | None = None) -> Mask:
-    """Read a mask of labels up to 64, of flat colours or white on black, of the same on white, or a cut-out's alpha.
+    """Read a mask of labels up to 64, of flat colours or white on black, of the same on another colour, or a cut-out's alpha.
 
     codance's own colours keep their numbers, and other colours are numbered by value. With `max_area`, a larger mask
     is subsampled to about that many pixels.
@@ -57,8 +57,7 @@ def parse_mask(mask: Picture, max_area: int | None = None) -> Mask:
             raise CodanceError(f"{name}: is nearly black; if it holds labels, JPEG has blurred them, so save it as PNG")
         return Mask(labels, is_numeric=True)
 
-    is_on_white = _is_background(max_channel(~rgb) <= 8)
-    flat = find_flat_colours(rgb, WHITE if is_on_white else BLACK)
+    flat = find_flat_colours(rgb, _background_colour(rgb))
     if flat is not None:
         return _from_colours(flat, name, is_indexed=mode == "P")
 
@@ -120,12 +119,23 @@ def _is_dab(area: np.ndarray, largest_area: int, shape: tuple[int, ...]) -> np.n
     return (area < DAB_AREA * largest_area) & (area < (DAB_SIDE * min(shape)) ** 2)
 
 
-def _is_background(is_white: np.ndarray) -> bool:
-    """Tell whether white, [H, W], surrounds the rest. The bottom edge is left out, as subjects often stand on it."""
-    if is_white.all():
+def _background_colour(rgb: np.ndarray) -> np.ndarray:
+    """Return the colour, [3], that surrounds the subjects. It is black, unless white or a backdrop's colour does."""
+    if _is_background(max_channel(~rgb) <= 8):
+        return WHITE
+    edge = np.median(np.concatenate([rgb[0], rgb[:, 0], rgb[:, -1]]), axis=0).round().astype(np.uint8)
+    is_a_subjects = match_palette(edge[None], np.zeros(1)) is not None
+    if edge.max() <= MAX_LABEL or is_a_subjects:
+        return BLACK
+    return edge if _is_background(max_channel(np.abs(rgb.astype(np.int16) - edge)) <= 8) else BLACK
+
+
+def _is_background(is_colour: np.ndarray) -> bool:
+    """Tell whether a colour, [H, W], surrounds the rest. The bottom edge is left out, as subjects often stand on it."""
+    if is_colour.all():
         return False
-    share = np.concatenate([is_white[0], is_white[:, 0], is_white[:, -1]]).mean()
-    has_corners = is_white[[0, 0, -1, -1], [0, -1, 0, -1]].all()
+    share = np.concatenate([is_colour[0], is_colour[:, 0], is_colour[:, -1]]).mean()
+    has_corners = is_colour[[0, 0, -1, -1], [0, -1, 0, -1]].all()
     return bool(share > 0.75 or (has_corners and share > 0.5))
 
 
@@ -158,7 +168,6 @@ def _from_colours(flat: FlatColours, name: str, is_indexed: bool = False) -> Mas
 
     labels = np.append(0, numbers).astype(np.uint8)[flat.indices]
     if is_dab.any():
-        if (is_dab & is_exact).any():
-            logger.warning("%s: ignored a stray mark that is too small to be a subject", name)
+        logger.warning("%s: ignored a stray mark that is too small to be a subject", name)
         labels = nearest_values(labels, np.append(True, ~is_dab)[flat.indices])
     return Mask(labels, is_ours, are_people=is_ours and match is not None and match.are_people)

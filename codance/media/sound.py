@@ -45,7 +45,7 @@ def check_sound(path: Path | None, required: bool, seconds: float | None = None)
     tracks = _list_tracks(path)
     if not tracks:
         if required:
-            raise CodanceError(f"{path}: holds no sound")
+            raise CodanceError(f"{path}: holds no sound; for its frame rate alone, give --motion-fps instead")
         return
 
     index = _first_decodable(path, tracks)

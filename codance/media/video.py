@@ -9,6 +9,7 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import OutputContainer
+from av.stream import Disposition
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 
 from codance.core.errors import CodanceError, first_line
@@ -55,6 +56,17 @@ def is_video(path: Path) -> bool:
     if path.suffix.lower() in VIDEO_SUFFIXES:
         return not path.is_dir()
     return is_animated(path)
+
+
+def shows_pictures(path: Path) -> bool:
+    """Like `is_video`, but false for an MP4 or the like that holds only sound, with or without a cover."""
+    if not is_video(path):
+        return False
+    try:
+        with open_container(path) as file:
+            return any(not stream.disposition & Disposition.attached_pic for stream in file.streams.video)
+    except av.FFmpegError:
+        return True  # whoever reads it says what is wrong with it
 
 
 def check_video_size(path: Path) -> None:

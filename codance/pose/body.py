@@ -95,3 +95,19 @@ def anchor_tracks(points: np.ndarray, visible: np.ndarray) -> dict[str, np.ndarr
     hips, ankles = points[:, HIPS].mean(axis=1), points[:, ANKLES]
     feet = ankles.real.mean(axis=1) + 1j * ankles.imag.max(axis=1)  # a body stands on its lower foot
     return {"feet": feet, "hips": hips, "neck": points[:, NECK], "nose": points[:, 0]}
+
+
+def anchor_path(points: np.ndarray, visible: np.ndarray, name: str, size: np.ndarray) -> np.ndarray:
+    """One of the `anchor_tracks`. Where it is hidden, it is put where it usually is beside the nearest that shows.
+
+    size: [T], how large the body looks in each frame.
+    """
+    tracks = anchor_tracks(points, visible)
+    path = tracks.pop(name)
+    for other in tracks.values():
+        offsets = (path - other) / size
+        offsets = offsets[np.isfinite(offsets)]
+        if len(offsets):
+            usual = complex(np.median(offsets.real), np.median(offsets.imag))
+            path = np.where(np.isfinite(path), path, other + usual * size)
+    return path

@@ -4,7 +4,8 @@ import logging
 from pathlib import Path
 
 from codance.core.files import folded, list_folder
-from codance.media.video import is_video, mean_rate
+from codance.media.signatures import is_generated_video
+from codance.media.video import is_video, mean_rate, shows_pictures
 from codance.pose.keypoints import MissingFrameRate
 
 logger = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ def _stems(keypoints: Path) -> list[str]:
 def _candidates(keypoints: Path | None, sound: Path | None) -> list[Path]:
     if keypoints is not None and is_video(keypoints):
         return []
-    if sound is not None and is_video(sound):
+    if sound is not None and shows_pictures(sound):
         return [sound]
     if keypoints is None or not keypoints.exists():
         return []
@@ -58,7 +59,9 @@ def _candidates(keypoints: Path | None, sound: Path | None) -> list[Path]:
     except PermissionError:  # a folder may let its files be read without letting them be listed
         return []
     for stem in _stems(keypoints):
-        videos = [file for file in beside if folded(file.stem) == stem and is_video(file)]
+        # A result of codance's has the adapter's rate, whatever that of its keypoints was.
+        named = (file for file in beside if folded(file.stem) == stem)
+        videos = [file for file in named if shows_pictures(file) and not is_generated_video(file)]
         if videos:
             return videos
     return []

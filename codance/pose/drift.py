@@ -9,17 +9,17 @@ from scipy.ndimage import correlate1d
 
 from codance.pose.body import PART_LIMBS
 
-TREND_SECONDS = 1.0  # the standard deviation of the smoothing
+# The standard deviations of the smoothing. No move of a dance changes the dancer's size, so that is followed closely.
+PATH_SECONDS, SIZE_SECONDS = 1.0, 0.4
 SIZE_LEASH = 0.03  # the most that the size may drift by, as a natural logarithm
 
 
-def trend(values: np.ndarray, fps: float) -> np.ndarray:
-    """The slow part of `values` [T], which may be complex and has NaN where it is unknown.
+def trend(values: np.ndarray, sigma: float) -> np.ndarray:
+    """The slow part of `values` [T], which may be complex and has NaN where it is unknown. `sigma` is in frames.
 
     A line is fitted around each frame. Unlike a moving average, that follows a steady walk to both ends of the clip.
     """
     is_known = np.isfinite(values)
-    sigma = TREND_SECONDS * fps
     offsets = np.arange(-round(3 * sigma), round(3 * sigma) + 1) / sigma
 
     def moment(of: np.ndarray, power: int) -> np.ndarray:
@@ -50,7 +50,7 @@ def apparent_size(sizes: np.ndarray, fps: float) -> np.ndarray:
     size = np.maximum(trunk, by_limbs)
     if not size.any():
         return np.ones(len(sizes))
-    return np.exp(trend(np.log(np.where(size > 0, size, np.nan)), fps))
+    return np.exp(trend(np.log(np.where(size > 0, size, np.nan)), SIZE_SECONDS * fps))
 
 
 def without_drift(points: np.ndarray, anchor: np.ndarray, size: np.ndarray, fps: float, leash: complex) -> np.ndarray:
@@ -67,7 +67,7 @@ def without_drift(points: np.ndarray, anchor: np.ndarray, size: np.ndarray, fps:
     Returns:
         [T, J], as x + iy.
     """
-    path = trend(anchor, fps)
+    path = trend(anchor, PATH_SECONDS * fps)
     drift = np.cumsum(np.diff(path, prepend=path[0]) / size)
     kept_drift = _leashed(drift.real, leash.real) + 1j * _leashed(drift.imag, leash.imag)
     kept_growth = np.exp(_leashed(np.log(size / size[0]), SIZE_LEASH))

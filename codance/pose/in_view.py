@@ -37,9 +37,14 @@ def keep_body_in_view(points: np.ndarray, visible: np.ndarray, canvas: Size, fps
 
 
 def keep_head_in_view(points: np.ndarray, visible: np.ndarray, canvas: Size, fps: float) -> np.ndarray:
-    """For a subject that the picture cuts off, whose limbs are meant to reach out of it. Shapes are as above."""
-    head = [0, NECK]
-    return points + _shift_into_view(points[:, head], visible[:, head], canvas, fps)[:, None]
+    """For a subject that the picture cuts off, whose limbs are meant to reach out of it. Shapes are as above.
+
+    What starts out of the picture may stay out.
+    """
+    head, head_shows = points[:, [0, NECK]], visible[:, [0, NECK]]
+    start = head[head_shows.argmax(axis=0), [0, 1]]
+    starts_in_view = (start.real >= 0) & (start.real <= canvas.width) & (start.imag >= 0)
+    return points + _shift_into_view(head, head_shows & starts_in_view, canvas, fps)[:, None]
 
 
 def _shift_into_view(points: np.ndarray, visible: np.ndarray, canvas: Size, fps: float) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from codance.core.errors import CodanceError
 from codance.media.canvas import Size
-from codance.pose.body import PART_LIMBS, Body, anchor_tracks, limb_sizes, measure_parts
+from codance.pose.body import PART_LIMBS, Body, anchor_path, anchor_tracks, limb_sizes, measure_parts
 from codance.pose.drift import apparent_size, without_drift
 from codance.pose.in_view import keep_body_in_view, keep_head_in_view
 from codance.pose.keypoints import ANKLES, BODY, FEET, HANDS, HIPS, LIMBS, WRISTS, Poses
@@ -19,6 +19,7 @@ from codance.pose.keypoints import ANKLES, BODY, FEET, HANDS, HIPS, LIMBS, WRIST
 SAME_POSE = 0.025  # the root mean square distance between two skeletons that are in one pose
 AIRBORNE = 0.08  # above where the feet usually are
 ARM_SPAN, LEG_LENGTH, TRUNK_LENGTH = 0.9, 0.47, 0.31
+NECK_TO_EYES, HALF_SHOULDERS = 0.11, 0.1
 MIN_LEASH, MAX_LEASH = 0.1, 0.3  # how far a subject may drift sideways: the room beside it, within these
 FLOOR_LEASH = 0.04  # how far its feet may drift up or down
 
@@ -35,7 +36,7 @@ def retarget(track: Poses, subject: Body, canvas: Size) -> Poses:
     sizes = limb_sizes(track)
     nearness = apparent_size(sizes, fps)
     dancer = measure_parts(sizes / nearness[:, None])
-    anchor = anchor_tracks(points, visible)[anchor_name]
+    anchor = anchor_path(points, visible, anchor_name, nearness)
     points = without_drift(points, anchor, dancer["trunk"] * nearness, fps, _leash(subject, anchor_name, canvas))
 
     # In the subject's pixels.
@@ -112,8 +113,8 @@ def _scale_limbs(points: np.ndarray, visible: np.ndarray, scales: dict[str, floa
 
 
 def _starting_place(points: np.ndarray, visible: np.ndarray, anchor_name: str, height: float) -> complex:
-    """Where the anchor first shows. A dancer who starts in mid-air is placed by the floor that they land on."""
-    places = anchor_tracks(points, visible)[anchor_name]
+    """Where the anchor starts. A dancer who starts in mid-air is placed by the floor that they land on."""
+    places = anchor_path(points, visible, anchor_name, np.ones(len(points)))
     places = places[np.isfinite(places)]
     floor = np.median(places.imag)
     if anchor_name == "feet" and places[0].imag < floor - AIRBORNE * height:
@@ -128,6 +129,7 @@ def _is_whole(subject: Body, canvas: Size) -> bool:
     lowest = next(name for name in to_feet if name in subject.anchors)
     places = np.array(list(subject.anchors.values()))
     feet = subject.anchors[lowest].imag + to_feet[lowest]
-    return bool(
-        feet <= canvas.height and places.imag.min() >= 0 and (places.real.clip(0, canvas.width) == places.real).all()
-    )
+    neck = subject.anchors.get("neck", complex(0, np.inf))
+    top = min(places.imag.min(), neck.imag - NECK_TO_EYES * subject.sizes["head"])
+    side_room = min(places.real.min(), canvas.width - places.real.max())
+    return bool(feet <= canvas.height and top >= 0 and side_room >= HALF_SHOULDERS * subject.sizes["shoulders"])

@@ -15,7 +15,7 @@ PARTS = ("trunk", "shoulders", "arms", "legs", "head")
 
 
 class SilhouetteNet(nn.Module):
-    """Four convolutional stages and a regression head, with 0.25M parameters."""
+    """Four convolutional stages and a regression head, with 0.26M parameters."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,5 +1,6 @@
 """Who dances what: giving each subject a dancer's track, retargeted to its body."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
@@ -13,12 +14,15 @@ from codance.core.errors import CodanceError
 from codance.media.canvas import Fit, Size
 from codance.pose.body import Body
 from codance.pose.keypoints import BODY, NECK, Poses
+from codance.pose.lead import Part
 from codance.pose.motion import Motion
 from codance.pose.retarget import retarget
 from codance.pose.silhouette import measure_masks
 from codance.subjects.boxes import skeleton_boxes
 from codance.subjects.labels import label_numbers
 from codance.subjects.roles import Role
+
+logger = logging.getLogger(__name__)
 
 # For a skeleton to count as a subject's own: of the rows that either covers, the fraction that both do; the fraction of
 # its joints that are on the mask; and how far its neck may be from where the mask has it, in body heights.
@@ -53,39 +57,43 @@ def choreograph(
     Returns:
         A track for each subject, on that canvas. Its id is the subject's number less 1.
     """
-    read_file, lead = cache(read), dance.lead()
+    read_file, lead = cache(read), Part.of_the_lead(dance)
     bodies, tracks = measure_masks(labels), []
     for number, body in bodies.items():
         role = roles.get(number, Role())
         if role.motion is None:
-            motion = lead if role.dancer is None else dance
+            part = lead if role.dancer is None else choose_part(dance, role.dancer)
         else:
             motion = read_file(role.motion) if isinstance(role.motion, str | Path) else read(role.motion)
-        track = choose_track(motion, role)
-        pose = known_poses.get(number) or _first_frame_if_own(track, labels, number, body)
+            part = choose_part(motion, role.dancer)
+        part = part.mirrored() if role.mirror else part
+        pose = known_poses.get(number) or _first_frame_if_own(part.track, labels, number, body)
         body = Body.from_pose(pose) if pose else body
         on_canvas = body.moved(fit.scale * fit.source.width / labels.shape[1], fit.offset)
-        tracks.append(perform(track, role.delay, on_canvas, fit.canvas, len(dance)))
+        tracks.append(perform(part, role.delay, on_canvas, fit.canvas, len(dance)))
     return replace(Poses.join(tracks), ids=tuple(number - 1 for number in bodies))
 
 
-def choose_track(motion: Poses, role: Role) -> Poses:
-    """The one track of `motion` that a role dances, mirrored if it says so."""
-    if role.dancer is None:
-        track = motion.lead()
-    elif role.dancer in motion.dancers:
-        track = motion.track(motion.ids.index(role.dancer - 1))
-    else:
+def choose_part(motion: Poses, dancer: int | None) -> Part:
+    """The part of the dancer with that number, or for None the lead's."""
+    if dancer is None:
+        return Part.of_the_lead(motion)
+    if dancer not in motion.dancers:
         dancers = _listed(motion.dancers)
-        raise CodanceError(f"there is no dancer {role.dancer}, only {dancers}; `codance poses --preview` shows them")
-    return track.mirrored() if role.mirror else track
+        raise CodanceError(f"there is no dancer {dancer}, only {dancers}; `codance poses --preview` shows them")
+    track = motion.track(motion.ids.index(dancer - 1))
+    shown = int(track.present.sum())
+    if shown < len(track) / 2:
+        logger.warning("Dancer %d is in only %d of %d frames; the rest have no skeleton", dancer, shown, len(track))
+    return Part(track)
 
 
-def perform(track: Poses, delay: float, subject: Body, canvas: Size, frames: int) -> Poses:
-    """`track` on `subject` for so many frames. It waits `delay` seconds in its first pose, and ends in its last."""
-    numbers = (np.arange(frames) - round(delay * (track.fps or 0))).clip(0, len(track) - 1)
-    # Only the part that is danced is retargeted, so that it is that part which starts on the subject.
-    return retarget(track[numbers[0] : numbers[-1] + 1], subject, canvas)[numbers - numbers[0]]
+def perform(part: Part, delay: float, subject: Body, canvas: Size, frames: int) -> Poses:
+    """`part` on `subject` for so many frames. It waits `delay` seconds in its first pose, and ends in its last."""
+    numbers = (np.arange(frames) - round(delay * (part.track.fps or 0))).clip(0, len(part.track) - 1)
+    # Only what is danced is retargeted, so that it is that which starts on the subject.
+    turns = [retarget(turn, subject, canvas) for turn in part.turns(numbers[0], numbers[-1] + 1)]
+    return replace(turns[0], joints=np.concatenate([turn.joints for turn in turns]))[numbers - numbers[0]]
 
 
 def match_to_subjects(pose: Poses, labels: np.ndarray) -> dict[int, Poses]:

@@ -63,11 +63,16 @@ def preview_labels(picture: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Tint and number each subject in a picture, [H, W, 3], of the labels' size, and dim the rest."""
     tinted = cv2.addWeighted(picture, 0.55, coloured(labels), 0.45, 0)
     dimmed = cv2.convertScaleAbs(picture, alpha=0.4)
+    return with_numbers(np.where(labels[..., None] > 0, tinted, dimmed), label_centres(labels))
+
+
+def label_centres(labels: np.ndarray) -> dict[int, tuple[float, float]]:
+    """The middle of each subject in `labels` [H, W], as (x, y), by its number."""
     centres = {}
     for number, (rows, columns) in _windows(labels).items():
         y, x = np.median(np.nonzero(labels[rows, columns] == number), axis=1)
         centres[number] = (columns.start + x, rows.start + y)
-    return with_numbers(np.where(labels[..., None] > 0, tinted, dimmed), centres)
+    return centres
 
 
 def _windows(labels: np.ndarray) -> dict[int, tuple[slice, slice]]:

@@ -11,8 +11,8 @@ from pathlib import Path
 from codance.core.errors import CodanceError
 from codance.core.files import check_writable_folder, list_folder, remove_partials
 from codance.core.ownership import ADVICE, NotOurs, OutputFolder, claim_folder
-from codance.media.signatures import is_generated_video
 from codance.distributed.ranks import Ranks
+from codance.media.signatures import is_generated_video
 from codance.model.adapter import CONFIG, Adapter, AdapterConfig
 from codance.train.checkpoints import Checkpoint, find_damage, is_checkpoint, is_unchanged
 from codance.train.config import RUN_CONFIG, RUN_LOG, TrainConfig, read_yaml

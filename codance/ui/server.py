@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import socket
-import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -58,7 +57,6 @@ def serve(lazy_pipeline: LazyPipeline, zero_shot: MultiDanceZeroPipeline, out: P
             app_kwargs={"middleware": guards}, quiet=True, prevent_thread_lock=True,
         )  # fmt: skip
         logger.info("The page is at http://%s:%d, and its videos go to %s. Ctrl-C stops it.", HOST, port, out)
-        sys.stdout.flush()  # a script may be waiting for that line in a pipe or a file
         try:
             threading.Event().wait()
         finally:

@@ -12,7 +12,7 @@ from codance.media.pictures import read_picture
 from codance.pose.body import Body
 from codance.pose.dwpose import DWPose
 from codance.pose.keypoints import Poses
-from codance.subjects.choreography import choose_track, perform
+from codance.subjects.choreography import choose_part, perform
 from codance.subjects.masks import Segmenter
 from codance.subjects.roles import Role
 from codance.zero_shot.cutout import CutOut, cut_out_person
@@ -88,5 +88,7 @@ def compose_dances(scene: Scene, dances: Sequence[Poses], reference: ComposedIma
     tracks = []
     for index, (dance, role) in enumerate(zip(dances, roles, strict=True)):
         body = Body.from_pose(reference.poses.track(index))
-        tracks.append(perform(choose_track(dance, role), role.delay, body, reference.poses.size, max(1, frames)))
+        part = choose_part(dance, role.dancer)
+        part = part.mirrored() if role.mirror else part
+        tracks.append(perform(part, role.delay, body, reference.poses.size, max(1, frames)))
     return Poses.join(tracks).first(scene.frames)

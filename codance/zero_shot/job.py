@@ -13,10 +13,10 @@ from einops import rearrange
 from codance.core.files import remove_partials
 from codance.core.fingerprint import fingerprint
 from codance.core.ownership import OutputFolder
-from codance.data.signatures import png_size
 from codance.distributed.devices import local_device
 from codance.distributed.ranks import Ranks
 from codance.media.pictures import write_picture
+from codance.media.signatures import png_size
 from codance.media.video import write_video
 from codance.pose.keypoints import Poses
 from codance.pose.preview import preview_poses

@@ -165,8 +165,10 @@ def test_compression_makes_a_copy_and_a_small_movement_does_not(tmp_path):
     assert is_copy(read_video(tmp_path / "a.mp4").frames[0], picture) and not is_copy(moved, picture)
 
 
-def test_an_exact_frame_does_not_lift_the_psnr():
-    assert mean_psnr([0, 1e-6, 650.25, 6502.5]) == pytest.approx(15)
+def test_an_exact_frame_counts_as_rounding_and_a_better_one_never_lowers_the_psnr():
+    assert mean_psnr([0, 1e-6, 650.25, 6502.5]) == pytest.approx((2 * 58.92 + 30) / 4, abs=0.01)
+    scores = [mean_psnr([error, 100]) for error in (0, 0.01, 0.1, 1, 10)]
+    assert scores == sorted(scores, reverse=True)
     assert mean_psnr([0, 0]) == mean_psnr([1e-9]) == 100
 
 
@@ -176,7 +178,8 @@ def test_an_exact_frame_does_not_lift_the_psnr():
 )
 def test_only_a_failed_download_makes_a_metric_missing(bench, refusal, monkeypatch, error, cause):
     monkeypatch.setattr("timm.create_model", Mock(side_effect=error))
-    assert cause in refusal("evaluate", bench / "cases", bench / "ours", "--metrics", "identity")
+    command = ("evaluate", bench / "cases", bench / "ours", "--metrics", "identity")
+    assert cause in refusal(*command, is_a_bug=cause == "a bug")
     monkeypatch.setattr("timm.create_model", Mock(side_effect=ConnectionError("offline")))
     assert "offline" in evaluate(bench, "identity")["missing"]["identity"]
 

@@ -151,6 +151,11 @@ def test_figures_on_white_are_the_subjects(chosen, colours, name):
     assert_same_subjects(chosen(painted(TRIO, colours, (255, 255, 255)), name), TRIO)
 
 
+@pytest.mark.parametrize("name", ["mask.png", "mask.jpg"])
+def test_figures_on_a_green_screen_are_the_subjects(chosen, name):
+    assert_same_subjects(chosen(painted(TRIO, [(0, 0, 0)] * 3, (0, 177, 64)), name), TRIO)
+
+
 def test_a_white_close_up_is_not_taken_for_a_background(chosen):
     labels = np.zeros((96, 160), np.uint8)
     labels[5:, 20:140] = labels[50:] = 1

@@ -5,6 +5,7 @@ import logging
 import tracemalloc
 from dataclasses import replace
 
+import av
 import numpy as np
 import pytest
 
@@ -45,7 +46,7 @@ def save(file, frames, size=WIDE, **fields):
 
 
 def video(file, fps, frames=4):
-    write_video(file, np.zeros((frames, 48, 64, 3), np.uint8), fps)
+    write_video(file, np.zeros((frames, 48, 64, 3), np.uint8), fps, generated=False)
     return file
 
 
@@ -84,6 +85,18 @@ def test_a_files_own_rate_comes_before_its_videos(tmp_path):
     file, beside = save(tmp_path / "x.json", [[person(500)]] * 8, fps=8), video(tmp_path / "x.mp4", 24)
     assert len(read_motion(file, None, 16, sound=beside)) == 16
     assert (companion_video(file), companion_video(beside)) == (beside, None)
+
+
+def test_neither_our_own_result_nor_a_song_gives_a_rate(tmp_path, untimed):
+    write_video(tmp_path / "x.mp4", np.zeros((4, 48, 64, 3), np.uint8), 16)
+    with av.open(tmp_path / "song.mp4", "w") as song:
+        track = song.add_stream("aac", 48_000, layout="mono")
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 4800), np.float32), "fltp", "mono")
+        silence.sample_rate = 48_000
+        song.mux([*track.encode(silence), *track.encode(None)])
+    with pytest.raises(CodanceError, match="no frame rate"):
+        read_motion(untimed, None, 16, sound=tmp_path / "song.mp4")
+    assert read_motion(untimed, None, 16, given_fps=8, sound=tmp_path / "song.mp4").fps == 16
 
 
 def test_a_rate_is_never_made_up(tmp_path, untimed):

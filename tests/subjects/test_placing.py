@@ -10,6 +10,7 @@ from support.preprocessing import nano_preprocessor
 
 from codance import read_video, write_video
 from codance.cli import main
+from codance.core.errors import CodanceError
 from codance.data.synthetic.dance import REST_LIMBS, Dance
 from codance.data.synthetic.figures import Figure, paint
 from codance.media.canvas import Size
@@ -17,6 +18,7 @@ from codance.media.pictures import read_picture, write_picture
 from codance.pose.dwpose import DWPose
 from codance.pose.files import read_poses, write_poses
 from codance.pose.keypoints import BODY_LIMBS, NECK, WHOLE_BODY
+from codance.subjects.roles import Role
 from codance.wan.backbone import Backbone
 
 PICTURE = Size(480, 320)
@@ -120,6 +122,53 @@ def test_quick_moves_survive(place, move, walking):
     change = (place(moving, subject.mask(size), pose) - place(plain, subject.mask(size), pose))[:, NECK] / 250
     found, wanted = (change[-1], 0.2j) if move == "crouch" else (change[2 * FPS] - change[FPS], shift)
     assert abs(found - wanted) < 0.15 * abs(wanted)
+
+
+@pytest.mark.parametrize("with_pose", [False, True], ids=["mask", "pose"])
+@pytest.mark.parametrize("hidden_by", ["the frame", "furniture"])
+def test_a_dancer_whose_feet_show_only_later_starts_on_the_subject(place, hidden_by, with_pose):
+    if hidden_by == "the frame":  # who presses record, and steps back
+        size = np.vectorize(lambda t: np.interp(t, [0, 0.5, 2.5], [2.5, 2.5, 1]))
+        motion = dance(6, path=lambda t: 0.7j * (size(t) - 1), growth=size)
+    else:
+        motion = dance(6, path=lambda t: 0.4 * t)
+        motion.joints[: 3 * FPS, :, [10, 13]] = 0
+    assert not motion.visible[0, 0, 10]
+    joints = ADULT.joints()
+    points = place(motion, ADULT.mask(PICTURE), as_poses(joints, PICTURE) if with_pose else None)
+    assert abs(points[0, NECK] - joints[NECK]) < 0.06 * ADULT.height
+    assert abs((points[-1] - joints)[[10, 13]].mean().imag) < 0.08 * ADULT.height
+    trunks = lengths(points)[:, TRUNK].mean(axis=1) / lengths(joints)[TRUNK].mean()
+    assert trunks == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("with_pose", [False, True], ids=["mask", "pose"])
+@pytest.mark.parametrize("feet", [160 + 325j, 25 + 440j], ids=["top", "side"])
+def test_what_the_picture_cuts_off_stays_outside_it(place, feet, with_pose):
+    subject = replace(ADULT, feet=feet)
+    pose = as_poses(subject.joints(), PICTURE)
+    points = place(dance(), subject.mask(PICTURE), pose if with_pose else None)
+    assert np.abs(points[:, NECK] - subject.joints()[NECK]).max() < 0.08 * subject.height
+
+
+def test_after_a_cut_the_subject_follows_whoever_is_in_view(place, stage, caplog):
+    near, far = dance(2, growth=lambda t: 2 + 0 * t), dance(2, path=lambda t: 2.5 + 0 * t)
+    joints = np.zeros((len(near) * 2, 2, 18, 3), np.float32)
+    joints[: len(near), :1], joints[len(near) :, 1:] = far.joints, near.joints
+    motion, mask = replace(near, joints=joints, ids=(0, 1)), ADULT.mask(PICTURE)
+    points = place(motion, mask)
+    assert np.abs(points[:, NECK] - ADULT.joints()[NECK]).max() < 0.06 * ADULT.height
+    picture = np.zeros((*PICTURE, 3), np.uint8)
+    assert stage(picture, motion, mask).poses.present.all()
+    stage(picture, motion[: len(near) + 5], mask, roles={1: Role(dancer=2)})
+    assert "Dancer 2 is in only 5 of 37 frames" in caplog.text
+
+
+def test_a_reference_pose_that_is_not_this_pictures_is_refused_or_named(place, caplog):
+    with pytest.raises(CodanceError, match="reference pose is of a"):
+        place(dance(), ADULT.mask(PICTURE), as_poses(ADULT.joints(), Size(480, 1500)))
+    place(dance(), ADULT.mask(PICTURE), as_poses(Mannequin(60, 25 + 90j).joints(), PICTURE))
+    assert "lies on subject 1" in caplog.text
 
 
 def draw_trial(rng):

@@ -39,7 +39,10 @@ def random_batch(dice: Dice) -> tuple[Tensor, Tensor, Tensor]:
 
     soles = per_pixel(figures.landmarks[:, 2].imag)
     bottom = torch.minimum(sometimes(0.3, 0.06, 0.8), soles + sometimes(0.4, 0.02, 0.2))
-    top, left, right = sometimes(0.3, 0.16, 0.35), sometimes(0.25, 0.05, 0.6), sometimes(0.25, 0.05, 0.6)
+    top = torch.minimum(
+        sometimes(0.06, 0, 0.16), sometimes(0.3, 0.16, 0.35)
+    )  # above the neck: through the head, or not
+    left, right = sometimes(0.25, 0.03, 0.6), sometimes(0.25, 0.03, 0.6)
     # Another figure or a piece of furniture stands in front, and is usually a subject too.
     place = torch.complex(dice.between(-0.3, 0.3) + sometimes(0.35, 0, 0)[:, 0, 0], dice.between(0.25, 0.85))
     is_beside = dice.chance(0.35)
@@ -57,11 +60,11 @@ def random_batch(dice: Dice) -> tuple[Tensor, Tensor, Tensor]:
         wobble = torch.complex(*interpolate(noise, CROP_SIDE, mode="bilinear").unbind(1))
         body = covered(signed_distance(figures.strokes, points + wobble))
         neighbour = covered(signed_distance(neighbours.strokes, (points - per_pixel(place)) / scale) * scale)
-        session = covered(torch.maximum(desk_top - points.imag, points.real.abs() - desk_width))
+        desk = covered(torch.maximum(desk_top - points.imag, points.real.abs() - desk_width))
         edges = [points.imag - bottom, -points.imag - top, -points.real - left, points.real - right]
         inside = covered(torch.stack(edges).amax(0))
-        subject = body * (1 - neighbour * ~is_behind) * (1 - session) * inside
-        others = torch.maximum(neighbour, session) * (1 - subject) * inside * is_labelled
+        subject = body * (1 - neighbour * ~is_behind) * (1 - desk) * inside
+        others = torch.maximum(neighbour, desk) * (1 - subject) * inside * is_labelled
         return torch.stack([subject, others, 1 - inside], dim=1)
 
     # Once to find the bounding box of what shows, and again in the crop around that.

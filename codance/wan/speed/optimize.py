@@ -1,4 +1,4 @@
-"""The one place where the DiT is made faster or smaller. `docs/speed.md` has what each step is worth."""
+"""The one place where the DiT is made faster or smaller. `docs/results.md` has what each step is worth."""
 
 import contextlib
 from collections.abc import Sequence
