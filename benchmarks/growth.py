@@ -10,7 +10,7 @@ import tempfile
 from codance import cli
 
 MEASURE = (
-    "import sys; from codance import cli; from codance.distributed.ranks import peak_memory; "
+    "import sys; from codance import cli; from codance.distributed.devices import peak_memory; "
     "cli.main(sys.argv[1:]); print(peak_memory())"
 )
 

@@ -34,7 +34,7 @@ def read_mask(mask: Picture, max_area: int | None = None) -> np.ndarray:
 
 
 def parse_mask(mask: Picture, max_area: int | None = None) -> Mask:
-    """Read a mask of labels up to 64, of flat colours or white on black, of the same on another colour, or a cut-out's alpha.
+    """Read a mask of labels up to 64, of flat colours on black or on another colour, or a cut-out's alpha.
 
     codance's own colours keep their numbers, and other colours are numbered by value. With `max_area`, a larger mask
     is subsampled to about that many pixels.
