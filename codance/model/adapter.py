@@ -71,6 +71,7 @@ class Adapter:
             self.config.write(partial / CONFIG)
             if lora:
                 settings = lora_config(self.config.model.lora).to_dict()
+                settings["target_modules"] = sorted(settings["target_modules"])  # a set, whose order varies
                 WanPipeline.save_lora_weights(partial, lora, transformer_lora_adapter_metadata=settings)
             if encoders:
                 save_file(encoders, partial / ENCODERS)

@@ -20,14 +20,16 @@ from codance.model.adapter import CONFIG, ENCODERS, LORA, Adapter
 
 RECORD = "checkpoint.json"
 STATE = "optimizer.safetensors"
+DEFAULT_OBJECTIVE = "FlowMatching"
 
 
 class CheckpointRecord(Record):
     """The contents of `checkpoint.json`."""
 
-    format_version: int = 2
+    format_version: int = 3
     step: int
     data_fingerprint: str
+    objective: str = DEFAULT_OBJECTIVE  # before version 3 there was no other
     checksums: dict[str, str] = {}  # noqa: RUF012 (of the other files; version 1 has none)
 
 
@@ -39,13 +41,14 @@ class Checkpoint:
     data_fingerprint: str  # of the clips that they were trained on
     adapter: Adapter  # with the EMA of the weights, if the run keeps one
     state: dict[str, Tensor]  # the optimiser's, by "PARAMETER/KIND"
+    objective: str = DEFAULT_OBJECTIVE  # the name of its class or function
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         """Load a checkpoint into host memory. Its checksums are not verified; `find_damage` does that."""
         record, adapter = CheckpointRecord.read(folder / RECORD), Adapter.read(folder)
         with loading(folder / STATE):
-            return cls(record.step, record.data_fingerprint, adapter, load_file(folder / STATE))
+            return cls(record.step, record.data_fingerprint, adapter, load_file(folder / STATE), record.objective)
 
     def write(self, folder: Path) -> None:
         """Write the checkpoint with its checksums. The folder appears whole or not at all."""
@@ -53,7 +56,9 @@ class Checkpoint:
             self.adapter.write(partial)
             save_file(self.state, partial / STATE)
             checksums = {file.name: checksum(file) for file in sorted(partial.iterdir())}
-            record = CheckpointRecord(step=self.step, data_fingerprint=self.data_fingerprint, checksums=checksums)
+            record = CheckpointRecord(
+                step=self.step, data_fingerprint=self.data_fingerprint, objective=self.objective, checksums=checksums
+            )
             record.write(partial / RECORD)
 
     def trained_weights(self) -> dict[str, Tensor]:

@@ -12,7 +12,7 @@ from torch._subclasses import FakeTensorMode
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import flop_registry, sdpa_backward_flop_count, sdpa_flop_count
+from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
 from codance.model.conditioning import Conditioning
 from codance.model.network import CoDanceModel
@@ -24,6 +24,13 @@ from codance.wan.backbone import CLIP_TOKENS, TEXT_LENGTH, Backbone
 from codance.wan.speed.optimize import Optimizations, optimize
 
 PROMPT_TOKENS = 16
+# torch has formulas for attention only on a GPU's kernels. They are given the shapes of an operation's arguments.
+CPU_ATTENTION_FLOPS = {
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda *shapes, **_: sdpa_flop_count(*shapes[:3]),
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: (
+        lambda *shapes, **_: sdpa_backward_flop_count(*shapes[:4])
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -51,10 +58,11 @@ def estimate_cost(
             for name, weight in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
                 setattr(module, name, nn.Parameter(torch.empty(weight.shape, dtype=weight.dtype), weight.requires_grad))
         optimize(model.transformer, replace(optimizations, compile=False))
-        with _Meter([*model.parameters(), *model.buffers()]) as meter:
+        counter = FlopCounterMode(display=False, custom_mapping=CPU_ATTENTION_FLOPS)
+        with counter, _MemoryMeter([*model.parameters(), *model.buffers()]) as meter:
             batch = _empty_batch(backbone, clip, samples)
             total_loss(objective(model.train(), batch), batch).sum().backward()
-    return Cost(meter.peak_bytes, meter.flops)
+    return Cost(meter.peak_bytes, counter.get_total_flops())
 
 
 def _empty_batch(backbone: Backbone, clip: ClipWindows, samples: int) -> Batch:
@@ -84,13 +92,13 @@ def _empty_batch(backbone: Backbone, clip: ClipWindows, samples: int) -> Batch:
     )
 
 
-class _Meter(TorchDispatchMode):
-    """Counts FLOPs, and the bytes of the tensors that are alive, in one pass."""
+class _MemoryMeter(TorchDispatchMode):
+    """Follows the bytes of the tensors that are alive."""
 
     def __init__(self, weights: list[Tensor]) -> None:
         super().__init__()
         self._seen = weakref.WeakSet(weight.untyped_storage() for weight in weights)
-        self._live_bytes = self.peak_bytes = self.flops = 0
+        self._live_bytes = self.peak_bytes = 0
 
     def __torch_dispatch__(self, func: Callable, types: object, args: Any = (), kwargs: Any = None) -> Any:
         outputs = func(*args, **kwargs or {})
@@ -99,18 +107,8 @@ class _Meter(TorchDispatchMode):
                 self._seen.add(storage)
                 self._hold(storage.nbytes())
                 weakref.finalize(storage, self._hold, -storage.nbytes())
-        self.flops += _flops(func.overloadpacket, args, kwargs or {}, outputs)  # type: ignore[attr-defined]
         return outputs
 
     def _hold(self, size: int) -> None:
         self._live_bytes += size
         self.peak_bytes = max(self.peak_bytes, self._live_bytes)
-
-
-def _flops(operation: Any, args: Any, kwargs: Any, outputs: Any) -> int:
-    """torch has formulas for attention only on a GPU's kernels."""
-    if operation is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu:
-        return sdpa_flop_count(*(tensor.shape for tensor in args[:3]))
-    if operation is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward:
-        return sdpa_backward_flop_count(*(tensor.shape for tensor in args[:4]))
-    return flop_registry[operation](*args, **kwargs, out_val=outputs) if operation in flop_registry else 0

@@ -63,6 +63,11 @@ class FlowMatching:
         return {"flow": error}
 
 
+def objective_name(objective: Objective) -> str:
+    """The name of its function or class, which a checkpoint stores so that a run never resumes with another."""
+    return getattr(objective, "__name__", type(objective).__name__)
+
+
 def total_loss(terms: dict[str, Tensor], batch: Batch) -> Tensor:
     """The sum [B] of an objective's terms.
 

@@ -19,7 +19,7 @@ from codance.train.data.loader import TrainData
 from codance.train.engines import TorchEngine, start_engine
 from codance.train.inputs import Inputs, check_inputs, inherit
 from codance.train.log import Log, open_log
-from codance.train.objective import FlowMatching, Objective
+from codance.train.objective import FlowMatching, Objective, objective_name
 from codance.train.run import Run
 from codance.train.step import held_out_loss, learning_rate, train_step
 from codance.train.stopping import Stopped, stoppable
@@ -126,7 +126,8 @@ class Trainer:
         """Save the steps so far, unless they already are. Every rank must call it."""
         if self.step == self._saved_step:
             return
-        checkpoint = Checkpoint(self.step, self.data.fingerprint, self.adapter(), self.engine.state())
+        objective = objective_name(self.objective)
+        checkpoint = Checkpoint(self.step, self.data.fingerprint, self.adapter(), self.engine.state(), objective)
         if self.ranks.is_first:
             with SAVING:
                 self.log.sync()
@@ -152,6 +153,9 @@ class Trainer:
         if checkpoint:
             self.step = self._saved_step = checkpoint.step
             run.check_continues(config, self.step)
+            if checkpoint.objective != objective_name(self.objective):
+                stored = f"was trained with the objective {checkpoint.objective}"
+                raise CodanceError(f"{run.folder}: {stored}; resume it with that, or {run.way_on()}")
         if ranks.is_first:
             run.check_can_write(config, self.step)
         self.inputs = check_inputs(config, start, ranks)

@@ -178,3 +178,9 @@ def test_smaller_cards_get_more_savings(tmp_path):
         MemoryPlan(), MemoryPlan(True), MemoryPlan(True, fp8=True), MemoryPlan(True, offload_blocks=True),
         MemoryPlan(True, offload_blocks=True, tile_vae=True),
     ]  # fmt: skip
+
+
+def test_motion_may_be_an_array(pipeline, inputs):
+    dancer = inputs["motion"].track(0)
+    from_array = sample(pipeline, inputs, motion=dancer.joints[:, 0], motion_fps=16)
+    np.testing.assert_allclose(from_array, sample(pipeline, inputs, motion=dancer), atol=1e-5)

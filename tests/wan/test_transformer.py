@@ -1,4 +1,4 @@
-"""Loading the DiT a tensor at a time, against diffusers' own loader."""
+"""The DiT's loading and forward pass, against diffusers' own."""
 
 import shutil
 
@@ -10,11 +10,16 @@ from support.runs import read_log
 from torch import nn
 
 from codance import CodanceError
+from codance.infer import CoDancePipeline
 from codance.model.config import ModelConfig
 from codance.model.network import CoDanceModel
+from codance.train import Callback, TrainConfig
+from codance.train import train as run_training
 from codance.wan.backbone import Backbone
+from codance.wan.dit import WanDiT
 from codance.wan.loading import empty_transformer, load_weights
 from codance.wan.speed.fp8 import FP8, Fp8Linear
+from codance.wan.speed.optimize import Optimizations, optimize
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -63,3 +68,37 @@ def test_fp8_leaves_no_block_matrix_in_bfloat16_and_trains_alike(train, t2v):
     ours, exact = (read_log(train(*settings, f"fp8={fp8}"))[-1] for fp8 in (True, False))
     for key in ("held_out_loss", "grad_norm"):
         assert ours[key] != exact[key] and ours[key] == pytest.approx(exact[key], rel=0.02)
+
+
+@pytest.mark.parametrize("optimized", [False, True])
+def test_the_forward_pass_is_diffusers(backbone, optimized):
+    stock, ours = (kind.from_pretrained(backbone / "transformer") for kind in (WanTransformer3DModel, WanDiT))
+    if optimized:
+        optimize(ours, Optimizations(inference_only=True))
+    config = stock.config
+    torch.manual_seed(0)
+    text = nn.functional.pad(torch.randn(2, 5, config.text_dim), (0, 0, 0, 507))
+    image_tokens = torch.randn(2, 257, config.image_dim) if config.image_dim else None
+    inputs = (torch.randn(2, config.in_channels, 3, 4, 6), torch.tensor([30.0, 987.0]), text, image_tokens)
+    with torch.no_grad():
+        torch.testing.assert_close(ours(*inputs, text_length=5), stock(*inputs).sample, atol=1e-5, rtol=0)
+
+
+def assert_is_not_patched(dit):
+    assert type(dit) is WanDiT
+    for module in dit.modules():
+        assert not (module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+
+
+def test_nothing_is_hooked_or_reassigned_in_training_or_sampling(small, tmp_path):
+    checked = []
+
+    class Check(Callback):
+        def on_step_end(self, trainer, row):
+            checked.append(assert_is_not_patched(trainer.engine.model.transformer))
+
+    settings = [*small, f"output={tmp_path}", "steps=1", "activation_checkpointing=true", "fp8=true"]
+    adapter = run_training(TrainConfig.from_arguments(settings), callbacks=[Check()])
+    assert checked
+    for memory in (1e-6, 1000):  # with every saving, and with none
+        assert_is_not_patched(CoDancePipeline.from_pretrained(adapter, memory=memory).model.transformer)

@@ -39,9 +39,7 @@ def random_batch(dice: Dice) -> tuple[Tensor, Tensor, Tensor]:
 
     soles = per_pixel(figures.landmarks[:, 2].imag)
     bottom = torch.minimum(sometimes(0.3, 0.06, 0.8), soles + sometimes(0.4, 0.02, 0.2))
-    top = torch.minimum(
-        sometimes(0.06, 0, 0.16), sometimes(0.3, 0.16, 0.35)
-    )  # through the head, or above it
+    top = torch.minimum(sometimes(0.06, 0, 0.16), sometimes(0.3, 0.16, 0.35))  # through the head, or above it
     left, right = sometimes(0.25, 0.03, 0.6), sometimes(0.25, 0.03, 0.6)
     # Another figure or a piece of furniture stands in front, and is usually a subject too.
     place = torch.complex(dice.between(-0.3, 0.3) + sometimes(0.35, 0, 0)[:, 0, 0], dice.between(0.25, 0.85))
