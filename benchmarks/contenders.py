@@ -7,24 +7,22 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from accelerate import init_empty_weights
+from dancers import Dancers
 from diffusers import WanTransformer3DModel
 from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers
 from peft import LoraConfig, inject_adapter_in_model
 from torch import Tensor, nn
 
-from codance.data.synthetic.dance import Dance
-from codance.data.synthetic.scenes import FPS, draw_scene
 from codance.distributed.ranks import Ranks
-from codance.media.canvas import Fit, Size
+from codance.media.canvas import Size
 from codance.model.adapter import Adapter, set_weights
-from codance.model.conditioning import Conditioner, Conditioning
+from codance.model.conditioning import Conditioner, Conditioning, Region
 from codance.model.config import LoraSettings
 from codance.model.flow import TIMESTEPS, shift_sigmas
 from codance.model.network import CoDanceModel, VideoFeatures, WindowFeatures, lora_config
-from codance.model.sampling import classifier_free_guidance
+from codance.model.sampling import Guidance, classifier_free_guidance
 from codance.train.config import TrainConfig
 from codance.train.data.batches import Batch
 from codance.train.engines import TorchEngine, training_optimizations
@@ -36,7 +34,7 @@ from codance.wan.dit import WanDiT
 from codance.wan.speed.optimize import Optimizations, optimize
 from codance.wan.vae import Reference
 
-DANCERS, PROMPT_TOKENS, QUANTILE = 3, 20, 0.5
+PROMPT_TOKENS, QUANTILE = 20, 0.5
 UPDATE_SIZE = 0.01  # of the weights: too small for codance to merge in bfloat16
 
 Velocity = Callable[[Tensor, Tensor, Conditioning], Tensor]
@@ -50,7 +48,7 @@ class Contender(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """Random weights and latents, and three drawn dancers' skeletons."""
+    """Random weights and latents, and some dancers' skeletons."""
 
     backbone: Backbone
     config: TrainConfig
@@ -59,9 +57,12 @@ class Task:
     lora: dict[str, Tensor]
     batch: Batch
     uncond: Conditioning
+    dancers: Dancers
 
     @classmethod
-    def draw(cls, backbone: Backbone, config: TrainConfig, device: torch.device) -> "Task":
+    def draw(
+        cls, backbone: Backbone, config: TrainConfig, device: torch.device, dancers: Dancers | None = None
+    ) -> "Task":
         torch.manual_seed(0)
         shapes = CoDanceModel.on_meta_device(backbone, config.model, getattr(torch, config.precision))
         weights, lora = {}, {}
@@ -73,18 +74,28 @@ class Task:
                 weights[key.replace(".base_layer", "")] = values.to(weight.dtype)
 
         frames, size, dit = config.data.frames, Size(config.data.height, config.data.width), backbone.transformer_config
-        rng, small = np.random.default_rng(0), Size(size.height // 4, size.width // 4)
-        scene, fit = draw_scene(rng, Dance.random(rng, frames, FPS), small, DANCERS), Fit(small, size)
+        dancers = dancers or Dancers.draw(frames, size, backbone.geometry)
         image_tokens = torch.randn(CLIP_TOKENS, dit["image_dim"] or 0)
         reference = Reference(torch.randn(backbone.reference_shape(frames, size)), image_tokens)
         conditioner = Conditioner(config.model, backbone.geometry).eval()
         cond, uncond = (
-            conditioner(text, reference, scene.poses.fitted(fit), fit.mask(scene.mask), drop)
+            conditioner(text, reference, dancers.poses, dancers.labels, drop)
             for text, drop in zip(torch.randn(2, PROMPT_TOKENS, dit["text_dim"]), [(), ["pose"]], strict=True)
         )
         latents, noise = torch.randn(2, 1, *backbone.geometry.latent_shape(frames, size))
         batch = Batch(latents, noise, torch.tensor([QUANTILE]), cond, torch.ones(1), ["animation"], ["random"], [0])
-        return cls(backbone, config, device, weights, lora, batch, uncond)
+        return cls(backbone, config, device, weights, lora, batch, uncond, dancers)
+
+    def on_region(self, region: Region) -> "Task":
+        """The same task, for the tokens of `region` alone."""
+        conditioner, dancers = Conditioner(self.config.model, self.backbone.geometry).eval(), self.dancers
+
+        def limited(given: Conditioning, drop: list) -> Conditioning:
+            text, reference = given.text[0, :PROMPT_TOKENS], Reference(given.reference[0], given.image_tokens[0])
+            return conditioner(text, reference, dancers.poses, dancers.labels, drop, region=region)
+
+        batch = replace(self.batch, conditioning=limited(self.batch.conditioning, []))
+        return replace(self, batch=batch, uncond=limited(self.uncond, ["pose"]))
 
     @property
     def dtype(self) -> torch.dtype:
@@ -145,8 +156,8 @@ def _sampling(task: Task) -> Contender:
 
     @torch.no_grad()
     def sample() -> Tensor:
-        scale = config.sampling.guidance_scale
-        return classifier_free_guidance(lambda given: model.velocity(noisy, timestep, *given), cond, uncond, scale)
+        guidance = Guidance(config.sampling.guidance_scale)
+        return classifier_free_guidance(lambda given: model.velocity(noisy, timestep, *given), cond, uncond, guidance)
 
     return Contender(sample, partial(_held, model), encode)
 

@@ -73,15 +73,15 @@ class Trial:
         return [self.scene.reference, *(video[len(video) // 2].round().astype(np.uint8) for video in videos)]
 
 
-def run_trials(pipeline: CoDancePipeline, row: Row, cases: int, seed: int) -> Iterator[Trial]:
-    """Animate the first `cases` cases of a row."""
+def run_trials(pipeline: CoDancePipeline, row: Row, cases: int, seed: int, **settings: Any) -> Iterator[Trial]:
+    """Animate the first `cases` cases of a row. `settings` are keywords of the pipeline's call."""
     pipeline.set_progress_bar_config(disable=True)
     for number, (scene, all_dancing, skeleton, prompt) in zip(range(cases), draw_cases(row, seed), strict=False):
         mask, generator = None if row.named_by else scene.mask, torch.Generator().manual_seed(number)
         # A frame for each pose, at the case's size, whatever the adapter was trained on.
         options: dict[str, Any] = {"roles": row.roles, "by_prompt": mask is None, **row.size._asdict()}
         motion = replace(skeleton, fps=pipeline.config.fps)
-        output = pipeline(scene.reference, motion, mask, prompt, generator=generator, **options)
+        output = pipeline(scene.reference, motion, mask, prompt, generator=generator, **options | settings)
         yield Trial(scene, all_dancing, skeleton, output.frames[0] * 255)
 
 

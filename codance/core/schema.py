@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
 from pydantic import (
@@ -68,6 +68,8 @@ class Schema(BaseModel):
     def _as_users_type_it(cls, value: Any, info: ValidationInfo) -> Any:
         """Read choices in any letter case, and numbers with a decimal comma."""
         kinds = _field_kinds(cls, str(info.field_name))
+        if value is None and NoneType in kinds:
+            return None
         if Literal in kinds and isinstance(value, list | tuple):
             return [str(each).lower() for each in value]
         if Literal in kinds:

@@ -67,6 +67,11 @@ class Clip:
         return self.folder / "poses.json"
 
     @property
+    def all_poses(self) -> Path:
+        """Only in a composed group: its keypoints with those of the dancers who have none in `poses`."""
+        return self.folder / "all-poses.json"
+
+    @property
     def caption_file(self) -> Path:
         """The caption, as UTF-8 text."""
         return self.folder / "caption.txt"

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from codance.media.canvas import Fit, Size
+from codance.media.canvas import Fit, Size, choose_canvas
 
 SUBJECT_MARGIN = 0.15  # of their height: the room that a crop leaves beside the subjects, where the picture has it
 UNKNOWN_SUBJECTS_MARGIN = 0.05  # of the picture: what a crop may take from each side when there is no mask
@@ -26,3 +26,18 @@ def frame_subjects(picture: Size, canvas: Size, labels: np.ndarray | None) -> Fi
     if tight.scale < centred.scale:
         return roomy
     return roomy if tight.offset != centred.offset and roomy.scale == centred.scale else tight
+
+
+def frame_picture(picture: Size, canvas: Size) -> Fit:
+    """All of the picture, with its edges repeated where the canvas has another shape."""
+    return Fit(picture, canvas, keep=(0, 0, picture.width, picture.height))
+
+
+def frame_region(region: np.ndarray, fit: Fit, multiple: int) -> Fit:
+    """The box around a `region` [T, h, w] of `fit`'s canvas, as a picture of its own with that canvas's area."""
+    left, top, width, height = cv2.boundingRect(region.any(axis=0).astype(np.uint8))
+    corners = np.array([(left, top), (left + width, top + height)]) * fit.canvas.width / region.shape[2]
+    corners = ((corners - fit.offset) / fit.scale).clip(0, fit.source[::-1])
+    box_width, box_height = np.ceil(corners[1] - corners[0]).astype(int).tolist()
+    canvas = choose_canvas(Size(box_height, box_width), fit.canvas.area, multiple)
+    return Fit(fit.source, canvas, keep=tuple(corners.ravel().tolist()), zoom=True)

@@ -7,7 +7,7 @@ Give a new option the default None. An option that is None is left out of a batc
 were finished before it existed stay up to date.
 """
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -48,6 +48,8 @@ class SamplingOptions(Schema):
     """The seed of the initial noise."""
     fast: bool | None = None
     """Trade some quality for under a third of the model's passes."""
+    background: Literal["keep", "generate"] | None = None
+    """Generate only the dancers and keep the picture around them, or whole frames. [default: the adapter's]"""
 
 
 class VideoOptions(SamplingOptions):

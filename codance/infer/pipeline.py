@@ -13,21 +13,25 @@ from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.core.hub_names import DWPOSE, SAM
+from codance.infer.compositing import composite
 from codance.infer.memory import MemoryPlan, free_gigabytes
 from codance.infer.offload import OffloadedBlock, Offloader
 from codance.infer.options import SamplingOptions, VideoOptions
 from codance.infer.parallel import InferenceParallel
-from codance.infer.preprocess import PreparedInputs, Preprocessor
+from codance.infer.prepared import PreparedInputs
+from codance.infer.preprocess import Preprocessor
 from codance.infer.windows import Window, blend, decode_windows, plan_windows, with_first_latents
 from codance.media.canvas import Size
 from codance.media.output import StepCallback, VideoOutput
 from codance.media.pictures import Picture
 from codance.model.adapter import Adapter
-from codance.model.conditioning import Conditioner, Conditioning
+from codance.model.conditioning import Conditioner, Conditioning, Region
 from codance.model.config import Condition
 from codance.model.network import VideoFeatures, WindowFeatures
-from codance.model.sampling import sample
+from codance.model.sampling import Guidance, Known, sample
+from codance.model.tokens import needed_tokens, token_budget
 from codance.pose.draw import draw_poses
+from codance.pose.keypoints import Poses
 from codance.pose.motion import Motion
 from codance.subjects.places import Box, Point, parse_places
 from codance.subjects.roles import Role
@@ -37,7 +41,7 @@ from codance.wan.schedulers import load_scheduler
 from codance.wan.speed.optimize import Optimizations, optimize
 from codance.wan.speed.shortcuts import FAST, NO_SHORTCUTS
 from codance.wan.text_encoder import TextEncoder
-from codance.wan.vae import Reference, VideoVAE, to_frames
+from codance.wan.vae import Reference, VideoVAE, from_frames, to_frames
 
 OutputType = Literal["np", "pt", "pil", "latent", "stream"]
 
@@ -162,6 +166,7 @@ class CoDancePipeline:
         num_inference_steps: int | None = None,
         guidance_scale: float | None = None,
         fast: bool = False,
+        background: Literal["keep", "generate"] | None = None,
         negative_prompt: str | None = None,
         generator: torch.Generator | None = None,
         latents: Tensor | None = None,
@@ -190,6 +195,7 @@ class CoDancePipeline:
             num_inference_steps: Denoising steps.
             guidance_scale: Of classifier-free guidance. At 1 or less there is none.
             fast: Trade some quality for under a third of the model's passes.
+            background: "keep" generates only the dancers, and blends them into the picture at its own size.
             negative_prompt: The unconditional pass's prompt.
             generator: For the initial noise.
             latents: The initial noise itself, as [1, C, T, H / 8, W / 8].
@@ -212,6 +218,7 @@ class CoDancePipeline:
             "steps": num_inference_steps,
             "guidance": None if guidance_scale is None else max(1, guidance_scale),
             "fast": fast,
+            "background": background,
         }
         options = VideoOptions.parse(values, "CoDancePipeline")
         prepared = self.preprocess(image, motion, mask, options, roles, reference_pose)
@@ -228,7 +235,10 @@ class CoDancePipeline:
         output_type: OutputType = "np",
         callback_on_step_end: StepCallback | None = None,
     ) -> VideoOutput:
-        """Sample and decode the video of `prepared`. The arguments after `options` are those of a call."""
+        """Sample and decode the video of `prepared`. The arguments after `options` are those of a call.
+
+        The noise comes from `generator`. It is a job that makes one from `options.seed`.
+        """
         if output_type not in get_args(OutputType):
             raise CodanceError(f"output_type is one of {', '.join(get_args(OutputType))}, not {output_type}")
         defaults, frames = self.config.sampling, len(prepared.poses)
@@ -245,6 +255,7 @@ class CoDancePipeline:
         with self.offloader.model_on_device(self.text_encoder):
             texts = [self.text_encoder(prompt if self.config.model.text else "") for prompt in prompts]
         reference = self._encode_reference(prepared, self.geometry.frames(len(windows[0].latents)))
+        known, regions = self._known_background(prepared, windows), self._regions(prepared, windows)
 
         def on_step_end(step: int, timestep: Tensor, latents: Tensor) -> Tensor:
             progress.update()
@@ -254,9 +265,9 @@ class CoDancePipeline:
             return latents
 
         with self.offloader.model_on_device(self.model), tqdm(total=steps, **self._progress_options) as progress:
-            cond, uncond = self._encode(prepared, texts[0], reference, windows), None
+            cond, uncond = self._encode(prepared, texts[0], reference, regions), None
             if guidance_scale > 1:
-                uncond = self._encode(prepared, texts[1], reference, windows, defaults.negative_drops)
+                uncond = self._encode(prepared, texts[1], reference, regions, defaults.negative_drops)
             clean = sample(
                 self._velocity,
                 noise,
@@ -264,7 +275,8 @@ class CoDancePipeline:
                 uncond,
                 self.scheduler,
                 steps,
-                guidance_scale,
+                Guidance(guidance_scale),
+                known=known,
                 shortcuts=shortcuts,
                 run_both=self.parallel.run_cfg,
                 on_step_end=on_step_end,
@@ -273,9 +285,14 @@ class CoDancePipeline:
         if output_type == "latent":
             return VideoOutput(clean[:, :, :length], self.config.fps)
         pieces = self._decode(clean, windows, frames)
+        stream: Iterator[np.ndarray] = (frame for piece in pieces for frame in to_frames(piece))
+        if prepared.background is not None:
+            assert prepared.labels is not None
+            stream = composite(stream, prepared.picture, prepared.labels, prepared.background)
         if output_type == "stream":
-            return VideoOutput([(frame for piece in pieces for frame in to_frames(piece))], self.config.fps)
-        return VideoOutput(VideoProcessor().postprocess_video(torch.cat(list(pieces), 2), output_type), self.config.fps)
+            return VideoOutput([stream], self.config.fps)
+        video = torch.cat(list(pieces), 2) if prepared.background is None else from_frames(np.stack(list(stream)))
+        return VideoOutput(VideoProcessor().postprocess_video(video, output_type), self.config.fps)
 
     def _velocity(self, latents: Tensor, timesteps: Tensor, conditions: EncodedConditions) -> Tensor:
         """The model's velocity for a whole video's latents [1, C, T, H, W], a window at a time."""
@@ -301,29 +318,56 @@ class CoDancePipeline:
         skeleton = torch.from_numpy(draw_poses(prepared.reference_pose, self.config.model.drawing)[0])
         return reference._replace(latents=reference.latents + self.reference_pose_encoder(skeleton))
 
+    def _known_background(self, prepared: PreparedInputs, windows: list[Window]) -> Known | None:
+        """If the background is kept: the latents of the picture held still, for all cells outside the region."""
+        if prepared.background is None:
+            return None
+        window_length, region = len(windows[0].latents), torch.from_numpy(prepared.background.region)
+        with self.offloader.model_on_device(self.vae):
+            still = self.vae.encode(np.repeat(prepared.picture[None], self.geometry.frames(window_length), axis=0))
+        places = [min(frame, window_length - 1) for frame in range(len(region))] + [0] * (len(windows) - 1)
+        is_outside = with_first_latents(~region[None, None], windows)
+        return Known(still[None, :, places].to(self.device), is_outside.to(self.device))
+
+    def _regions(self, prepared: PreparedInputs, windows: list[Window]) -> dict[Window, Region | None]:
+        """Each window's region, or None if the DiT is to run on all tokens. All have one budget, and so one shape."""
+        if prepared.background is None or not self.config.drops_tokens:
+            return dict.fromkeys(windows)
+        cells = {window: prepared.background.region[window.start :][: len(window.latents)] for window in windows}
+        needed = [needed_tokens(cells[each], self._poses(prepared, each), self.geometry) for each in windows]
+        budget = token_budget(max(int(each.sum()) for each in needed), needed[0].size)
+        return {window: Region(cells[window], budget) for window in windows}
+
+    def _poses(self, prepared: PreparedInputs, window: Window) -> Poses:
+        frames = window.start * self.geometry.time_stride + np.arange(self.geometry.frames(len(window.latents)))
+        return prepared.poses[np.minimum(frames, len(prepared.poses) - 1)]  # the last fills the last latent
+
     def _encode(
         self,
         prepared: PreparedInputs,
         text: Tensor,
         reference: Reference,
-        windows: list[Window],
+        regions: dict[Window, Region | None],
         drop: Collection[Condition] = (),
     ) -> EncodedConditions:
         """Run the adapter's encoders for one pass of guidance, which goes without the conditions in `drop`."""
 
         def conditioning(window: Window) -> Conditioning:
-            frames = window.start * self.geometry.time_stride + np.arange(self.geometry.frames(len(window.latents)))
-            poses = prepared.poses[np.minimum(frames, len(prepared.poses) - 1)]  # the last fills the last latent
-            return self.conditioner(text, reference, poses, prepared.labels, drop).to(self.device)
+            poses = self._poses(prepared, window)
+            return self.conditioner(text, reference, poses, prepared.labels, drop, region=regions[window])
 
-        first = conditioning(windows[0])
+        first_window, *later_windows = regions
+        first = conditioning(first_window).to(self.device)
         video, features = self.model.encode_video(first), self.model.encode_window(first)
-        by_window = dict.fromkeys(windows, features)
-        if features.pose is not None and "pose" not in drop:
+        by_window = {first_window: features}
+        if features.pose is None or "pose" in drop:
+            for window in later_windows:
+                by_window[window] = features._replace(kept_tokens=conditioning(window).kept_tokens.to(self.device))
+        else:
             # One allocation for all. Kept one by one among the encoder's large temporaries, they fragment the heap.
-            storage = features.pose.new_empty(len(windows) - 1, *features.pose.shape)
-            for window, place in zip(windows[1:], storage, strict=True):
-                encoded = self.model.encode_window(conditioning(window))
+            storage = features.pose.new_empty(len(later_windows), *features.pose.shape)
+            for window, place in zip(later_windows, storage, strict=True):
+                encoded = self.model.encode_window(conditioning(window).to(self.device))
                 assert encoded.pose is not None
                 by_window[window] = encoded._replace(pose=place.copy_(encoded.pose))
         return EncodedConditions(video, by_window)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
@@ -12,8 +11,10 @@ import torch
 from codance.core.errors import CodanceError, ModelUnavailable
 from codance.core.hub_names import DWPOSE, SAM
 from codance.distributed.devices import local_device
-from codance.infer.framing import frame_subjects
+from codance.infer.background import keep_background
+from codance.infer.framing import frame_picture, frame_subjects
 from codance.infer.options import VideoOptions
+from codance.infer.prepared import PreparedInputs
 from codance.media.canvas import Fit, Size, choose_canvas
 from codance.media.pictures import Picture, read_picture
 from codance.model.adapter import Adapter, AdapterConfig
@@ -33,30 +34,6 @@ logger = logging.getLogger(__name__)
 MAX_SIDE = 4096
 WORKING_SIDE = 1920  # a larger picture is reduced to this before its subjects are measured or shown
 MIN_FOUND_JOINTS = BODY // 2  # a skeleton that was found unasked and has fewer is probably not a person's
-
-
-@dataclass(frozen=True)
-class PreparedInputs:
-    """What the model is shown for one video. All but the `whole_` fields are on the output's canvas."""
-
-    picture: np.ndarray  # [H, W, 3], uint8
-    labels: np.ndarray | None  # [H, W], each subject's number on its pixels; None if the prompt chooses them
-    prompt: str
-    poses: Poses
-    reference_pose: Poses  # one frame
-    fit: Fit  # from the user's picture to the canvas
-    whole_picture: np.ndarray  # before any crop, at up to `WORKING_SIDE` pixels
-    whole_labels: np.ndarray | None  # at that size
-    is_placed: bool  # each subject has a skeleton of its own, which stands on it
-
-    def __str__(self) -> str:
-        poses, labels = self.poses, self.labels
-        where = "with no mask" if labels is None else f"in {(labels > 0).mean():.0%} of the picture"
-        skeletons = f"\nThe model gets {len(poses.ids)} skeletons" if len(poses.ids) > 1 else ""
-        if len(poses.ids) == 1 and not self.is_placed:
-            skeletons = "\nOne skeleton drives every subject, wherever it stands; --retarget puts one on each"
-        rate = f" at {poses.fps:g} fps" if poses.fps else ""
-        return f'"{self.prompt}", {where}: {len(poses)} frames of {poses.size}{rate}{skeletons}'
 
 
 class Preprocessor:
@@ -113,7 +90,9 @@ class Preprocessor:
             picture, self.segmenter, *choice, max_area=max(reduce.canvas.area, canvas.area)
         )
         whole_labels = None if labels is None else reduce.mask(labels)
-        fit = frame_subjects(size, canvas, whole_labels)
+        keeps_background = labels is not None and (options.background or self.config.sampling.background) == "keep"
+        at_own_size = keeps_background and options.height is None
+        fit = frame_picture(size, canvas) if at_own_size else frame_subjects(size, canvas, whole_labels)
         if whole_labels is not None:
             check_roles(roles, whole_labels)
         if pose is None and self.config.reference_pose:
@@ -126,26 +105,38 @@ class Preprocessor:
         follows_lead = options.retarget is None and not roles and not is_own
         retargets = bool(roles or options.retarget) or (follows_lead and self.config.sampling.retarget)
         is_placed = whole_labels is not None and (retargets or is_own)
-        if retargets and whole_labels is not None:
+        placed = dance.fitted(fit) if is_own and not retargets else None  # a skeleton on each subject
+        if whole_labels is not None and (retargets or (keeps_background and not is_own)):
             are_people = mask is None and not (options.box or options.point)
             known = self._known_poses(pose, whole_picture, whole_labels, may_download=are_people)
             read = partial(read_motion, estimator=self.estimator, fps=fps, default_fps=options.motion_fps)
-            poses = choreograph(dance, whole_labels, roles, known, read, fit)
-            pose = _starting_poses(poses, known, fit)
+            placed = choreograph(dance, whole_labels, roles, known, read, fit)
+        if retargets and placed is not None:
+            poses, pose = placed, _starting_poses(placed, known, fit)
         else:
             poses = _in_view(Part.of_the_lead(dance).track, fit) if follows_lead else dance.fitted(fit)
             pose = poses[:1] if pose is None else pose.fitted(fit)
 
-        labels = None if labels is None else fit.mask(labels)
-        return PreparedInputs(
-            fit.picture(picture), labels, prompt, poses, pose, fit, whole_picture, whole_labels, is_placed
+        on_canvas = None if labels is None else fit.mask(labels)
+        prepared = PreparedInputs(
+            fit.picture(picture), on_canvas, prompt, poses, pose, fit, whole_picture, whole_labels, is_placed
         )
+        if not keeps_background:
+            return prepared
+        assert labels is not None and placed is not None
+        if not (is_placed or follows_lead):  # skeletons that are left as they are may be followed where they stand
+            placed = Poses.join([placed, poses])
+        return keep_background(prepared, placed, picture, labels, self.geometry, self.config.drops_tokens, at_own_size)
 
     def _check_options(self, options: VideoOptions, roles: Mapping[int, Role]) -> None:
         self.config.model.check_can_choose(options.by_prompt)
         retargets = self.config.sampling.retarget if options.retarget is None else options.retarget
         if options.by_prompt and (roles or retargets):
             raise CodanceError("retargeting needs to know where the subjects are, so choose them by a mask or boxes")
+        if options.by_prompt and options.background == "keep":
+            raise CodanceError(
+                "keeping the background needs to know where the subjects are, so choose them by a mask or boxes"
+            )
         if roles and options.retarget is False:
             raise CodanceError("a subject's own dance has to be retargeted to it, so leave retargeting on")
 

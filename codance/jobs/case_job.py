@@ -8,7 +8,8 @@ import numpy as np
 from codance.core.errors import CodanceError
 from codance.data.cases import Case
 from codance.infer.pipeline import CoDancePipeline
-from codance.infer.preprocess import PreparedInputs, Preprocessor
+from codance.infer.prepared import PreparedInputs
+from codance.infer.preprocess import Preprocessor
 from codance.jobs.job import Job
 from codance.jobs.render import sample_frames, write_result
 from codance.media.canvas import Fit, Size
@@ -61,18 +62,20 @@ def prepare_case(job: CaseJob, preprocessor: Preprocessor) -> PreparedInputs:
         fitted = poses.fitted(Fit(size, size))
         return Poses(fitted.skeletons, padded, fitted.ids, preprocessor.config.fps)  # a frame for each pose
 
+    options = {"prompt": job.case.prompt(), "retarget": False, "background": job.background or "generate"}
     return preprocessor(
         np.pad(picture, [*padding, (0, 0)], "edge"),
         on_padded(poses),
         np.pad(Fit(Size.of(labels), size).mask(labels), padding),
-        job.model_copy(update={"prompt": job.case.prompt(), "retarget": False, **canvas._asdict()}),
+        job.model_copy(update=options | canvas._asdict()),
         reference_pose=on_padded(read_poses(job.reference_pose, size)) if job.reference_pose else None,
     )
 
 
 def render_case(job: CaseJob, pipeline: CoDancePipeline, prepared: PreparedInputs, out: Path) -> None:
     """As `render_job`, at the case's own size and rate."""
-    size, canvas = Size.of(read_picture(job.image)), Size.of(prepared.picture)
+    size = Size.of(read_picture(job.image))
+    canvas = Size.of(prepared.background.picture if prepared.background else prepared.picture)
     fit = Fit(canvas, _padded(size, canvas))
     frames = (fit.picture(frame)[: size.height, : size.width] for frame in sample_frames(pipeline, prepared, job))
     write_result(out, frames, read_poses(job.motion, size).fps or pipeline.config.fps)

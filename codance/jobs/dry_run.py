@@ -1,13 +1,17 @@
 """`codance animate --dry-run`: who dances what, drawn on the picture, with no video model loaded."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from codance.core.files import check_inputs
 from codance.core.ownership import OutputFolder, claim_beside
-from codance.infer.preprocess import PreparedInputs, Preprocessor
+from codance.infer.compositing import Background
+from codance.infer.prepared import PreparedInputs
+from codance.infer.preprocess import Preprocessor
 from codance.jobs.job import Job
 from codance.jobs.render import prepare_job, sound_of
 from codance.media.canvas import Fit, Size
@@ -20,6 +24,7 @@ from codance.pose.style import DrawingStyle
 from codance.subjects.labels import coloured, label_centres
 
 STYLE = DrawingStyle(extremities=True, radius=3)
+OUTLINE_COLOUR = (255, 255, 255)
 GHOSTS, GHOST_OPACITY = 8, 0.3  # later frames that a still shows faintly, for the reach of the dance
 
 
@@ -49,15 +54,22 @@ def _write(prepared: PreparedInputs, out: Path, output: OutputFolder, sound: Pat
         write_poses(partial, poses)
 
     poses, backdrop = poses.fitted(Fit(size, size)), _backdrop(prepared)
+    region = prepared.background
+    if region is not None:  # on the whole picture, whatever the result's size
+        region = replace(region, picture=backdrop, scale=fit.scale * fit.source.width / size.width, offset=fit.offset)
     with output.writing(out) as partial:
         if out.suffix.lower() == ".mp4":
             assert poses.fps
-            write_video(partial, _frames(backdrop, poses, prepared.is_placed), poses.fps, sound=sound, generated=False)
+            write_video(
+                partial, _frames(backdrop, poses, prepared.is_placed, region), poses.fps, sound=sound, generated=False
+            )
             return
         for number in np.unique(np.linspace(0, len(poses) - 1, GHOSTS + 1).round().astype(int)):
             backdrop = _overlay(backdrop, poses[[number]], GHOST_OPACITY)
         first = int(poses.present.any(axis=1).argmax())
-        write_picture(partial, next(_frames(backdrop, poses[[first]], prepared.is_placed)))
+        if region is not None:
+            region = replace(region, region=region.region.max(axis=0, keepdims=True))
+        write_picture(partial, next(_frames(backdrop, poses[[first]], prepared.is_placed, region)))
 
 
 def _backdrop(prepared: PreparedInputs) -> np.ndarray:
@@ -73,18 +85,25 @@ def _backdrop(prepared: PreparedInputs) -> np.ndarray:
     (left, top), (right, bottom) = corners.round().clip(min=0).astype(int)
     shade = np.full((*picture.shape[:2], 1), 0.3, np.float32)
     shade[top:bottom, left:right] = 1
+    if prepared.background is not None and prepared.background.picture is picture:
+        shade[:] = 1
     shaded = (backdrop * shade).astype(np.uint8)
     return shaded if prepared.is_placed or labels is None else with_numbers(shaded, label_centres(labels))
 
 
-def _frames(backdrop: np.ndarray, poses: Poses, numbered: bool) -> Iterator[np.ndarray]:
-    """Each frame's skeletons on the backdrop, with their numbers above them if they are `numbered`."""
+def _frames(backdrop: np.ndarray, poses: Poses, numbered: bool, region: Background | None) -> Iterator[np.ndarray]:
+    """Each frame's skeletons on the backdrop, with their numbers above them if they are `numbered`, and the region."""
     for number in range(len(poses)):
         frame, places = poses[[number]], {}
         for track in np.flatnonzero(frame.present[0] & numbered):
             low, high = frame.track(track).bounds()
             places[frame.ids[track] + 1] = ((low[0] + high[0]) / 2, low[1] - min(poses.size) / 14)
-        yield with_numbers(_overlay(backdrop, frame, opacity=1), places)
+        picture = _overlay(backdrop, frame, opacity=1)
+        if region is not None:
+            is_shown = region.shown(region.grid.latent_frame(number)).astype(np.uint8)
+            outlines = cv2.findContours(is_shown, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+            cv2.drawContours(picture, outlines, -1, OUTLINE_COLOUR, thickness=1 + min(poses.size) // 400)
+        yield with_numbers(picture, places)
 
 
 def _overlay(picture: np.ndarray, frame: Poses, opacity: float) -> np.ndarray:

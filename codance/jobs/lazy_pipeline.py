@@ -12,7 +12,8 @@ import torch
 from codance.core.fingerprint import checksum, fingerprint
 from codance.distributed.devices import local_device
 from codance.infer.pipeline import CoDancePipeline
-from codance.infer.preprocess import PreparedInputs, Preprocessor
+from codance.infer.prepared import PreparedInputs
+from codance.infer.preprocess import Preprocessor
 from codance.media.canvas import Size
 from codance.model.adapter import Adapter
 from codance.wan.lora_files import ExtraLoras
@@ -51,6 +52,8 @@ class LazyPipeline:
     def fingerprint(self) -> str:
         """A digest of all about the model that shapes a result."""
         config = self.adapter.config.model_dump(mode="json", exclude={"backbone": {"name"}}, exclude_defaults=True)
+        if config.get("format_version") == 2:  # version 3 only added keys, so results made with version 2 still hold
+            del config["format_version"]
         weights = {key: checksum(weight.float().numpy().tobytes()) for key, weight in self.adapter.weights.items()}
         loras = [(checksum(Path(file)), strength) for file, strength in self.strengths.items()]
         helpers = self.preprocessor.segmenter.name, self.preprocessor.estimator.name

@@ -13,7 +13,8 @@ from codance.distributed.ranks import Ranks
 from codance.infer.memory import free_gigabytes
 from codance.infer.options import SamplingOptions
 from codance.infer.pipeline import CoDancePipeline
-from codance.infer.preprocess import PreparedInputs, Preprocessor
+from codance.infer.prepared import PreparedInputs
+from codance.infer.preprocess import Preprocessor
 from codance.jobs.job import Job
 from codance.jobs.lazy_pipeline import LazyPipeline
 from codance.media.pictures import write_picture

@@ -63,12 +63,13 @@ class Fit:
     """How a source is laid on a canvas: scaled evenly until it covers it, with the overhang cropped from both sides.
 
     With `keep`, the crop moves to hold that box. If no crop can, the source is scaled down further and its edges are
-    repeated to fill the canvas.
+    repeated to fill the canvas. With `zoom` too, the box is enlarged until it meets the canvas's edges.
     """
 
     source: Size
     canvas: Size
     keep: tuple[float, float, float, float] | None = None  # (left, top, right, bottom), in the source's pixels
+    zoom: bool = False
 
     @property
     def scale(self) -> float:
@@ -78,7 +79,8 @@ class Fit:
             return covering
         left, top, right, bottom = self.keep
         width, height = right - left, bottom - top
-        if covering * width <= self.canvas.width + SLACK and covering * height <= self.canvas.height + SLACK:
+        fits = covering * width <= self.canvas.width + SLACK and covering * height <= self.canvas.height + SLACK
+        if fits and not self.zoom:
             return covering
         return min(self.canvas.width / width, self.canvas.height / height)
 

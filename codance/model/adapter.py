@@ -27,7 +27,7 @@ LORA_PREFIX, REFERENCE_POSE_PREFIX = "transformer.", "reference_pose_encoder."
 class AdapterConfig(Record):
     """An adapter's `config.json`: its backbone, its architecture, and how to sample with it."""
 
-    format_version: int = 2
+    format_version: int = 3
     backbone: BackboneId
     model: ModelConfig
     sampling: SamplingConfig
@@ -36,6 +36,7 @@ class AdapterConfig(Record):
     height: PositiveInt  # with `width`, their area in pixels
     width: PositiveInt
     reference_pose: bool = False  # whether it has UniAnimate-DiT's encoder of that, which training leaves out
+    drops_tokens: bool = False  # whether it was trained on regions, and so can be sampled on them
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ F counts frames and T latent frames. [H, W] is in pixels and [h, w] on the laten
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self, get_args
+from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 import torch
@@ -13,11 +13,19 @@ from torch import Tensor, nn
 
 from codance.distributed.devices import to_device
 from codance.model.config import Condition, ModelConfig, UnbindConfig
+from codance.model.tokens import choose_tokens, kept_cells, needed_tokens
 from codance.model.unbind import IN_PLACE, PoseUnbind, Shifts
 from codance.pose.draw import draw_poses
 from codance.pose.keypoints import Poses
 from codance.wan.backbone import TEXT_LENGTH, Geometry
 from codance.wan.vae import Reference
+
+
+class Region(NamedTuple):
+    """Asks for a pass on only some of a clip's tokens."""
+
+    cells: np.ndarray  # [T, h, w], bool: where the subjects move
+    token_budget: int  # how many tokens to keep, if the clip has so many
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,8 @@ class Conditioning:
     has_pose: Tensor  # [B], bool
     mask: Tensor  # [B, H, W], bool
     has_mask: Tensor  # [B], bool
+    kept_tokens: Tensor  # [B, K], the indices of the tokens that the DiT runs on; K is 0 for whole frames
+    is_kept: Tensor  # [B, 1, T, h, w], bool: the latent cells of those tokens, or all of them
 
     @classmethod
     def collate(cls, parts: Sequence[Self]) -> Self:
@@ -68,6 +78,7 @@ class Conditioner(nn.Module):
         mask: np.ndarray | None,
         drop: Collection[Condition] = (),
         rng: np.random.Generator | None = None,
+        region: Region | None = None,
     ) -> Conditioning:
         """Return a batch of one.
 
@@ -78,17 +89,21 @@ class Conditioner(nn.Module):
             mask: [H, W], above 0 on the subjects; or None if the prompt alone chooses them.
             drop: The conditions to leave out.
             rng: The sample's own generator, which unbinding draws from in training.
+            region: None runs whole frames.
         """
         self._check(text, reference, poses, mask, drop)
         has_pose = self.config.pose and "pose" not in drop
         has_mask = self.config.mask and "mask" not in drop and mask is not None
         if not self.config.reference or "reference" in drop:
             reference = Reference(torch.zeros_like(reference.latents), torch.zeros_like(reference.tokens))
+        shown, shifts = self.unbind(poses, rng) if has_pose else (poses, IN_PLACE)
+        kept_tokens = np.zeros(0, np.int64)
+        if region is not None:
+            shown, shifts, kept_tokens = self._within_budget(region, poses, shown, shifts)
         if has_pose:
-            poses, shifts = self.unbind(poses, rng)
-            skeletons = draw_poses(poses, self.config.drawing)
+            skeletons = draw_poses(shown, self.config.drawing)
         else:
-            skeletons, shifts = np.zeros((len(poses), *poses.size, 3), np.uint8), IN_PLACE
+            skeletons = np.zeros((len(poses), *poses.size, 3), np.uint8)
         return Conditioning(
             text=nn.functional.pad(text, (0, 0, 0, TEXT_LENGTH - len(text)))[None],
             text_lengths=[len(text)],
@@ -100,7 +115,23 @@ class Conditioner(nn.Module):
             has_pose=torch.tensor([has_pose]),
             mask=torch.from_numpy(np.zeros(poses.size, bool) if mask is None else mask > 0)[None],
             has_mask=torch.tensor([has_mask]),
+            kept_tokens=torch.from_numpy(kept_tokens)[None],
+            is_kept=torch.from_numpy(kept_cells(kept_tokens, len(poses), poses.size, self.geometry))[None, None],
         )
+
+    def _within_budget(
+        self, region: Region, aligned: Poses, unbound: Poses, shifts: Shifts
+    ) -> tuple[Poses, Shifts, np.ndarray]:
+        """The skeletons to show, their shifts, and the tokens to keep.
+
+        Unbinding gives way to the budget: Feature Unbind's copies are left out first, and then nothing is moved.
+        """
+        choices = [(unbound, shifts[:count]) for count in range(len(shifts), 0, -1)] + [(aligned, IN_PLACE)]
+        for poses, places in choices:
+            needed = needed_tokens(region.cells, poses, self.geometry, places)
+            if needed.sum() <= region.token_budget:
+                break
+        return poses, places, choose_tokens(needed, region.token_budget)
 
     def _check(
         self, text: Tensor, reference: Reference, poses: Poses, mask: np.ndarray | None, drop: Collection[Condition]

@@ -73,6 +73,11 @@ class UnbindConfig(Schema):
     max_copies: int = Field(2, ge=0)
     """The most duplicates that Feature Unbind superimposes."""
 
+    @property
+    def is_on(self) -> bool:
+        """Whether any skeleton is ever moved."""
+        return (self.pose or self.features) and self.probability > 0
+
 
 class SamplingConfig(Schema):
     """An adapter's defaults for sampling."""
@@ -91,3 +96,5 @@ class SamplingConfig(Schema):
     """The conditions that the unconditional pass drops, of pose, mask and reference."""
     retarget: bool = False
     """Whether each subject gets a skeleton of its own by default, as a model that was never unbound needs."""
+    background: Literal["keep", "generate"] = "generate"
+    """Whether a video keeps the picture's own background by default, or generates whole frames."""

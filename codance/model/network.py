@@ -38,6 +38,7 @@ class WindowFeatures(NamedTuple):
 
     pose: Tensor | None  # [B, C_pose, T, H, W]
     has_pose: Tensor  # [B], bool
+    kept_tokens: Tensor  # [B, K], with K = 0 for whole frames
 
 
 class CoDanceModel(nn.Module):
@@ -90,7 +91,10 @@ class CoDanceModel(nn.Module):
         return self.velocity(noisy, timesteps, self.encode_video(conditioning), window)
 
     def velocity(self, noisy: Tensor, timesteps: Tensor, video: VideoFeatures, window: WindowFeatures) -> Tensor:
-        """Predict the flow velocity, noise - data, in float32. noisy: [B, C, T, H, W]; timesteps: [B], 0 to 1000."""
+        """Predict the flow velocity, noise - data, in float32. noisy: [B, C, T, H, W]; timesteps: [B], 0 to 1000.
+
+        It is zero for the tokens that are not kept.
+        """
         latents = noisy
         if video.mask is not None:
             latents = latents + video.mask  # spatial rebind
@@ -105,8 +109,9 @@ class CoDanceModel(nn.Module):
             if self.reference_embedding:
                 embeddings.append(self.reference_embedding(video.reference))
             latents = latents.to(self.dtype)
+            kept = window.kept_tokens if window.kept_tokens.numel() else None
             velocity = self.transformer(
-                latents, timesteps, video.text, video.image_tokens, embeddings, video.text_length
+                latents, timesteps, video.text, video.image_tokens, embeddings, video.text_length, kept
             )
         return velocity.float()
 
@@ -123,7 +128,7 @@ class CoDanceModel(nn.Module):
     def encode_window(self, conditioning: Conditioning) -> WindowFeatures:
         """Encode the skeletons. In training, Feature Unbind then moves and copies their features."""
         if not self.pose_encoder:
-            return WindowFeatures(None, conditioning.has_pose)
+            return WindowFeatures(None, conditioning.has_pose, conditioning.kept_tokens)
         skeletons, is_drawn = conditioning.skeletons, conditioning.is_drawn.max(axis=0)
         with self._autocast():
             pose = self._encode_skeletons(skeletons, is_drawn)
@@ -131,7 +136,7 @@ class CoDanceModel(nn.Module):
             if self.training:
                 blank = self._encode_skeletons(torch.zeros_like(skeletons[:1]), np.zeros_like(is_drawn))
                 pose = unbind_features(pose, blank, conditioning.shifts)
-        return WindowFeatures(pose, conditioning.has_pose)
+        return WindowFeatures(pose, conditioning.has_pose, conditioning.kept_tokens)
 
     @property
     def dtype(self) -> torch.dtype:

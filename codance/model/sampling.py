@@ -1,18 +1,37 @@
 """The sampler, which the pipeline, validation videos and benchmarks all call."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from codance.wan.speed.shortcuts import NO_SHORTCUTS, Extrapolator, Shortcuts
 
-Condition = TypeVar("Condition")
+Cond = TypeVar("Cond")
 
 RunBoth = Callable[[Callable[[], Tensor], Callable[[], Tensor]], tuple[Tensor, Tensor]]
 """Runs the conditional and the unconditional pass, and returns both velocities."""
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """How the conditional and the unconditional velocity are combined."""
+
+    scale: float  # 1 is no guidance
+
+    def __call__(self, v_cond: Tensor, v_uncond: Tensor) -> Tensor:
+        """The guided velocity. All are [B, C, T, H, W]."""
+        return v_uncond + self.scale * (v_cond - v_uncond)
+
+
+class Known(NamedTuple):
+    """Parts of a video that are given, and not generated."""
+
+    latents: Tensor  # [1, C, T, H, W], clean
+    where: Tensor  # [1, 1, T, H, W], bool
 
 
 def one_after_the_other(cond: Callable[[], Tensor], uncond: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
@@ -21,29 +40,29 @@ def one_after_the_other(cond: Callable[[], Tensor], uncond: Callable[[], Tensor]
 
 
 def classifier_free_guidance(
-    velocity: Callable[[Condition], Tensor],
-    cond: Condition,
-    uncond: Condition | None,
-    guidance_scale: float,
+    velocity: Callable[[Cond], Tensor],
+    cond: Cond,
+    uncond: Cond | None,
+    guidance: Guidance,
     run_both: RunBoth = one_after_the_other,
 ) -> Tensor:
     """The guided velocity [B, C, T, H, W]. With no `uncond`, or a scale of 1, there is only the conditional pass."""
-    if uncond is None or guidance_scale == 1:
+    if uncond is None or guidance.scale == 1:
         return velocity(cond)
-    v_cond, v_uncond = run_both(partial(velocity, cond), partial(velocity, uncond))
-    return v_uncond + guidance_scale * (v_cond - v_uncond)
+    return guidance(*run_both(partial(velocity, cond), partial(velocity, uncond)))
 
 
 @torch.no_grad()
 def sample(
-    model: Callable[[Tensor, Tensor, Condition], Tensor],
+    model: Callable[[Tensor, Tensor, Cond], Tensor],
     noise: Tensor,
-    cond: Condition,
-    uncond: Condition | None,
+    cond: Cond,
+    uncond: Cond | None,
     scheduler: Any,
     steps: int,
-    guidance_scale: float,
+    guidance: Guidance,
     *,
+    known: Known | None = None,
     shortcuts: Shortcuts = NO_SHORTCUTS,
     run_both: RunBoth = one_after_the_other,
     on_step_end: Callable[[int, Tensor, Tensor], Tensor] | None = None,
@@ -57,7 +76,8 @@ def sample(
         uncond: What guidance steers away from, or None for no guidance.
         scheduler: One of diffusers' flow-matching schedulers.
         steps: How many steps to take.
-        guidance_scale: 1 is no guidance.
+        guidance: How to combine the two passes.
+        known: Cells that go straight from their noise to these latents, whatever the model predicts.
         shortcuts: Which steps to make cheaper.
         run_both: Lets several ranks take a pass of guidance each.
         on_step_end: Given the step from 0, its timestep and the new latents, returns the latents to go on with.
@@ -68,9 +88,12 @@ def sample(
         if shortcuts.is_extrapolated(step, steps):
             velocity = extrapolator.velocity(latents, sigma)
         else:
-            scale = guidance_scale if shortcuts.is_guided(step, steps) else 1
-            velocity = classifier_free_guidance(partial(model, latents, timestep[None]), cond, uncond, scale, run_both)
+            away_from = uncond if shortcuts.is_guided(step, steps) else None
+            predict = partial(model, latents, timestep[None])
+            velocity = classifier_free_guidance(predict, cond, away_from, guidance, run_both)
             extrapolator.record(latents, sigma, velocity)
+        if known is not None:
+            velocity = torch.where(known.where, (latents - known.latents) / sigma, velocity)
         latents = scheduler.step(velocity, timestep, latents).prev_sample
         if on_step_end:
             latents = on_step_end(step, timestep, latents)

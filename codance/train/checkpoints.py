@@ -41,7 +41,7 @@ class Checkpoint:
     data_fingerprint: str  # of the clips that they were trained on
     adapter: Adapter  # with the EMA of the weights, if the run keeps one
     state: dict[str, Tensor]  # the optimiser's, by "PARAMETER/KIND"
-    objective: str = DEFAULT_OBJECTIVE  # the name of its class or function
+    objective: str = DEFAULT_OBJECTIVE  # from `describe_objective`
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -48,10 +48,12 @@ def estimate_cost(
     backbone: Backbone,
     clip: ClipWindows,
     samples: int,
+    kept_tokens: int = 0,
 ) -> Cost:
-    """The cost of so many samples of `clip`'s size. `model` is on the meta device, and is of no use afterwards.
+    """The cost of so many samples of `clip`'s size, on `kept_tokens` each or else on whole frames.
 
-    It runs on fake CPU tensors, since the meta device has no autocast, and attends in quadratic memory.
+    `model` is on the meta device, and is of no use afterwards. It runs
+    on fake CPU tensors, since the meta device has no autocast, and attends in quadratic memory.
     """
     with FakeTensorMode(), sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
         for module in model.modules():
@@ -60,13 +62,14 @@ def estimate_cost(
         optimize(model.transformer, replace(optimizations, compile=False))
         counter = FlopCounterMode(display=False, custom_mapping=CPU_ATTENTION_FLOPS)
         with counter, _MemoryMeter([*model.parameters(), *model.buffers()]) as meter:
-            batch = _empty_batch(backbone, clip, samples)
+            batch = _empty_batch(backbone, clip, samples, kept_tokens)
             total_loss(objective(model.train(), batch), batch).sum().backward()
     return Cost(meter.peak_bytes, counter.get_total_flops())
 
 
-def _empty_batch(backbone: Backbone, clip: ClipWindows, samples: int) -> Batch:
+def _empty_batch(backbone: Backbone, clip: ClipWindows, samples: int, kept_tokens: int) -> Batch:
     dit, flags = backbone.transformer_config, torch.empty(samples, dtype=torch.bool)
+    latents = torch.empty(samples, *backbone.geometry.latent_shape(clip.frames, clip.size))
     conditioning = Conditioning(
         text=torch.empty(samples, TEXT_LENGTH, dit["text_dim"]),
         text_lengths=[PROMPT_TOKENS] * samples,
@@ -78,8 +81,9 @@ def _empty_batch(backbone: Backbone, clip: ClipWindows, samples: int) -> Batch:
         has_pose=flags,
         mask=torch.empty(samples, *clip.size, dtype=torch.bool),
         has_mask=flags,
+        kept_tokens=torch.empty(samples, kept_tokens, dtype=torch.int64),
+        is_kept=torch.empty_like(latents[:, :1], dtype=torch.bool),
     )
-    latents = torch.empty(samples, *backbone.geometry.latent_shape(clip.frames, clip.size))
     return Batch(
         latents=latents,
         noise=torch.empty_like(latents),

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 WAN_FPS = 16.0
 FINE_TUNING_LR = 1e-4  # a new adapter's learning rate would undo what `init` has learnt
+FINE_TUNING_P_REGION = 0.9  # so that an adapter that was trained on regions does not forget them
 WIDTH_THAT_NEEDS_A_PRESET = 1024  # the defaults are nano's, and its learning rate is far too high for a DiT this wide
 
 
@@ -29,7 +30,7 @@ class Inputs:
     clips: dict[ClipWindows, Path]  # each with the folder that it is cached in
     fps: float  # of all the clips
 
-    def adapter_config(self, config: TrainConfig) -> AdapterConfig:
+    def adapter_config(self, config: TrainConfig, drops_tokens: bool) -> AdapterConfig:
         """Return the config that is stored with the run's adapter and checkpoints."""
         return AdapterConfig(
             backbone=self.backbone.id,
@@ -39,6 +40,7 @@ class Inputs:
             frames=config.data.frames,
             height=config.data.height,
             width=config.data.width,
+            drops_tokens=drops_tokens,
         )
 
 
@@ -50,7 +52,8 @@ def inherit(config: TrainConfig, init: Adapter) -> TrainConfig:
     """
     stored = init.config
     model_keys = dict(dotted({"model": stored.model.flat()}))
-    window = {"frames": stored.frames, "height": stored.height, "width": stored.width}
+    window: dict[str, float] = {"frames": stored.frames, "height": stored.height, "width": stored.width}
+    window |= {"p_region": FINE_TUNING_P_REGION} if stored.drops_tokens else {}
     other_keys = dict(dotted({"backbone": stored.backbone.name, "sampling": stored.sampling.flat(), "data": window}))
     config = config.with_defaults(model_keys | other_keys)
 

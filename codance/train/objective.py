@@ -7,6 +7,7 @@ sample, as [B]. The trainer sums the terms, averages them over the step's sample
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from einops import rearrange, reduce
 from torch import Tensor
@@ -53,7 +54,9 @@ class FlowMatching:
         noisy = add_noise(batch.latents, batch.noise, sigmas)
         # Timesteps stay in float32, as bfloat16 cannot tell 987 from 988.
         velocity = model(noisy, TIMESTEPS * sigmas, batch.conditioning)
-        return Prediction(sigmas, noisy, velocity, target=batch.noise - batch.latents)
+        target = batch.noise - batch.latents
+        # Tokens that were dropped count as right, so that no term of the loss needs to know of them.
+        return Prediction(sigmas, noisy, velocity.where(batch.conditioning.is_kept, target), target)
 
     def losses(self, prediction: Prediction, batch: Batch) -> dict[str, Tensor]:
         """Each term of the loss by its name, as [B]."""
@@ -63,9 +66,12 @@ class FlowMatching:
         return {"flow": error}
 
 
-def objective_name(objective: Objective) -> str:
-    """The name of its function or class, which a checkpoint stores so that a run never resumes with another."""
-    return getattr(objective, "__name__", type(objective).__name__)
+def describe_objective(objective: Objective) -> str:
+    """The name of its class or function, with its plain settings. A run resumes only with an objective like its own."""
+    function = objective.func if isinstance(objective, partial) else objective
+    settings = objective.keywords if isinstance(objective, partial) else getattr(objective, "__dict__", {})
+    plain = [f"{key}={value!r}" for key, value in sorted(settings.items()) if isinstance(value, int | float | str)]
+    return getattr(function, "__name__", type(function).__name__) + (f"({', '.join(plain)})" if plain else "")
 
 
 def total_loss(terms: dict[str, Tensor], batch: Batch) -> Tensor:

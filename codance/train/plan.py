@@ -3,23 +3,28 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 
 import torch
+from numpy.polynomial import Polynomial
 
 from codance.distributed.ranks import Ranks
 from codance.model.adapter import Adapter
 from codance.model.network import CoDanceModel
 from codance.train.config import TrainConfig
 from codance.train.cost import estimate_cost
+from codance.train.data.buckets import WindowCost, make_buckets
+from codance.train.data.regions import TokenNeed, find_regions
 from codance.train.data.windows import ClipWindows
 from codance.train.engines import BUCKET, LIVE_WEIGHTS, training_optimizations
 from codance.train.inputs import check_inputs, inherit
 from codance.train.objective import FlowMatching, Objective
 from codance.train.run import Run
-from codance.wan.backbone import CLIP_TOKENS, Backbone
+from codance.wan.backbone import CLIP_TOKENS, Backbone, Geometry
 from codance.wan.speed.fp8 import bytes_saved_by_fp8
 
 FLOAT32_BYTES = 4
+MAX_MEASURED_CLIPS = 128
 RUNTIME_BYTES = 1e9  # an allowance for the libraries, and on a GPU for CUDA's and NCCL's own buffers
 SLACK_BYTES, SLACK_FRACTION = 1.5e9, 0.1  # of what a pass takes and frees, how much more an allocator may hold on to
 
@@ -32,6 +37,7 @@ class Plan:
     windows: int
     largest: ClipWindows  # the clip with the most tokens
     tokens: int  # of one of its samples
+    mean_tokens: float  # that a sample runs, over all steps
     trainable: int  # parameters
     memory: dict[str, float]  # bytes on each GPU, by what holds them
     cache_bytes: float
@@ -45,6 +51,7 @@ class Plan:
         rows = {
             "data": f"{clips}, in {self.windows:,} windows",
             "tokens per sample": f"{self.tokens:,} at most ({shape})",
+            **({"  on average": f"{self.mean_tokens:,.0f}, on regions"} if self.mean_tokens < self.tokens else {}),
             "trainable parameters": f"{self.trainable:,}",
             "memory per GPU": _size(sum(self.memory.values())),
             **{f"  {part}": _size(size) for part, size in self.memory.items()},
@@ -71,11 +78,23 @@ def plan_run(config: TrainConfig, gpus: int = 1, objective: Objective | None = N
         return backbone.geometry.tokens(clip.frames, *clip.size)
 
     largest, samples = max(clips, key=tokens), min(config.micro_batch_size, config.batch_size // gpus)
-    model = CoDanceModel.on_meta_device(backbone, config.model, getattr(torch, config.precision))
+    new_model = partial(CoDanceModel.on_meta_device, backbone, config.model, getattr(torch, config.precision))
+    model = new_model()
     trainable = sum(weight.numel() for weight in model.trainable().values())
     memory = _weights_memory(model, trainable, config, gpus if is_launched else None)
     objective = objective or FlowMatching(config.loss)
-    cost = estimate_cost(model, training_optimizations(config, is_launched), objective, backbone, largest, samples)
+    arguments = (training_optimizations(config, is_launched), objective, backbone, largest, samples)
+    cost = estimate_cost(model, *arguments)
+
+    # A pass's operations are quadratic in its tokens, so three counts give those of every budget.
+    flops, mean_tokens = float(cost.flops), float(tokens(largest))
+    if budgets := _region_budgets(clips, config, backbone.geometry):
+        counts = [tokens(largest) // 3, 2 * tokens(largest) // 3, tokens(largest)]
+        curve = Polynomial.fit(
+            counts, [estimate_cost(new_model(), *arguments, count).flops for count in counts[:2]] + [cost.flops], deg=2
+        )
+        flops += sum(share * (curve(budget) - cost.flops) for budget, share in budgets)
+        mean_tokens += sum(share * (budget - tokens(largest)) for budget, share in budgets)
 
     # Between passes, a plain process's update needs as much as the gradients to work in.
     activations = max(cost.peak_bytes, 0 if is_launched else FLOAT32_BYTES * trainable)
@@ -87,12 +106,29 @@ def plan_run(config: TrainConfig, gpus: int = 1, objective: Objective | None = N
         windows=sum(len(clip.starts) for clip in clips),
         largest=largest,
         tokens=tokens(largest),
+        mean_tokens=mean_tokens,
         trainable=trainable,
         memory=memory | {"activations": activations, "allocator's slack": slack, "runtime": RUNTIME_BYTES},
         cache_bytes=_cache_bytes(clips, backbone) + config.data.composed * _cache_bytes(animation, backbone),
         checkpoint_bytes=FLOAT32_BYTES * trainable * (1 + _optimizer_copies(config)),
-        flops=cost.flops * config.batch_size / samples,
+        flops=flops * config.batch_size / samples,
     )
+
+
+def _region_budgets(clips: list[ClipWindows], config: TrainConfig, geometry: Geometry) -> list[tuple[int, float]]:
+    """Each number of tokens that steps on regions run, with the share of all steps that do.
+
+    It is measured on some of the clips, and not on the groups that will be composed of them.
+    """
+    if not config.data.p_region:
+        return []
+    animation = [clip for clip in clips if clip.task == "animation"]
+    costs = []
+    for clip in animation[:: math.ceil(len(animation) / MAX_MEASURED_CLIPS)]:
+        total = geometry.tokens(clip.frames, *clip.size)
+        costs += [WindowCost(1, total, TokenNeed(*need)) for need in find_regions(clip, geometry)["needs"].tolist()]
+    share = config.data.p_region * (config.data.p_animation if config.data.text else 1) / len(costs)
+    return [(each.budget, share * each.probability) for each in make_buckets(costs, config.unbind.is_on) if each.budget]
 
 
 def _optimizer_copies(config: TrainConfig) -> int:

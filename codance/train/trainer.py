@@ -19,7 +19,7 @@ from codance.train.data.loader import TrainData
 from codance.train.engines import TorchEngine, start_engine
 from codance.train.inputs import Inputs, check_inputs, inherit
 from codance.train.log import Log, open_log
-from codance.train.objective import FlowMatching, Objective, objective_name
+from codance.train.objective import FlowMatching, Objective, describe_objective
 from codance.train.run import Run
 from codance.train.step import held_out_loss, learning_rate, train_step
 from codance.train.stopping import Stopped, stoppable
@@ -78,7 +78,9 @@ class Trainer:
             raise CodanceError("offload is DeepSpeed's work, so start even one GPU with `torchrun -m codance.train`")
         self.config, self.ranks, self.run = config, ranks, Run(config.output)
         self.objective, self.callbacks = objective or FlowMatching(config.loss), callbacks
+        self._objective_name = describe_objective(self.objective)  # now, as an objective may count its calls
         self.step = self._saved_step = 0
+        self._drops_tokens = False
 
     def train(self) -> Path:
         """Carry the run through to its end, and return the adapter's folder."""
@@ -126,8 +128,9 @@ class Trainer:
         """Save the steps so far, unless they already are. Every rank must call it."""
         if self.step == self._saved_step:
             return
-        objective = objective_name(self.objective)
-        checkpoint = Checkpoint(self.step, self.data.fingerprint, self.adapter(), self.engine.state(), objective)
+        checkpoint = Checkpoint(
+            self.step, self.data.fingerprint, self.adapter(), self.engine.state(), self._objective_name
+        )
         if self.ranks.is_first:
             with SAVING:
                 self.log.sync()
@@ -139,7 +142,7 @@ class Trainer:
 
     def adapter(self) -> Adapter:
         """The adapter as it now is. Every rank must call it, and only the first gets the weights."""
-        return Adapter(self.inputs.adapter_config(self.config), self.engine.weights())
+        return Adapter(self.inputs.adapter_config(self.config, self._drops_tokens), self.engine.weights())
 
     def _start(self, held: contextlib.ExitStack) -> None:
         """Check all that can be checked, fill the cache, and only then load the model."""
@@ -153,7 +156,7 @@ class Trainer:
         if checkpoint:
             self.step = self._saved_step = checkpoint.step
             run.check_continues(config, self.step)
-            if checkpoint.objective != objective_name(self.objective):
+            if checkpoint.objective != self._objective_name:
                 stored = f"was trained with the objective {checkpoint.objective}"
                 raise CodanceError(f"{run.folder}: {stored}; resume it with that, or {run.way_on()}")
         if ranks.is_first:
@@ -164,6 +167,7 @@ class Trainer:
 
         self.log = held.enter_context(open_log(run.log_file, config)) if ranks.is_first else Log()
         self.data = TrainData(config, self.inputs, ranks)
+        self._drops_tokens = self.data.drops_tokens or bool(start and start.config.drops_tokens)
         if checkpoint and checkpoint.data_fingerprint != self.data.fingerprint:
             raise CodanceError(f"{run.folder}: its datasets have changed since step {self.step}; {run.way_on()}")
         if ranks.is_first:

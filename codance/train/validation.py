@@ -12,7 +12,7 @@ from codance.distributed.ranks import Ranks
 from codance.media.video import write_video
 from codance.model.conditioning import Conditioner, Conditioning
 from codance.model.config import Condition
-from codance.model.sampling import sample
+from codance.model.sampling import Guidance, sample
 from codance.train.data.cache import Prompt
 from codance.train.data.loader import TrainData
 from codance.train.data.sampler import SampleSpec
@@ -35,7 +35,9 @@ def write_samples(engine: TorchEngine, data: TrainData, inputs: Inputs, files: l
         _, uncond = _load(conditioner, spec, "negative", config.negative_drops)
         noise = torch.randn(truth.shape, generator=torch.Generator().manual_seed(spec.seed)).to(truth.device)
         with engine.evaluating():
-            result = sample(engine.module, noise, cond, uncond, scheduler, config.steps, config.guidance_scale)
+            result = sample(
+                engine.module, noise, cond, uncond, scheduler, config.steps, Guidance(config.guidance_scale)
+            )
         if number < len(files):
             panels = [cond.skeletons[0].cpu().numpy(), to_frames(vae.decode(result)), to_frames(vae.decode(truth))]
             write_video(files[number], np.concatenate(panels, axis=2), inputs.fps)

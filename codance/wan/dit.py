@@ -38,16 +38,19 @@ class WanDiT(WanTransformer3DModel):
         image_tokens: Tensor | None = None,
         extra_embeddings: Sequence[Tensor] = (),
         text_length: int | None = None,
+        kept: Tensor | None = None,
     ) -> Tensor:
         """Predict the flow velocity, as [B, C_out, T, H, W].
 
         Args:
             latents: [B, C_in, T, H, W], the noisy latents. On image-to-video, the reference's channels follow theirs.
-            timesteps: [B], float32, from 0 to 1000.
+            timesteps: [B], from 0 to 1000.
             text: [B, 512, C_text], umT5's embeddings, padded with zeros.
             image_tokens: [B, 257, C_clip], CLIP's view of the reference, on a backbone that takes it.
             extra_embeddings: Each [B, D, T, H/2, W/2] or broadcastable to that, and added to the patch embeddings.
             text_length: That of the longest prompt without its padding, if it is known. It only saves time.
+            kept: [B, K], the indices of the only tokens to run. They keep their rotary positions, and the velocity of
+                the others is zero.
         """
         patches = self.patch_embedding(latents)
         for embedding in extra_embeddings:
@@ -57,6 +60,8 @@ class WanDiT(WanTransformer3DModel):
         time, modulation = self._embed_timesteps(timesteps, text.dtype)
         context = self._embed_context(text, image_tokens, text_length)
 
+        if kept is not None:
+            tokens, cos, sin = tokens.take_along_dim(kept[..., None], dim=1), cos[0, kept], sin[0, kept]
         token_count = tokens.shape[1]
         tokens, cos, sin = self.sequence_parallel.split(tokens, cos, sin)
         for index, block in enumerate(self.blocks):
@@ -67,6 +72,9 @@ class WanDiT(WanTransformer3DModel):
         shift, scale = (self.scale_shift_table + time[:, None]).chunk(2, dim=1)
         tokens = (self.norm_out(tokens.float()) * (1 + scale) + shift).type_as(tokens)
         tokens = self.sequence_parallel.gather(self.proj_out(tokens), token_count)
+        if kept is not None:
+            zeros = tokens.new_zeros(len(tokens), patches.shape[2:].numel(), tokens.shape[2])
+            tokens = zeros.scatter(1, kept[..., None].expand_as(tokens), tokens)
         return self._unpatchify(tokens, grid=patches.shape[2:])
 
     @contextlib.contextmanager

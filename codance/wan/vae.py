@@ -113,3 +113,8 @@ class VideoVAE(nn.Module):
 def to_frames(video: Tensor) -> np.ndarray:
     """From one decoded video [1, 3, F, H, W], from -1 to 1, to uint8 frames [F, H, W, 3]."""
     return rearrange(video * 127.5 + 127.5, "1 c f h w -> f h w c").round().byte().contiguous().cpu().numpy()
+
+
+def from_frames(frames: np.ndarray) -> Tensor:
+    """The inverse of `to_frames`."""
+    return rearrange(torch.from_numpy(frames), "f h w c -> 1 c f h w") / 127.5 - 1

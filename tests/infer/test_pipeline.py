@@ -180,7 +180,11 @@ def test_smaller_cards_get_more_savings(tmp_path):
     ]  # fmt: skip
 
 
-def test_motion_may_be_an_array(pipeline, inputs):
-    dancer = inputs["motion"].track(0)
-    from_array = sample(pipeline, inputs, motion=dancer.joints[:, 0], motion_fps=16)
-    np.testing.assert_allclose(from_array, sample(pipeline, inputs, motion=dancer), atol=1e-5)
+def test_motion_may_be_an_array(pipeline, inputs, tmp_path):
+    joints = inputs["motion"].joints[:, 0]
+    np.save(tmp_path / "joints.npy", joints)
+    from_array, from_file, reversed_ = (
+        sample(pipeline, inputs, motion=motion, motion_fps=16)
+        for motion in (joints, tmp_path / "joints.npy", joints[::-1])
+    )
+    assert np.array_equal(from_array, from_file) and not np.array_equal(from_array, reversed_)

@@ -13,10 +13,12 @@ WAYS = {
     "plain": {},
     "guided": {"guidance_scale": 2},
     "fast": {"guidance_scale": 2, "num_inference_steps": 6, "fast": True},
+    "keep": {"guidance_scale": 2, "background": "keep"},
 }
 
 
 def sample(pipeline, case, seed):
+    pipeline.config = pipeline.preprocess.config = pipeline.config.model_copy(update={"drops_tokens": True})
     given = case / "reference.png", case / "poses.json", case / "mask.png"
     shape = {"height": 48, "width": 80, "output_type": "latent"}
     return {

@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from codance.cli import main
 from codance.model.adapter import Adapter
 from codance.train.data.entries import write_entry
 
@@ -47,3 +48,18 @@ def flip_bit(file, at=-1):
     content = bytearray(file.read_bytes())
     content[at] ^= 1
     file.write_bytes(content)
+
+
+def region_settings(folder):
+    """The arguments that make a small run train on regions, of clips in which the dancers leave room."""
+    if not (folder / "data").exists():
+        for name, count, subjects in (("solo", 3, 1), ("duo", 1, 2)):
+            size = f"--frames 9 --height 48 --width 192 --subjects {subjects}"
+            main(f"synth --out {folder}/cases/{name} --count {count} {size}".split())
+        main(f"prepare {folder}/cases --out {folder}/data".split())
+    window = ["data.height=48", "data.width=192", "data.held_out=0"]
+    return [f"data.animation={folder}/data", "data.p_region=0.8", "data.p_animation=0.8", *window]
+
+
+def train_on_regions(train, folder, *arguments):
+    return train(*region_settings(folder), *arguments)

@@ -9,7 +9,7 @@ import torch
 from support.devices import NEEDS_A_GPU
 from support.launching import REAL_RANKS, TRAIN, Job, launch, thorough
 from support.paths import SUPPORT
-from support.runs import assert_same_run, interrupt, learnt, read_log
+from support.runs import assert_same_run, interrupt, learnt, read_log, region_settings
 
 import codance
 from codance.core.fingerprint import fingerprint
@@ -28,14 +28,21 @@ WATCHED = SUPPORT / "watched_training.py"
         *(thorough("deepspeed", stage, "none") for stage in (1, 2, 3)), thorough("two nodes", 3, "none"),
     ],
 )  # fmt: skip
-def test_zero_equals_one_process(small, train, i2v, tmp_path, launcher, stage, offload):
-    """A sample per pass, 40% of them text, so the ranks often hold different tasks. Clipping is in force."""
-    settings = [f"backbone={i2v}", "steps=10", "micro_batch_size=1", "optimizer.max_grad_norm=0.01"]
+def test_zero_equals_one_process(small, train, i2v, tmp_path, tmp_path_factory, launcher, stage, offload):
+    """A sample per pass, 40% of them text, so the ranks often hold different tasks. Half the steps are on regions."""
+    settings = [*region_settings(tmp_path_factory.mktemp("regions")), "data.p_region=0.5", "data.p_animation=0.6"]
+    settings += [
+        "data.held_out=0.05",
+        f"backbone={i2v}",
+        "steps=10",
+        "micro_batch_size=1",
+        "optimizer.max_grad_norm=0.01",
+    ]
     settings += ["activation_checkpointing=true", f"zero_stage={stage}", "optimizer.ema=0.5"]
     settings += ["sample_every=7", "samples=1"]
     output = launch(launcher, WATCHED, *small, *settings, f"offload={offload}", f"output={tmp_path}")
     assert "this rank had only text" in output
-    assert min(row["grad_norm"] for row in read_log(tmp_path)) > 0.01
+    assert min(row["grad_norm"] for row in read_log(tmp_path)) > 0.01, "clipping is in force"
     assert_same_run(tmp_path, alone := train(*settings), 1e-5)
     ours, theirs = (codance.read_video(run / "samples/step-00000010-0.mp4").frames for run in (tmp_path, alone))
     assert abs(ours.astype(int) - theirs).mean() < 2

@@ -1,6 +1,7 @@
 """A user's own objective and callbacks."""
 
 import shutil
+from functools import partial
 
 import pytest
 import torch
@@ -11,8 +12,12 @@ from codance.train import Callback, FlowMatching, TrainConfig, plan_run, train
 
 
 class WithRandomTerm(FlowMatching):
+    def __init__(self, config, weight=1):
+        super().__init__(config)
+        self.weight = weight
+
     def losses(self, prediction, batch):
-        weights = torch.tensor([rng.random() for rng in batch.rngs("weights")], dtype=torch.float32)
+        weights = self.weight * torch.tensor([rng.random() for rng in batch.rngs("weights")], dtype=torch.float32)
         return super().losses(prediction, batch) | {"size": weights * prediction.clean.flatten(1).abs().mean(1)}
 
 
@@ -46,6 +51,8 @@ def test_a_run_resumes_with_its_own_objective_and_with_no_other(run, custom, tmp
     folder = interrupt(shutil.copytree(custom, tmp_path / "run"), after=2)
     with pytest.raises(CodanceError, match="trained with the objective WithRandomTerm"):
         run(folder, objective=FlowMatching)
+    with pytest.raises(CodanceError, match=r"WithRandomTerm\(weight=1\)"):
+        run(folder, objective=partial(WithRandomTerm, weight=50))
     assert_same_run(run(folder), custom, 0)
 
 

@@ -27,6 +27,7 @@ from codance.infer import CoDancePipeline
 from codance.model.config import ModelConfig
 from codance.model.encoders import PoseEncoder
 from codance.model.network import CoDanceModel
+from codance.model.sampling import Guidance
 from codance.model.sampling import sample as run_sampler
 from codance.train.config import TrainConfig
 from codance.wan.backbone import Backbone, Geometry
@@ -230,7 +231,7 @@ def test_reused_steps_are_exact_where_the_prediction_moves_evenly(shortcuts, pas
 
         scheduler, path = FlowMatchEulerDiscreteScheduler(shift=3), []
         options = {"shortcuts": shortcuts, "on_step_end": lambda *given: path.append(given[2]) or given[2]}
-        run_sampler(predict, torch.ones(3), "cond", "uncond", scheduler, steps, 2, **options)
+        run_sampler(predict, torch.ones(3), "cond", "uncond", scheduler, steps, Guidance(2), **options)
         return torch.stack(path)
 
     calls, steps = [], shortcuts.step_count(50)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 import torch
@@ -16,10 +16,13 @@ from torch import Tensor
 
 from codance.data.dataset import Task
 from codance.distributed.devices import to_device
-from codance.model.conditioning import Conditioner, Conditioning
+from codance.model.conditioning import Conditioner, Conditioning, Region
 from codance.model.config import Condition
 from codance.train.data.config import DropoutConfig
+from codance.train.data.regions import load_region
 from codance.train.data.sampler import SampleSpec
+
+FIRST_DROPOUTS = ("pose", "mask", "reference", "text")  # drawn from a sample's main generator; any other has its own
 
 
 @dataclass(frozen=True)
@@ -102,8 +105,11 @@ class BatchMaker:
     def _load(self, spec: SampleSpec) -> tuple[Tensor, Tensor, Conditioning]:
         """One sample's latents, noise and conditions. Stored runs rely on these draws' order; see `stream_rng`."""
         rng, clip = np.random.default_rng(spec.seed), spec.clip
-        is_dropped = {name: rng.random() < chance and self.conditioner.training for name, chance in self.dropout}
-        drop: list[Condition] = [name for name in ("pose", "mask", "reference") if is_dropped[name]]  # type: ignore[misc]
+        is_dropped = {}
+        for name, chance in self.dropout:
+            draw = (rng if name in FIRST_DROPOUTS else stream_rng(spec.seed, f"dropout.{name}")).random()
+            is_dropped[name] = self.conditioner.training and draw < chance
+        drop: list[Condition] = [name for name in get_args(Condition) if is_dropped[name]]
         if clip.windows.task == "text":
             drop += ["pose", "mask"]
             reference_number = spec.window  # its own first frame
@@ -112,4 +118,7 @@ class BatchMaker:
         latents, reference, poses, mask = clip.load(spec.window, reference_number)
         text = clip.load_text("caption" if self.conditioner.config.text and not is_dropped["text"] else "empty")
         noise = torch.randn(latents.shape, generator=torch.Generator().manual_seed(int(rng.integers(2**63))))
-        return latents, noise, self.conditioner(text, reference, poses, mask, drop, rng)
+        region = None
+        if spec.token_budget:
+            region = Region(load_region(clip, spec.window, reference_number), spec.token_budget)
+        return latents, noise, self.conditioner(text, reference, poses, mask, drop, rng, region)

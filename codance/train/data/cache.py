@@ -147,7 +147,7 @@ def _encode_clip(vae: VideoVAE, windows: ClipWindows) -> dict[str, Tensor]:
         poses = read_poses(clip.poses).fitted(to_canvas)
     else:
         poses = Poses(np.zeros((record.frames, 0, BODY, 3)), windows.size, ids=())
-    pictures, masks = _read_references(windows, record.size)
+    pictures, masks = read_references(windows, record.size)
 
     def stream_windows() -> Iterator[np.ndarray]:
         """Yield each window's frames [F, H, W, 3]. In a text clip, add its first frame to the references."""
@@ -175,7 +175,7 @@ def _encode_clip(vae: VideoVAE, windows: ClipWindows) -> dict[str, Tensor]:
     return entry
 
 
-def _read_references(windows: ClipWindows, video_size: Size) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def read_references(windows: ClipWindows, video_size: Size) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Read a clip's reference pictures [H, W, 3] and their masks [H, W], resized for training."""
     clip = windows.clip
     pictures, masks = [], []

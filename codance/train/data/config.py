@@ -15,6 +15,8 @@ class DataConfig(Schema):
     """A dataset of captioned clips to mix in, made by `codance prepare --task text`. Null trains on animation alone."""
     p_animation: float = Field(0.8, gt=0, le=1)
     """The probability that a sample comes from `data.animation` and not from `data.text`."""
+    p_region: Probability = 0
+    """The probability that a step runs the DiT only on the tokens near the dancers. The others run whole frames."""
     composed: float = Field(0, ge=0, le=100)
     """How many group clips to compose for each solo training clip, by placing solo clips side by side."""
     different_dances: Probability = 0.2

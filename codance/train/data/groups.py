@@ -31,7 +31,7 @@ from codance.wan.backbone import Geometry
 
 logger = logging.getLogger(__name__)
 
-RECIPE = 1  # raise it when the same clips and seed would make another group
+RECIPE = 2  # raise it when the same clips and seed would make other files
 P_DANCER_COUNT = {1: 0.25, 2: 0.3, 3: 0.25, 4: 0.12, 5: 0.08}
 P_BYSTANDER = 0.25  # in a group of several dancers; a lone dancer always has one
 MIN_HEIGHT = 0.45  # of the canvas; a group loses members until they can be this tall, or only two are left
@@ -128,6 +128,7 @@ def _write_group(group: Group, clip: Clip, canvas: Size) -> None:
     poses = Poses.join([panel.poses(canvas)[:frames] for panel in originals])
     assert poses.fps
     write_poses(clip.poses, poses)
+    write_poses(clip.all_poses, Poses.join([panel.poses(canvas)[:frames] for panel in dancing]))
     write_video(clip.video, stream_panels(panels), poses.fps, CRF, generated=False)
     for number in range(references):
         write_picture(clip.reference(number), np.hstack([panel.reference(number) for panel in panels]))

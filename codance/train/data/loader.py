@@ -1,5 +1,6 @@
 """A run's data: cached, split into training and held-out clips, and loaded for this rank step by step."""
 
+import logging
 from collections.abc import Iterator
 
 import torch
@@ -11,8 +12,18 @@ from codance.train.config import TrainConfig
 from codance.train.data.batches import Batch, BatchMaker
 from codance.train.data.cache import build_cache
 from codance.train.data.groups import compose_groups
-from codance.train.data.sampler import MixedSampler, SampleSpec, fixed_specs, shard_micro_batches, split_held_out
+from codance.train.data.regions import build_regions
+from codance.train.data.sampler import (
+    MixedSampler,
+    RegionSampler,
+    SampleSpec,
+    fixed_specs,
+    shard_micro_batches,
+    split_held_out,
+)
 from codance.train.inputs import Inputs
+
+logger = logging.getLogger(__name__)
 
 
 class TrainData:
@@ -23,6 +34,7 @@ class TrainData:
         shown: The samples that validation videos are made from.
         held_out_specs: This rank's micro-batches for the held-out loss. Empty if no clip is held out.
         sampler: Draws each step's global batch.
+        drops_tokens: Whether any step runs on regions.
         training: Makes batches with condition dropout and unbinding.
         evaluation: Makes batches with neither.
     """
@@ -45,7 +57,19 @@ class TrainData:
         if config.data.composed and animation:
             groups = compose_groups(animation, config.data, config.seed, backbone.geometry, ranks)
             animation += build_cache(groups, backbone, dtype, ranks)
-        self.sampler = MixedSampler(animation, text, config.data.p_animation, config.seed)
+        whole_frames = MixedSampler(animation, text, config.data.p_animation, config.seed)
+        self.sampler: MixedSampler | RegionSampler = whole_frames
+        self.drops_tokens = False
+        if config.data.p_region and animation:
+            needs = build_regions(animation, backbone.geometry, ranks)
+            self.sampler = RegionSampler(
+                whole_frames, needs, backbone.geometry, config.data.p_region, config.unbind.is_on
+            )
+            self.drops_tokens = any(bucket.budget for bucket in self.sampler.buckets)
+            if ranks.is_first and not self.drops_tokens:
+                logger.warning(
+                    "Every step runs whole frames, as in each clip the camera moves or the dancers fill the frame"
+                )
 
         self.training = BatchMaker(Conditioner(config.model, backbone.geometry, config.unbind).train(), config.dropout)
         self.evaluation = BatchMaker(Conditioner(config.model, backbone.geometry, config.unbind).eval(), config.dropout)

@@ -5,14 +5,18 @@ or the micro-batch size, and resuming needs nothing but the step.
 """
 
 import math
+import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from codance.distributed.ranks import Ranks
+from codance.train.data.buckets import WindowCost, make_buckets
 from codance.train.data.cache import CachedClip
+from codance.train.data.regions import TokenNeed
+from codance.wan.backbone import Geometry
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class SampleSpec:
     seed: int  # of its noise, condition dropout, choice of reference and unbinding
     weight: float  # in the step's mean loss; 0 for padding
     quantile: float  # from 0 to 1, in the distribution of noise levels
+    token_budget: int | None = None  # how many tokens the DiT runs on; None for whole frames
 
 
 class WindowPool:
@@ -62,6 +67,43 @@ class MixedSampler:
             seed = int(rng.integers(2**63))
             specs.append(SampleSpec(clip, window, seed, weight=1 / batch_size, quantile=rng.random()))
         return specs
+
+
+class RegionSampler:
+    """With probability `p_region`, a step draws all of its windows from one bucket, and runs that bucket's tokens."""
+
+    def __init__(
+        self,
+        whole_frames: MixedSampler,
+        needs: Mapping[CachedClip, list[TokenNeed]],
+        geometry: Geometry,
+        p_region: float,
+        unbinds: bool,
+    ) -> None:
+        animation, text = whole_frames.animation, whole_frames.text
+        self.whole_frames, self.p_region = whole_frames, p_region
+        self.windows, costs = [], []
+        for pool, probability in ((animation, whole_frames.p_animation), (text, 1 - whole_frames.p_animation)):
+            for clip in pool.clips:
+                total = geometry.tokens(clip.windows.frames, *clip.windows.size)
+                for window in range(len(clip.windows.starts)):
+                    self.windows.append((clip, window))
+                    need = needs[clip][window] if clip in needs else None
+                    costs.append(WindowCost(probability / pool.ends[-1], total, need))
+        self.buckets = make_buckets(costs, unbinds)
+
+    def draw(self, step: int, batch_size: int) -> list[SampleSpec]:
+        """Return the global batch of `step`, which is the same on every rank."""
+        specs = self.whole_frames.draw(step, batch_size)
+        rng = np.random.default_rng([self.whole_frames.seed, step, zlib.crc32(b"bucket")])
+        if rng.random() >= self.p_region:
+            return specs
+        bucket = self.buckets[rng.choice(len(self.buckets), p=[bucket.probability for bucket in self.buckets])]
+        chosen = [self.windows[bucket.at(fraction)] for fraction in rng.random(batch_size)]
+        return [
+            replace(spec, clip=clip, window=window, token_budget=bucket.budget)
+            for spec, (clip, window) in zip(specs, chosen, strict=True)
+        ]
 
 
 def split_held_out(clips: Sequence[CachedClip], fraction: float) -> tuple[list[CachedClip], list[CachedClip]]:

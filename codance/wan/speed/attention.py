@@ -33,7 +33,7 @@ class SelfAttentionProcessor:
 
 
 def apply_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Apply rotary position embeddings. x: [B, N, heads, d]; cos, sin: [1, N, 1, d], alike within each pair."""
+    """Apply rotary position embeddings. x: [B, N, heads, d]; cos, sin: [B or 1, N, 1, d], alike within each pair."""
     signs = torch.arange(x.shape[-1], device=x.device) % 2 * 2 - 1
     swapped_pairs = x.unflatten(-1, (-1, 2)).flip(-1).flatten(-2)
     return x * cos + swapped_pairs * (sin * signs)

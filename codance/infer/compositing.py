@@ -1,0 +1,113 @@
+"""Blending the generated region into the user's own picture, which stays exactly as it is everywhere else.
+
+[H, W] is the model's canvas in pixels, and [h, w] its latent grid.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from codance.media.canvas import Size
+from codance.media.flat_colours import max_channel
+from codance.subjects.region import Grid, with_rim
+
+COLOUR_SMOOTHING = 2.0  # in latent cells: the scale on which the result's colours are matched to the picture's
+# In levels of 255: a generated pixel that differs from the picture by less shows the picture, and by more shows itself.
+UNCHANGED, CHANGED = 4, 12
+CHANGE_SMOOTHING = 1.5  # in pixels, so that detail which the VAE loses is not taken for a change
+
+
+@dataclass(frozen=True)
+class Background:
+    """The picture that a video is blended into, and where the model's canvas lies on it."""
+
+    picture: np.ndarray  # uint8, at the result's size
+    scale: float  # a point of `picture` is at scale * (x, y) + offset on the canvas
+    offset: tuple[float, float]
+    region: np.ndarray  # bool [T, h, w], the cells that are generated
+    grid: Grid
+
+    def on_picture(self, pixels: np.ndarray, resample: Image.Resampling) -> tuple[tuple[slice, slice], np.ndarray]:
+        """The rows and columns of `picture` that the canvas covers, and `pixels` [H, W, ...] resized to those."""
+        canvas, offset = np.array(pixels.shape[1::-1]), np.array(self.offset)
+        corners = (np.stack([(0, 0), canvas]) - offset) / self.scale
+        start, end = corners.round().clip(0, self.picture.shape[1::-1]).astype(int)
+        box = (np.stack([start, end]) * self.scale + offset).clip(0, canvas)
+        resized = Image.fromarray(pixels).resize((end - start).tolist(), resample, box.ravel().tolist())
+        return (slice(start[1], end[1]), slice(start[0], end[0])), np.asarray(resized)
+
+    def shown(self, latent_frame: int) -> np.ndarray:
+        """The region and its rim in the pixels of `picture`, as bool. No other pixel is ever changed."""
+        cells = with_rim(self.region[[latent_frame]])[0]
+        window, resized = self.on_picture(_in_pixels(cells, self.grid.cell), Image.Resampling.NEAREST)
+        is_shown = np.zeros(Size.of(self.picture), bool)
+        is_shown[window] = resized
+        return is_shown
+
+
+def composite(
+    frames: Iterable[np.ndarray], still: np.ndarray, labels: np.ndarray, background: Background
+) -> Iterator[np.ndarray]:
+    """Yield `background.picture` with the region of each generated frame blended in.
+
+    Args:
+        frames: uint8 [H, W, 3], as they are decoded.
+        still: The picture on the canvas, [H, W, 3].
+        labels: [H, W], above 0 where the subjects are in it.
+        background: Where the frames go.
+    """
+    cell, still = background.grid.cell, still.astype(np.float32)
+    was_a_subject = _grown((labels > 0).astype(np.float32), cell)
+    for number, frame in enumerate(frames):
+        latent_frame = background.grid.latent_frame(number)
+        if background.grid.latent_frame(number - 1) != latent_frame or number == 0:
+            region = background.region[latent_frame]
+            fade, is_shown = _fade(region, cell), background.shown(latent_frame)
+
+        matched = frame + _colour_error(still - frame, region)
+        # Where nothing has changed, even within the region, the picture is sharper than the model's copy of it.
+        change = max_channel(np.abs(cv2.GaussianBlur(matched - still, (0, 0), CHANGE_SMOOTHING)))
+        has_changed = _grown(((change - UNCHANGED) / (CHANGED - UNCHANGED)).clip(0, 1), cell)
+        opacity = fade * np.maximum(has_changed, was_a_subject)
+
+        window, generated = background.on_picture(
+            matched.round().clip(0, 255).astype(np.uint8), Image.Resampling.LANCZOS
+        )
+        opacity = background.on_picture(opacity, Image.Resampling.BILINEAR)[1] * is_shown[window]
+        result = background.picture.copy()
+        result[window] = cv2.blendLinear(generated, result[window], opacity, 1 - opacity)
+        yield result
+
+
+def _colour_error(error: np.ndarray, region: np.ndarray) -> np.ndarray:
+    """The smooth part of `error` [H, W, 3], measured outside the `region` [h, w] and carried on into it."""
+    if region.all():
+        return np.zeros_like(error)
+    by_cell = cv2.resize(error, region.shape[::-1], interpolation=cv2.INTER_AREA)
+    is_known = (~region).astype(np.float32)
+
+    def smoothed(values: np.ndarray) -> np.ndarray:
+        return cv2.GaussianBlur(values, (0, 0), COLOUR_SMOOTHING)
+
+    prior = 0.01  # the weight of the mean error, which takes over far from any known cell
+    total = smoothed(by_cell * is_known[..., None]) + prior * by_cell[~region].mean(axis=0)
+    return cv2.resize(total / (smoothed(is_known) + prior)[..., None], error.shape[1::-1])
+
+
+def _fade(region: np.ndarray, cell: int) -> np.ndarray:
+    """[H, W]: 1 in the `region` [h, w], and falling to 0 across its rim."""
+    distance = cv2.distanceTransform(_in_pixels(~region, cell).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    return (1 - distance / cell).clip(0, 1)
+
+
+def _grown(weights: np.ndarray, cell: int) -> np.ndarray:
+    """`weights` [H, W] with a soft margin about a cell wide."""
+    square = (cell // 2 | 1,) * 2
+    return cv2.blur(cv2.dilate(weights, np.ones(square, np.uint8), iterations=2), square)
+
+
+def _in_pixels(cells: np.ndarray, cell: int) -> np.ndarray:
+    return cells.repeat(cell, axis=0).repeat(cell, axis=1)

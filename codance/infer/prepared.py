@@ -1,0 +1,38 @@
+"""One video's inputs, read, checked and laid on the model's canvas."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from codance.infer.compositing import Background
+from codance.media.canvas import Fit, Size
+from codance.pose.keypoints import Poses
+
+
+@dataclass(frozen=True)
+class PreparedInputs:
+    """What the model is shown for one video. All but the `whole_` fields are on the model's canvas."""
+
+    picture: np.ndarray  # [H, W, 3], uint8
+    labels: np.ndarray | None  # [H, W], each subject's number on its pixels; None if the prompt chooses them
+    prompt: str
+    poses: Poses
+    reference_pose: Poses  # one frame
+    fit: Fit  # from the user's picture to the canvas
+    whole_picture: np.ndarray  # before any crop, and at most 1,920 pixels on its long side
+    whole_labels: np.ndarray | None  # at that size
+    is_placed: bool  # each subject has a skeleton of its own, which stands on it
+    background: Background | None = None  # None generates whole frames
+
+    def __str__(self) -> str:
+        poses, labels = self.poses, self.labels
+        where = "with no mask" if labels is None else f"in {(labels > 0).mean():.0%} of the picture"
+        skeletons = f"\nThe model gets {len(poses.ids)} skeletons" if len(poses.ids) > 1 else ""
+        if len(poses.ids) == 1 and not self.is_placed:
+            skeletons = "\nOne skeleton drives every subject, wherever it stands; --retarget puts one on each"
+        kept = ""
+        if self.background is not None:
+            share, size = self.background.region.mean(), Size.of(self.background.picture)
+            kept = f"\n{share:.0%} of that is generated, and blended into the picture at {size}"
+        rate = f" at {poses.fps:g} fps" if poses.fps else ""
+        return f'"{self.prompt}", {where}: {len(poses)} frames of {poses.size}{rate}{kept}{skeletons}'
