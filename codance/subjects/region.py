@@ -13,13 +13,14 @@ from einops import reduce
 from scipy import ndimage
 
 from codance.pose.body import PART_LIMBS, limb_sizes, measure_parts
-from codance.pose.keypoints import BODY, CHILDREN, LIMBS, NECK, PARENTS, STANDING, Poses
+from codance.pose.keypoints import BODY, HIPS, LIMBS, NECK, STANDING, Poses
 
 # How far from each part's limbs a subject may reach: so many times its bulk, and so many body heights more for hair,
 # sleeves, skirts and shadows.
 REACH = {"head": (0.8, 0.05), "shoulders": (0.5, 0.04), "arms": (0.3, 0.05), "trunk": (1.0, 0.04), "legs": (0.8, 0.04)}
 MIN_BULK = 0.08  # in body heights, for a subject whose mask is mostly hidden
 BEYOND_LAST_JOINT = {4: 0.45, 7: 0.45, 10: 0.2, 13: 0.2}  # hands and feet, as a share of the forearm or shin
+MAX_APPENDAGES = 0.25  # of a subject's area; if a skeleton leaves out more, it does not stand on that subject
 MASK_MARGIN = 0.02  # of the canvas's shorter side, for what a mask misses of its subject
 SUBCELLS = 2  # along each side of a latent cell, on which limbs are drawn
 PART_OF_LIMB = [next((part for part, own in PART_LIMBS.items() if limb in own), "head") for limb in range(len(LIMBS))]
@@ -46,22 +47,23 @@ def motion_region(labels: np.ndarray, poses: Poses, grid: Grid) -> np.ndarray:
         poses: A skeleton for each subject, standing on it, on the canvas of `labels`.
         grid: The latents' strides.
     """
-    region = _Drawing(poses, grid)
+    near_mask = cv2.distanceTransform((labels == 0).astype(np.uint8), cv2.DIST_L2, 3) <= MASK_MARGIN * min(labels.shape)
+    region = np.repeat(_any_in_blocks(near_mask, grid.cell)[None], grid.latent_frame(len(poses) - 1) + 1, axis=0)
     thickness = _thickness(labels)
     for index in np.flatnonzero(poses.present.any(axis=0)):
         track = poses.track(index)
         height = measure_parts(limb_sizes(track))["trunk"]
         points = _whole_body(track, height)
         bulk = max(_bulk(thickness, points[0]), MIN_BULK * height)
-        for joint, share in BEYOND_LAST_JOINT.items():
-            parent = PARENTS[joint == CHILDREN][0]
-            points[:, joint] += share * (points[:, joint] - points[:, parent])
+        body = _Drawing(poses, grid)
         for (parent, child), part in zip(LIMBS, PART_OF_LIMB, strict=True):
+            start, end = points[:, parent], points[:, child]
             bulks, heights = REACH[part]
-            region.add_lines(points[:, parent], points[:, child], radius=bulks * bulk + heights * height)
-
-    near_mask = cv2.distanceTransform((labels == 0).astype(np.uint8), cv2.DIST_L2, 3) <= MASK_MARGIN * min(labels.shape)
-    return region.cells() | _any_in_blocks(near_mask, grid.cell)
+            body.add_lines(
+                start, end + BEYOND_LAST_JOINT.get(child, 0) * (end - start), bulks * bulk + heights * height
+            )
+        region |= _with_appendages(body.cells(), points, labels, grid)
+    return region
 
 
 def skeleton_cells(poses: Poses, grid: Grid) -> np.ndarray:
@@ -103,6 +105,23 @@ class _Drawing:
     def cells(self) -> np.ndarray:
         """The cells that any line touches, as bool [T, h, w]."""
         return _any_in_blocks(self.subcells > 0, SUBCELLS)
+
+
+def _with_appendages(body: np.ndarray, points: np.ndarray, labels: np.ndarray, grid: Grid) -> np.ndarray:
+    """A widened skeleton's cells [T, h, w], and whatever of its subject they leave out at the start, such as long ears.
+
+    Those parts move with the neck. points: [F, 18].
+    """
+    centre = points[0, [NECK, *HIPS]].mean()
+    row, column = np.clip((centre.imag, centre.real), 0, np.array(labels.shape) - 1).astype(int)
+    subject = _any_in_blocks(labels == labels[row, column], grid.cell)
+    left_out = subject & ~body[0]
+    if labels[row, column] == 0 or not 0 < left_out.sum() <= MAX_APPENDAGES * subject.sum():
+        return body
+    left_out, moves = with_rim(left_out[None])[0], (points[:, NECK] - points[0, NECK]) / grid.cell
+    for frame, move in enumerate(moves):
+        body[grid.latent_frame(frame)] |= ndimage.shift(left_out, (move.imag, move.real), order=0)
+    return body
 
 
 def _whole_body(track: Poses, height: float) -> np.ndarray:

@@ -89,7 +89,9 @@ class AnimateTab:
                 with gr.Row():
                     self.seed = gr.Number(0, label="Seed", precision=0)
                     self.fast = gr.Checkbox(label="Fast, but rougher")
-                inputs = {self.choice, self.dance, self.prompt, self.seed, self.fast}
+                keeps = self.lazy_pipeline.adapter.config.sampling.background == "keep"
+                self.keep = gr.Checkbox(keeps, label="Keep the background as it is")
+                inputs = {self.choice, self.dance, self.prompt, self.seed, self.fast, self.keep}
                 for role in self.rows.values():
                     inputs |= {role.dancer, role.mirror, role.delay}
                 self.session.run_buttons(self.run, inputs, "Animate")
@@ -209,6 +211,7 @@ class AnimateTab:
             "prompt": (given[self.prompt] or "").strip() or None,
             "seed": given[self.seed] or 0,
             "fast": given[self.fast],
+            "background": "keep" if given[self.keep] else "generate",
             "assign": {subject: given[role.dancer] for subject, role in roles.items() if given[role.dancer] != LEAD},
             "mirror": [subject for subject, role in roles.items() if given[role.mirror]],
             "delay": {subject: given[role.delay] for subject, role in roles.items() if given[role.delay]},

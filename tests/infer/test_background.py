@@ -81,10 +81,10 @@ def test_the_commands_png_frames_too_however_long(adapters, frames, tmp_path, mo
 
 
 def test_only_an_adapter_that_was_trained_on_regions_drops_tokens(pipeline):
-    counts, motion = [], dance(0.7)
+    counts, motion, options = [], dance(0.7), {"retarget": True, "height": 64, "width": 192}
     with pipeline.model.transformer.before_each_block(lambda tokens: counts.append(tokens.shape[1])):
-        pipeline(PICTURE, motion, MASK, background="keep", retarget=True)
-    prepared = prepare(pipeline, motion, retarget=True)
+        pipeline(PICTURE, motion, MASK, background="keep", **options)
+    prepared = prepare(pipeline, motion, **options)
     total = pipeline.geometry.tokens(5, *prepared.poses.size)
     (count,) = set(counts)
     assert count < 0.6 * total if pipeline.config.drops_tokens else count == total

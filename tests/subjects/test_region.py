@@ -44,6 +44,14 @@ def test_what_a_detector_missed_is_still_in_it(hidden):
     assert in_pixels(motion_region(start.mask(SIZE), poses, GRID))[:, end.mask(SIZE) > 0].all()
 
 
+def test_long_ears_move_with_the_body():
+    start, end = (Mannequin(250, x + 440j) for x in (120, 500))
+    labels = start.mask(SIZE)
+    labels[60:220, 116:124] = 1
+    region = in_pixels(motion_region(labels, as_poses(np.stack([start.joints()] + [end.joints()] * 4), SIZE), GRID))
+    assert region[1, 60:220, 496:504].all() and not region[0, :, 400:].any()
+
+
 def test_a_bulky_subject_gets_more_room_than_its_neighbour():
     thin, wide = (Mannequin(300, x + 400j) for x in (140, 480))
     labels = thin.mask(SIZE) + 2 * wide.mask(SIZE)
