@@ -15,6 +15,7 @@ from codance.pose.silhouette_net import CROP_MARGIN, CROP_SIDE, LANDMARKS, PARTS
 
 WEIGHTS = SHIPPED / "silhouette.safetensors"
 SPECK = 0.03  # of a subject's largest piece: smaller ones do not widen its bounding box
+TRUNK_CORRECTION = 0.96  # real people's hips are higher than those of the figures that the network learnt from
 BELOW_MASK = 0.02  # of a body's height: a landmark that is further below its mask is hidden or cut off
 
 
@@ -35,6 +36,7 @@ def measure_masks(labels: np.ndarray) -> dict[int, Body]:
         landmarks[1, :, 0] *= -1
         places = centre + side * landmarks.mean(0).numpy()
         sizes = dict(zip(PARTS, (side * log_sizes.mean(0).exp().numpy()).tolist(), strict=True))
+        sizes["trunk"] *= TRUNK_CORRECTION
         lowest = high[1] + BELOW_MASK * sizes["trunk"]
         anchors = {
             name: complex(x, y) for name, (x, y) in zip(LANDMARKS, places, strict=True) if y <= lowest or name == "neck"
