@@ -48,7 +48,7 @@ def keep_background(
         box = frame_region(with_rim(region), fit, geometry.size_multiple)
         in_box = box.mask(labels)
         region = motion_region(in_box, _refitted(placed, fit, box), grid)
-        poses = _refitted(prepared.poses, fit, box) if prepared.is_placed else _centred(prepared.poses, fit, box)
+        poses = _refitted(prepared.poses, fit, box) if prepared.is_placed else _in_view(prepared.poses, fit, box)
         pose = _refitted(prepared.reference_pose, fit, box)
         prepared = replace(
             prepared, picture=box.picture(picture), labels=in_box, poses=poses, reference_pose=pose, fit=box
@@ -65,11 +65,10 @@ def _refitted(poses: Poses, old: Fit, new: Fit) -> Poses:
     return poses.moved(scale, np.array(new.offset) - scale * np.array(old.offset), new.canvas)
 
 
-def _centred(poses: Poses, old: Fit, new: Fit) -> Poses:
-    """Skeletons that stand on no subject, on the new canvas: where they were if that is in view, or else centred."""
+def _in_view(poses: Poses, old: Fit, new: Fit) -> Poses:
+    """Skeletons that stand on no subject, on the new canvas. They move and shrink only as far as keeps them in view."""
     refitted = _refitted(poses, old, new)
     (low, high), canvas = refitted.bounds(), np.array(new.canvas[::-1])
-    if (low >= 0).all() and (high <= canvas).all():
-        return refitted
     scale = min(1, *(canvas / np.maximum(high - low, 1)))
-    return refitted.moved(scale, (canvas - scale * (low + high)) / 2)
+    corner = np.minimum(low.clip(min=0), canvas - scale * (high - low))
+    return refitted.moved(scale, corner - scale * low)

@@ -15,6 +15,7 @@ from codance.media.flat_colours import max_channel
 from codance.subjects.region import Grid, with_rim
 
 COLOUR_SMOOTHING = 2.0  # in latent cells: the scale on which the result's colours are matched to the picture's
+MIN_KNOWN_SHARE = 0.1  # of the cells: with fewer outside the region, their mean error counts for less
 # In levels of 255: a generated pixel that differs from the picture by less shows the picture, and by more shows itself.
 UNCHANGED, CHANGED = 4, 12
 CHANGE_SMOOTHING = 1.5  # in pixels, so that detail which the VAE loses is not taken for a change
@@ -84,16 +85,15 @@ def composite(
 
 def _colour_error(error: np.ndarray, region: np.ndarray) -> np.ndarray:
     """The smooth part of `error` [H, W, 3], measured outside the `region` [h, w] and carried on into it."""
-    if region.all():
-        return np.zeros_like(error)
     by_cell = cv2.resize(error, region.shape[::-1], interpolation=cv2.INTER_AREA)
     is_known = (~region).astype(np.float32)
 
     def smoothed(values: np.ndarray) -> np.ndarray:
         return cv2.GaussianBlur(values, (0, 0), COLOUR_SMOOTHING)
 
+    mean_error = by_cell[~region].sum(axis=0) / max(float(is_known.sum()), MIN_KNOWN_SHARE * region.size)
     prior = 0.01  # the weight of the mean error, which takes over far from any known cell
-    total = smoothed(by_cell * is_known[..., None]) + prior * by_cell[~region].mean(axis=0)
+    total = smoothed(by_cell * is_known[..., None]) + prior * mean_error
     return cv2.resize(total / (smoothed(is_known) + prior)[..., None], error.shape[1::-1])
 
 

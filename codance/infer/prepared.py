@@ -33,6 +33,6 @@ class PreparedInputs:
         kept = ""
         if self.background is not None:
             share, size = self.background.region.mean(), Size.of(self.background.picture)
-            kept = f"\n{share:.0%} of that is generated, and blended into the picture at {size}"
+            kept = f"\n{share:.0%} of a frame is generated on average, and blended into the picture at {size}"
         rate = f" at {poses.fps:g} fps" if poses.fps else ""
         return f'"{self.prompt}", {where}: {len(poses)} frames of {poses.size}{rate}{kept}{skeletons}'

@@ -55,7 +55,8 @@ def prepare_case(job: CaseJob, preprocessor: Preprocessor) -> PreparedInputs:
     if job.protocol == "single":
         poses = poses.track(int(poses.present.any(0).argmax()))
     canvas = preprocessor.canvas(size, job.height, job.width)
-    padded = _padded(size, canvas)
+    at_own_size = job.background == "keep" and job.height is None
+    padded = size if at_own_size else _padded(size, canvas)
     padding = [(0, whole - side) for whole, side in zip(padded, size, strict=True)]
 
     def on_padded(poses: Poses) -> Poses:
@@ -67,7 +68,7 @@ def prepare_case(job: CaseJob, preprocessor: Preprocessor) -> PreparedInputs:
         np.pad(picture, [*padding, (0, 0)], "edge"),
         on_padded(poses),
         np.pad(Fit(Size.of(labels), size).mask(labels), padding),
-        job.model_copy(update=options | canvas._asdict()),
+        job.model_copy(update=options if at_own_size else options | canvas._asdict()),
         reference_pose=on_padded(read_poses(job.reference_pose, size)) if job.reference_pose else None,
     )
 

@@ -6,7 +6,7 @@ Coordinates are continuous: the top-left pixel covers 0 to 1 on both axes.
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -95,15 +95,13 @@ class Fit:
 
     def picture(self, picture: np.ndarray) -> np.ndarray:
         """A uint8 picture [H, W, 3] of the source's shape, on the canvas. It may be a resized copy of the source."""
-        return self._resize(picture, Image.Resampling.LANCZOS, padding="edge")
+        return self._resize(picture, Image.Resampling.LANCZOS)
 
     def mask(self, labels: np.ndarray) -> np.ndarray:
         """Labels [H, W] of the source's shape, on the canvas. They may be a resized copy of the source."""
-        return self._resize(labels, Image.Resampling.NEAREST, padding="constant")
+        return self._resize(labels, Image.Resampling.NEAREST)
 
-    def _resize(
-        self, pixels: np.ndarray, resample: Image.Resampling, padding: Literal["edge", "constant"]
-    ) -> np.ndarray:
+    def _resize(self, pixels: np.ndarray, resample: Image.Resampling) -> np.ndarray:
         source, canvas, offset = np.array(self.source[::-1]), np.array(self.canvas[::-1]), np.array(self.offset)
         # The part of the canvas that the source covers, and the part of `pixels` that lands there.
         start = offset.round().clip(0, canvas - 1).astype(int)
@@ -112,7 +110,7 @@ class Fit:
         box = np.minimum(box, pixels.shape[1::-1])
         resized = np.array(Image.fromarray(pixels).resize((end - start).tolist(), resample, box.ravel().tolist()))
         margins = [(start[1], canvas[1] - end[1]), (start[0], canvas[0] - end[0]), (0, 0)]
-        return np.pad(resized, margins[: resized.ndim], padding)
+        return np.pad(resized, margins[: resized.ndim], "edge")
 
 
 def centring_offset(source: Size, scale: float, canvas: Size) -> tuple[float, float]:

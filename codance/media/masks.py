@@ -34,7 +34,7 @@ def read_mask(mask: Picture, max_area: int | None = None) -> np.ndarray:
 
 
 def parse_mask(mask: Picture, max_area: int | None = None) -> Mask:
-    """Read a mask of labels up to 64, of flat colours on black or on another colour, or a cut-out's alpha.
+    """Read a mask of labels up to 64, of flat colours on black or white, of black on a colour, or a cut-out's alpha.
 
     codance's own colours keep their numbers, and other colours are numbered by value. With `max_area`, a larger mask
     is subsampled to about that many pixels.
@@ -127,7 +127,11 @@ def _background_colour(rgb: np.ndarray) -> np.ndarray:
     is_a_subjects = match_palette(edge[None], np.zeros(1)) is not None
     if edge.max() <= MAX_LABEL or is_a_subjects:
         return BLACK
-    return edge if _is_background(max_channel(np.abs(rgb.astype(np.int16) - edge)) <= 8) else BLACK
+    # Only around black figures: coloured ones on a plain backdrop are more likely the picture itself.
+    distances = max_channel(np.abs(rgb.astype(np.int16) - edge))
+    figures = max_channel(rgb)[distances > edge.max() // 2]
+    has_black_figures = len(figures) > 0 and (figures <= MAX_LABEL).mean() > 0.9
+    return edge if has_black_figures and _is_background(distances <= 8) else BLACK
 
 
 def _is_background(is_colour: np.ndarray) -> bool:

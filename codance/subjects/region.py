@@ -21,7 +21,7 @@ REACH = {"head": (0.8, 0.05), "shoulders": (0.5, 0.04), "arms": (0.3, 0.05), "tr
 MIN_BULK = 0.08  # in body heights, for a subject whose mask is mostly hidden
 BEYOND_LAST_JOINT = {4: 0.45, 7: 0.45, 10: 0.2, 13: 0.2}  # hands and feet, as a share of the forearm or shin
 MAX_APPENDAGES = 0.25  # of a subject's area; if a skeleton leaves out more, it does not stand on that subject
-MASK_MARGIN = 0.02  # of the canvas's shorter side, for what a mask misses of its subject
+MASK_MARGIN = 1.25  # in latent cells: a VAE codes some of a subject in the cells beside it, which would leave a ghost
 SUBCELLS = 2  # along each side of a latent cell, on which limbs are drawn
 PART_OF_LIMB = [next((part for part, own in PART_LIMBS.items() if limb in own), "head") for limb in range(len(LIMBS))]
 
@@ -47,7 +47,7 @@ def motion_region(labels: np.ndarray, poses: Poses, grid: Grid) -> np.ndarray:
         poses: A skeleton for each subject, standing on it, on the canvas of `labels`.
         grid: The latents' strides.
     """
-    near_mask = cv2.distanceTransform((labels == 0).astype(np.uint8), cv2.DIST_L2, 3) <= MASK_MARGIN * min(labels.shape)
+    near_mask = cv2.distanceTransform((labels == 0).astype(np.uint8), cv2.DIST_L2, 3) <= MASK_MARGIN * grid.cell
     region = np.repeat(_any_in_blocks(near_mask, grid.cell)[None], grid.latent_frame(len(poses) - 1) + 1, axis=0)
     thickness = _thickness(labels)
     for index in np.flatnonzero(poses.present.any(axis=0)):

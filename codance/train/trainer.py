@@ -108,6 +108,7 @@ class Trainer:
             lr = learning_rate(step, config.steps, config.optimizer)
             row = train_step(self.engine, self.objective, batches, lr, ranks, step)
             self.step = step
+            self._drops_tokens = self._drops_tokens or self.data.is_on_regions(step)
             progress.set_postfix(loss=f"{row['loss']:.3f}", refresh=False)
             try:
                 if self.data.held_out_specs and (step == 1 or self._is_due(config.held_out_every)):
@@ -167,7 +168,7 @@ class Trainer:
 
         self.log = held.enter_context(open_log(run.log_file, config)) if ranks.is_first else Log()
         self.data = TrainData(config, self.inputs, ranks)
-        self._drops_tokens = self.data.drops_tokens or bool(start and start.config.drops_tokens)
+        self._drops_tokens = bool(start and start.config.drops_tokens)
         if checkpoint and checkpoint.data_fingerprint != self.data.fingerprint:
             raise CodanceError(f"{run.folder}: its datasets have changed since step {self.step}; {run.way_on()}")
         if ranks.is_first:

@@ -39,5 +39,5 @@ def test_a_failed_allocation_is_not_a_bad_file_even_when_wrapped():
 def test_a_bug_gets_one_line_and_a_traceback_on_request(refusal, monkeypatch, capsys, debug):
     monkeypatch.setenv("CODANCE_DEBUG", debug)
     monkeypatch.setattr("codance.train.config.TrainConfig.from_arguments", lambda _: 1 / 0)
-    assert "a bug in codance (ZeroDivisionError" in refusal("plan")
+    assert "a bug in codance (ZeroDivisionError" in refusal("plan", is_a_bug=True)
     assert ("Traceback" in capsys.readouterr().err) == bool(debug)

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support.mannequins import Mannequin, dance
+from support.mannequins import Mannequin, as_poses, dance
 from support.runs import train_on_regions
 
 from codance import CodanceError
@@ -55,8 +55,7 @@ def test_outside_the_region_every_frame_is_the_picture(pipeline, options):
     prepared = prepare(pipeline, motion, **options)
     assert frames.shape == (11, *((64, 128) if "height" in options else SIZE), 3)
     assert "height" in options or (prepared.background.picture == PICTURE).all()
-    if options != {"retarget": False}:
-        assert_kept((frames * 255).round(), prepared.background)
+    assert_kept((frames * 255).round(), prepared.background)
     assert "height" in options or prepared.background.shown(0)[MASK > 0].all()
 
 
@@ -99,6 +98,20 @@ def test_the_latents_outside_the_region_are_those_of_the_picture_held_still(pipe
     still, region = pipeline.vae.encode(np.stack([prepared.picture] * 5)), prepared.background.region
     torch.testing.assert_close(latents[:, ~region], still[:, ~region], atol=1e-4, rtol=0)
     assert (latents - still)[:, region].abs().mean() > 0.1
+
+
+@pytest.mark.parametrize("retarget", [None, False])
+def test_a_misplaced_skeleton_is_not_shown(pipeline, retarget):
+    elsewhere = as_poses(Mannequin(110, 480 + 170j).joints(), SIZE)
+    assert not prepare(pipeline, elsewhere, retarget=retarget).background.shown(0)[:, 400:].any()
+
+
+def test_a_case_keeps_its_picture_at_any_size(adapters, tmp_path):
+    main(f"synth --out {tmp_path}/cases --count 1 --frames 5 --height 100 --width 450 --subjects 1".split())
+    options = f"--format png --background keep --model {adapters['tokens']}"
+    main(f"batch {tmp_path}/cases --out {tmp_path}/out {options}".split())
+    is_same = read_picture(tmp_path / "out/00000/00003.png") == read_picture(tmp_path / "cases/00000/reference.png")
+    assert 0.4 < is_same.all(axis=(0, 2)).mean() < 1
 
 
 def test_a_large_picture_comes_out_at_1920_pixels(pipeline):

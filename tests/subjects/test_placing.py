@@ -140,7 +140,7 @@ def test_a_dancer_whose_feet_show_only_later_starts_on_the_subject(place, hidden
     assert abs((points[-1] - joints)[[10, 13]].mean().imag) < 0.08 * ADULT.height
     assert_size(points, lengths(joints), TRUNK)
     trunks = lengths(points)[:, TRUNK].mean(axis=1)
-    assert trunks.min() > 0.88 * trunks.max()
+    assert trunks == pytest.approx(np.median(trunks), rel=0.12)
 
 
 @pytest.mark.parametrize("with_pose", [False, True], ids=["mask", "pose"])

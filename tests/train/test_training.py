@@ -189,11 +189,14 @@ def test_the_true_velocity_has_no_loss():
     def towards_data(noisy, timesteps, _conditioning):
         return (noisy - data) / (timesteps / 1000).view(-1, 1, 1, 1, 1)
 
-    batch = SimpleNamespace(latents=data, noise=noise, quantiles=torch.tensor([0.1, 0.5, 1.0]), conditioning=None)
+    given = SimpleNamespace(is_kept=torch.ones(3, 1, 2, 4, 4, dtype=torch.bool))
+    batch = SimpleNamespace(latents=data, noise=noise, quantiles=torch.tensor([0.1, 0.5, 1.0]), conditioning=given)
     flow = objective.FlowMatching(LossConfig())
     assert flow(towards_data, batch)["flow"].max() < 1e-10
     torch.testing.assert_close(flow.predict(towards_data, batch).clean, data)
     assert flow(lambda *given: towards_data(*given) + 2, batch)["flow"].tolist() == pytest.approx([4] * 3)
+    given.is_kept[..., 0] = False  # a dropped token has no error
+    assert flow(lambda *given: towards_data(*given) + 2, batch)["flow"].tolist() == pytest.approx([3] * 3)
 
 
 def test_shift_and_loss_weight():

@@ -65,5 +65,7 @@ def make_buckets(costs: Sequence[WindowCost], unbinds: bool) -> list[Bucket]:
         largest = max(cost.total for cost in costs)
         count = int(np.clip(len(tokens) // MIN_WINDOWS_IN_BUCKET, 1, MAX_BUCKETS))
         for windows in np.array_split(sorted(tokens, key=lambda index: tokens[index]), count):
-            buckets.append(bucket(windows, token_budget(tokens[windows[-1]], largest)))
+            budget = token_budget(tokens[windows[-1]], largest)
+            saves_tokens = any(budget < costs[index].total for index in windows)
+            buckets.append(bucket(windows, budget if saves_tokens else None))
     return buckets

@@ -34,7 +34,6 @@ class TrainData:
         shown: The samples that validation videos are made from.
         held_out_specs: This rank's micro-batches for the held-out loss. Empty if no clip is held out.
         sampler: Draws each step's global batch.
-        drops_tokens: Whether any step runs on regions.
         training: Makes batches with condition dropout and unbinding.
         evaluation: Makes batches with neither.
     """
@@ -59,14 +58,12 @@ class TrainData:
             animation += build_cache(groups, backbone, dtype, ranks)
         whole_frames = MixedSampler(animation, text, config.data.p_animation, config.seed)
         self.sampler: MixedSampler | RegionSampler = whole_frames
-        self.drops_tokens = False
         if config.data.p_region and animation:
             needs = build_regions(animation, backbone.geometry, ranks)
             self.sampler = RegionSampler(
                 whole_frames, needs, backbone.geometry, config.data.p_region, config.unbind.is_on
             )
-            self.drops_tokens = any(bucket.budget for bucket in self.sampler.buckets)
-            if ranks.is_first and not self.drops_tokens:
+            if ranks.is_first and not any(bucket.budget for bucket in self.sampler.buckets):
                 logger.warning(
                     "Every step runs whole frames, as in each clip the camera moves or the dancers fill the frame"
                 )
@@ -77,6 +74,10 @@ class TrainData:
     def steps(self, after: int) -> Iterator[tuple[int, Iterator[Batch]]]:
         """Yield each step from `after + 1` to the last, with this rank's micro-batches for it."""
         return self.training.stream(self._micro_batches(after), self.config.data.workers)
+
+    def is_on_regions(self, step: int) -> bool:
+        """Whether `step` drops tokens."""
+        return self.sampler.draw(step, batch_size=1)[0].token_budget is not None
 
     def any_batch(self) -> Batch:
         """Return a batch of one training sample, for a step whose result does not matter."""

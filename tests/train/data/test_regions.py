@@ -82,6 +82,13 @@ def test_clips_whose_camera_moves_stay_whole(train, settings, tmp_path, caplog):
     assert "Every step runs whole frames" in caplog.text and not Adapter.read(run).config.drops_tokens
 
 
+def test_an_adapter_that_never_dropped_a_token_says_so(train, settings, caplog):
+    assert not Adapter.read(train(*settings, "data.p_region=1e-9", "steps=1")).config.drops_tokens
+    assert "Every step" not in caplog.text
+    assert not Adapter.read(train("data.p_region=1", "steps=1")).config.drops_tokens
+    assert "the dancers fill the frame" in caplog.text
+
+
 def test_a_composed_groups_region_holds_the_copies_that_have_no_skeleton(settings):
     data = load(*settings, "data.composed=2", "data.different_dances=0", "data.height=64", "data.width=384")
     groups = {clip for clip, _ in data.sampler.windows if clip.windows.clip.all_poses.exists()}
