@@ -21,7 +21,7 @@ REACH = {"head": (0.8, 0.05), "shoulders": (0.5, 0.04), "arms": (0.3, 0.05), "tr
 MIN_BULK = 0.08  # in body heights, for a subject whose mask is mostly hidden
 BEYOND_LAST_JOINT = {4: 0.45, 7: 0.45, 10: 0.2, 13: 0.2}  # hands and feet, as a share of the forearm or shin
 MAX_APPENDAGES = 0.25  # of a subject's area; if a skeleton leaves out more, it does not stand on that subject
-MASK_MARGIN = 1.25  # in latent cells: a VAE codes some of a subject in the cells beside it, which would leave a ghost
+MASK_MARGIN = 1.25  # in latent cells, since a VAE codes some of a subject in the cells beside it
 SUBCELLS = 2  # along each side of a latent cell, on which limbs are drawn
 PART_OF_LIMB = [next((part for part, own in PART_LIMBS.items() if limb in own), "head") for limb in range(len(LIMBS))]
 

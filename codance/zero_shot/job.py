@@ -34,7 +34,7 @@ PREVIEW_PANELS = 3
 
 @dataclass(frozen=True)
 class PreparedScene:
-    """A scene that has been checked: its dances, and either its stored fit or the composition to start one from."""
+    """A scene that has been checked: its dances, any stored fit, and the composition if there is still fitting to do."""
 
     poses: Poses  # every person's dance, on the canvas
     stored_fit: FittedScene | None  # finished or not
@@ -73,11 +73,13 @@ def prepare_scene(
     output.check_replaceable(preview)
     dances = scene.read_dances(pipeline.estimator)
     stored_fit = pipeline.find_fit(scene, settings, fit_file)
-    if stored_fit:
+    if stored_fit and stored_fit.is_finished:
         composition, reference = None, stored_fit.reference
     else:
         composition = pipeline.compose(scene)
         reference = composition.paste()
+        if stored_fit and stored_fit.reference.resembles(reference):  # otherwise fitting starts again
+            reference = stored_fit.reference
     poses = compose_dances(scene, dances, reference)
     with output.writing(preview) as partial:
         write_picture(partial, _draw_preview(reference, poses))

@@ -64,6 +64,7 @@ def test_a_term_that_is_a_mean_over_the_batch_is_refused(run, tmp_path):
         run(tmp_path, objective=averaged)
 
 
+@pytest.mark.slow
 def test_a_plan_counts_the_objectives_own_passes(small, tmp_path):
     config = TrainConfig.from_arguments([*small, f"output={tmp_path}"])
     once = FlowMatching(config.loss)

@@ -73,6 +73,7 @@ def test_fine_tuning_its_adapter_goes_on_with_regions(run, trained):
         assert inherit(TrainConfig(init=str(start)), Adapter.read(start)).data.p_region == p_region
 
 
+@pytest.mark.slow
 def test_clips_whose_camera_moves_stay_whole(train, settings, tmp_path, caplog):
     region_settings(tmp_path)
     texture = np.random.default_rng(0).integers(256, size=(6, 30, 3), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
@@ -89,6 +90,7 @@ def test_an_adapter_that_never_dropped_a_token_says_so(train, settings, caplog):
     assert "the dancers fill the frame" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_composed_groups_region_holds_the_copies_that_have_no_skeleton(settings):
     data = load(*settings, "data.composed=2", "data.different_dances=0", "data.height=64", "data.width=384")
     groups = {clip for clip, _ in data.sampler.windows if clip.windows.clip.all_poses.exists()}
@@ -99,6 +101,7 @@ def test_a_composed_groups_region_holds_the_copies_that_have_no_skeleton(setting
         assert load_region(clip, 0, 0).any(axis=0).repeat(8, 0).repeat(8, 1)[has_moved].mean() > 0.99
 
 
+@pytest.mark.slow
 def test_the_plan_counts_the_tokens_that_a_run_draws(settings, tmp_path):
     settings = [*settings, f"output={tmp_path}", "data.text=null", "steps=200", "batch_size=1"]
     counts = [batch.conditioning.kept_tokens.shape[1] or 72 for _, step in load(*settings).steps(0) for batch in step]
