@@ -3,15 +3,20 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from codance.infer.compositing import Background
 from codance.infer.framing import frame_region
 from codance.infer.prepared import PreparedInputs
+from codance.infer.windows import Window, window_poses, with_first_latents
 from codance.media.canvas import Fit
-from codance.model.tokens import latent_grid
+from codance.model.conditioning import Region
+from codance.model.sampling import Known
+from codance.model.tokens import latent_grid, needed_tokens, token_budget
 from codance.pose.keypoints import Poses
 from codance.subjects.region import motion_region, with_rim
 from codance.wan.backbone import Geometry
+from codance.wan.vae import VideoVAE
 
 
 def keep_background(
@@ -57,6 +62,27 @@ def keep_background(
     scale = prepared.fit.scale / result_scale
     x, y = np.array(prepared.fit.offset) - scale * np.array(to_result.offset)
     return replace(prepared, background=Background(result, scale, (x, y), region, grid))
+
+
+def held_still(
+    picture: np.ndarray, background: Background, windows: list[Window], vae: VideoVAE, device: torch.device
+) -> Known:
+    """The latents of `picture` [H, W, 3] as a still video, for all cells outside the region."""
+    length, region = len(windows[0].latents), torch.from_numpy(background.region)
+    still = vae.encode(np.repeat(picture[None], 1 + (length - 1) * background.grid.time_stride, axis=0))
+    places = [min(frame, length - 1) for frame in range(len(region))] + [0] * (len(windows) - 1)
+    is_outside = with_first_latents(~region[None, None], windows)
+    return Known(still[None, :, places].to(device), is_outside.to(device))
+
+
+def window_regions(
+    poses: Poses, background: Background, windows: list[Window], geometry: Geometry
+) -> dict[Window, Region]:
+    """Each window's part of the region. All have one token budget, and so one shape to compile."""
+    cells = {window: background.region[window.start :][: len(window.latents)] for window in windows}
+    needed = [needed_tokens(cells[window], window_poses(poses, window, geometry), geometry) for window in windows]
+    budget = token_budget(max(int(each.sum()) for each in needed), needed[0].size)
+    return {window: Region(cells[window], budget) for window in windows}
 
 
 def _refitted(poses: Poses, old: Fit, new: Fit) -> Poses:

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.core.hub_names import DWPOSE, SAM
+from codance.infer.background import held_still, window_regions
 from codance.infer.compositing import composite
 from codance.infer.memory import MemoryPlan, free_gigabytes
 from codance.infer.offload import OffloadedBlock, Offloader
@@ -20,7 +21,7 @@ from codance.infer.options import SamplingOptions, VideoOptions
 from codance.infer.parallel import InferenceParallel
 from codance.infer.prepared import PreparedInputs
 from codance.infer.preprocess import Preprocessor
-from codance.infer.windows import Window, blend, decode_windows, plan_windows, with_first_latents
+from codance.infer.windows import Window, blend, decode_windows, plan_windows, window_poses, with_first_latents
 from codance.media.canvas import Size
 from codance.media.output import StepCallback, VideoOutput
 from codance.media.pictures import Picture
@@ -29,9 +30,7 @@ from codance.model.conditioning import Conditioner, Conditioning, Region
 from codance.model.config import Condition
 from codance.model.network import VideoFeatures, WindowFeatures
 from codance.model.sampling import Guidance, Known, sample
-from codance.model.tokens import needed_tokens, token_budget
 from codance.pose.draw import draw_poses
-from codance.pose.keypoints import Poses
 from codance.pose.motion import Motion
 from codance.subjects.places import Box, Point, parse_places
 from codance.subjects.roles import Role
@@ -255,7 +254,13 @@ class CoDancePipeline:
         with self.offloader.model_on_device(self.text_encoder):
             texts = [self.text_encoder(prompt if self.config.model.text else "") for prompt in prompts]
         reference = self._encode_reference(prepared, self.geometry.frames(len(windows[0].latents)))
-        known, regions = self._known_background(prepared, windows), self._regions(prepared, windows)
+        known: Known | None = None
+        regions: dict[Window, Region | None] = dict.fromkeys(windows)
+        if prepared.background is not None:
+            with self.offloader.model_on_device(self.vae):
+                known = held_still(prepared.picture, prepared.background, windows, self.vae, self.device)
+            if self.config.drops_tokens:
+                regions |= window_regions(prepared.poses, prepared.background, windows, self.geometry)
 
         def on_step_end(step: int, timestep: Tensor, latents: Tensor) -> Tensor:
             progress.update()
@@ -318,30 +323,6 @@ class CoDancePipeline:
         skeleton = torch.from_numpy(draw_poses(prepared.reference_pose, self.config.model.drawing)[0])
         return reference._replace(latents=reference.latents + self.reference_pose_encoder(skeleton))
 
-    def _known_background(self, prepared: PreparedInputs, windows: list[Window]) -> Known | None:
-        """If the background is kept: the latents of the picture held still, for all cells outside the region."""
-        if prepared.background is None:
-            return None
-        window_length, region = len(windows[0].latents), torch.from_numpy(prepared.background.region)
-        with self.offloader.model_on_device(self.vae):
-            still = self.vae.encode(np.repeat(prepared.picture[None], self.geometry.frames(window_length), axis=0))
-        places = [min(frame, window_length - 1) for frame in range(len(region))] + [0] * (len(windows) - 1)
-        is_outside = with_first_latents(~region[None, None], windows)
-        return Known(still[None, :, places].to(self.device), is_outside.to(self.device))
-
-    def _regions(self, prepared: PreparedInputs, windows: list[Window]) -> dict[Window, Region | None]:
-        """Each window's region, or None if the DiT is to run on all tokens. All have one budget, and so one shape."""
-        if prepared.background is None or not self.config.drops_tokens:
-            return dict.fromkeys(windows)
-        cells = {window: prepared.background.region[window.start :][: len(window.latents)] for window in windows}
-        needed = [needed_tokens(cells[each], self._poses(prepared, each), self.geometry) for each in windows]
-        budget = token_budget(max(int(each.sum()) for each in needed), needed[0].size)
-        return {window: Region(cells[window], budget) for window in windows}
-
-    def _poses(self, prepared: PreparedInputs, window: Window) -> Poses:
-        frames = window.start * self.geometry.time_stride + np.arange(self.geometry.frames(len(window.latents)))
-        return prepared.poses[np.minimum(frames, len(prepared.poses) - 1)]  # the last fills the last latent
-
     def _encode(
         self,
         prepared: PreparedInputs,
@@ -353,7 +334,7 @@ class CoDancePipeline:
         """Run the adapter's encoders for one pass of guidance, which goes without the conditions in `drop`."""
 
         def conditioning(window: Window) -> Conditioning:
-            poses = self._poses(prepared, window)
+            poses = window_poses(prepared.poses, window, self.geometry)
             return self.conditioner(text, reference, poses, prepared.labels, drop, region=regions[window])
 
         first_window, *later_windows = regions

@@ -9,9 +9,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+
+from codance.pose.keypoints import Poses
+from codance.wan.backbone import Geometry
 
 MAX_OVERLAP = 4  # latent frames
 
@@ -38,6 +42,12 @@ def plan_windows(length: int, window: int) -> list[Window]:
 def with_first_latents(noise: Tensor, windows: list[Window]) -> Tensor:
     """Append each later window's own first latent, which starts as the video's noise at that place."""
     return torch.cat([noise, noise[:, :, [window.start for window in windows[1:]]]], dim=2)
+
+
+def window_poses(poses: Poses, window: Window, geometry: Geometry) -> Poses:
+    """A window's frames of a video's `poses`. The video's last frame is repeated to fill its last latent."""
+    frames = window.start * geometry.time_stride + np.arange(geometry.frames(len(window.latents)))
+    return poses[np.minimum(frames, len(poses) - 1)]
 
 
 def blend(latents: Tensor, windows: list[Window], velocity: Callable[[Window, Tensor], Tensor]) -> Tensor:

@@ -34,7 +34,7 @@ PREVIEW_PANELS = 3
 
 @dataclass(frozen=True)
 class PreparedScene:
-    """A scene that has been checked: its dances, any stored fit, and the composition if there is still fitting to do."""
+    """A checked scene: its dances, any stored fit, and the composition unless that fit is finished."""
 
     poses: Poses  # every person's dance, on the canvas
     stored_fit: FittedScene | None  # finished or not
