@@ -36,6 +36,9 @@ class TorchEngine:
         self.max_grad_norm, self.ema_decay = config.optimizer.max_grad_norm, config.optimizer.ema
         self.adamw = torch.optim.AdamW(self.parameters.values(), weight_decay=config.optimizer.weight_decay)
         self._has_ema = False
+        if self.ema_decay:
+            # It must run within the optimiser's step: ZeRO 1 and 2 index the state once, as their first step ends.
+            self.adamw.register_step_post_hook(self._update_ema)
 
     @staticmethod
     def place(weight: nn.Parameter, config: TrainConfig) -> None:
@@ -47,21 +50,10 @@ class TorchEngine:
         loss.backward()
 
     def step(self, lr: float) -> float:
-        """Clip the gradient, take AdamW's step, and clear the gradient. Returns its norm before clipping."""
+        """Clip the gradient, take AdamW's step, update any EMA, and clear the gradient. Returns the unclipped norm."""
         for group in self.adamw.param_groups:
             group["lr"] = lr
         return self._clip_and_step()
-
-    @torch.no_grad()
-    def update_ema(self) -> None:
-        """Update the bias-corrected EMA of the weights, which is kept in Adam's state so that ZeRO shards it."""
-        if not self.ema_decay:
-            return
-        for weight, state in self.adamw.state.items():  # under ZeRO, each weight is this rank's flat shard
-            if EMA not in state:
-                state[EMA] = torch.zeros_like(weight)
-            state[EMA].lerp_(weight, (1 - self.ema_decay) / (1 - self.ema_decay ** state["step"].item()))
-        self._has_ema = True
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -91,6 +83,17 @@ class TorchEngine:
                 self._set(parameter, name, value.to(parameter.device))
         for each in self.adamw.state.values():
             each["step"].fill_(step)
+
+    @torch.no_grad()
+    def _update_ema(self, adamw: torch.optim.Optimizer, *_: object) -> None:
+        """Update the bias-corrected EMA of the weights, which is kept in Adam's state so that ZeRO shards it."""
+        weights = [weight for group in adamw.param_groups for weight in group["params"] if weight.grad is not None]
+        for weight in weights:  # under ZeRO, each is a flat shard of this rank's
+            state = adamw.state[weight]
+            if EMA not in state:
+                state[EMA] = torch.zeros_like(weight)
+            state[EMA].lerp_(weight, (1 - self.ema_decay) / (1 - self.ema_decay ** state["step"].item()))
+        self._has_ema = True
 
     def _collect(self, name: str) -> dict[str, Tensor]:
         collected = {}

@@ -28,10 +28,9 @@ def train_step(
         losses.add(batch, loss, terms)
 
     samples = losses.gather(ranks, step)  # all ranks stop here, before the update, if a loss is not finite
-    grad_norm = engine.step(lr)  # clips the gradient, and takes AdamW's step
+    grad_norm = engine.step(lr)  # clips the gradient, takes AdamW's step, and updates any EMA
     if not math.isfinite(grad_norm):
         raise CodanceError(f"step {step}: the gradient is not finite; {NOT_FINITE_ADVICE}")
-    engine.update_ema()
     return {"step": step, **samples.means(), "lr": lr, "grad_norm": grad_norm, **speed.report(len(samples), ranks)}
 
 

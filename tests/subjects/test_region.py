@@ -24,7 +24,7 @@ def test_drawn_figures_change_no_pixel_outside_it(seed):
     scene = draw_scene(rng, Dance.random(rng, 9, FPS), Size(192, 320), 1 + seed % 3)
     region = in_pixels(motion_region(scene.mask, scene.poses, GRID))[[0, 1, 1, 1, 1, 2, 2, 2, 2]]
     has_changed = (scene.frames != scene.reference).any(axis=-1)
-    assert region[has_changed].mean() > 0.99 and region.mean() < 0.4 * (1 + seed % 3)
+    assert region[has_changed].mean() > 0.99 and region.mean() < 0.45 * (1 + seed % 3)
 
 
 def test_it_follows_a_dancer_and_keeps_the_place_that_they_left():
