@@ -43,33 +43,42 @@ def keep_background(
     assert prepared.labels is not None
     grid, fit = latent_grid(geometry), prepared.fit
     if at_own_size:
-        result, to_result = prepared.whole_picture, Fit(fit.source, fit.source)
-        result_scale = result.shape[1] / fit.source.width
+        result = prepared.whole_picture
+        result_scale, result_offset = result.shape[1] / fit.source.width, (0.0, 0.0)
     else:
-        result, to_result, result_scale = prepared.picture, fit, fit.scale
+        result = prepared.picture
+        result_scale, result_offset = fit.scale, fit.offset
 
     region = motion_region(prepared.labels, placed, grid)
     if not drops_tokens:
         box = frame_region(with_rim(region), fit, geometry.size_multiple)
         in_box = box.mask(labels)
         region = motion_region(in_box, _refitted(placed, fit, box), grid)
-        poses = _refitted(prepared.poses, fit, box) if prepared.is_placed else _in_view(prepared.poses, fit, box)
+        poses = _refitted(prepared.poses, fit, box)
+        if not prepared.is_placed:
+            poses = _moved_into_view(poses)
         pose = _refitted(prepared.reference_pose, fit, box)
         prepared = replace(
             prepared, picture=box.picture(picture), labels=in_box, poses=poses, reference_pose=pose, fit=box
         )
 
     scale = prepared.fit.scale / result_scale
-    x, y = np.array(prepared.fit.offset) - scale * np.array(to_result.offset)
+    x, y = np.array(prepared.fit.offset) - scale * np.array(result_offset)
     return replace(prepared, background=Background(result, scale, (x, y), region, grid))
 
 
 def held_still(
-    picture: np.ndarray, background: Background, windows: list[Window], vae: VideoVAE, device: torch.device
+    picture: np.ndarray,
+    background: Background,
+    windows: list[Window],
+    vae: VideoVAE,
+    geometry: Geometry,
+    device: torch.device,
 ) -> Known:
     """The latents of `picture` [H, W, 3] as a still video, for all cells outside the region."""
     length, region = len(windows[0].latents), torch.from_numpy(background.region)
-    still = vae.encode(np.repeat(picture[None], 1 + (length - 1) * background.grid.time_stride, axis=0))
+    still = vae.encode(np.repeat(picture[None], geometry.frames(length), axis=0))
+    # The video's latent frames, and then each later window's own first one.
     places = [min(frame, length - 1) for frame in range(len(region))] + [0] * (len(windows) - 1)
     is_outside = with_first_latents(~region[None, None], windows)
     return Known(still[None, :, places].to(device), is_outside.to(device))
@@ -91,10 +100,10 @@ def _refitted(poses: Poses, old: Fit, new: Fit) -> Poses:
     return poses.moved(scale, np.array(new.offset) - scale * np.array(old.offset), new.canvas)
 
 
-def _in_view(poses: Poses, old: Fit, new: Fit) -> Poses:
-    """Skeletons that stand on no subject, on the new canvas. They move and shrink only as far as keeps them in view."""
-    refitted = _refitted(poses, old, new)
-    (low, high), canvas = refitted.bounds(), np.array(new.canvas[::-1])
+def _moved_into_view(poses: Poses) -> Poses:
+    """Skeletons that stand on no subject, moved and shrunk only as far as it takes to keep them on their canvas."""
+    low, high = poses.bounds()
+    canvas = np.array(poses.size[::-1])
     scale = min(1, *(canvas / np.maximum(high - low, 1)))
     corner = np.minimum(low.clip(min=0), canvas - scale * (high - low))
-    return refitted.moved(scale, corner - scale * low)
+    return poses.moved(scale, corner - scale * low)

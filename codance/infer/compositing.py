@@ -62,9 +62,11 @@ def composite(
     """
     cell, still = background.grid.cell, still.astype(np.float32)
     was_a_subject = _grown((labels > 0).astype(np.float32), cell)
+    previous_latent_frame = None
     for number, frame in enumerate(frames):
         latent_frame = background.grid.latent_frame(number)
-        if background.grid.latent_frame(number - 1) != latent_frame or number == 0:
+        if latent_frame != previous_latent_frame:
+            previous_latent_frame = latent_frame
             region = background.region[latent_frame]
             fade, is_shown = _fade(region, cell), background.shown(latent_frame)
 
@@ -105,7 +107,8 @@ def _fade(region: np.ndarray, cell: int) -> np.ndarray:
 
 def _grown(weights: np.ndarray, cell: int) -> np.ndarray:
     """`weights` [H, W] with a soft margin about a cell wide."""
-    square = (cell // 2 | 1,) * 2
+    side = 2 * (cell // 4) + 1  # odd, and about half a cell
+    square = (side, side)
     return cv2.blur(cv2.dilate(weights, np.ones(square, np.uint8), iterations=2), square)
 
 

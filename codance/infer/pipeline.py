@@ -258,7 +258,7 @@ class CoDancePipeline:
         regions: dict[Window, Region | None] = dict.fromkeys(windows)
         if prepared.background is not None:
             with self.offloader.model_on_device(self.vae):
-                known = held_still(prepared.picture, prepared.background, windows, self.vae, self.device)
+                known = held_still(prepared.picture, prepared.background, windows, self.vae, self.geometry, self.device)
             if self.config.drops_tokens:
                 regions |= window_regions(prepared.poses, prepared.background, windows, self.geometry)
 

@@ -123,9 +123,9 @@ class Preprocessor:
         )
         if not keeps_background:
             return prepared
-        assert labels is not None and placed is not None
+        assert labels is not None and on_canvas is not None and placed is not None
         if not (is_placed or follows_lead):  # a subject may follow a skeleton that happens to stand on it
-            standing = match_to_subjects(poses, fit.mask(labels)).values()
+            standing = match_to_subjects(poses, on_canvas).values()
             placed = Poses.join([placed, *(poses.track(poses.ids.index(each.ids[0])) for each in standing)])
         return keep_background(prepared, placed, picture, labels, self.geometry, self.config.drops_tokens, at_own_size)
 

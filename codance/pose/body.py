@@ -10,10 +10,11 @@ from typing import Self
 import numpy as np
 
 from codance.core.errors import CodanceError
-from codance.pose.keypoints import ANKLES, CHILDREN, HIPS, NECK, PARENTS, STANDING, Poses
+from codance.pose.keypoints import ANKLES, CHILDREN, HIPS, LIMBS, NECK, PARENTS, STANDING, Poses
 
 # The limbs of each part, as indices into `LIMBS`. The eyes and ears follow the head, but do not measure it.
 PART_LIMBS = {"trunk": [6, 9], "shoulders": [0, 1], "arms": [2, 3, 4, 5], "legs": [7, 8, 10, 11], "head": [12]}
+PART_OF_LIMB = [next((part for part, own in PART_LIMBS.items() if limb in own), "head") for limb in range(len(LIMBS))]
 STANDARD_LENGTHS = np.abs(STANDING[CHILDREN] - STANDING[PARENTS])
 # A part that is smaller than this, against the whole body, points at the camera. Children's limbs are not as short.
 FORESHORTENED = {"trunk": 0.75, "shoulders": 0.85, "arms": 0.6, "legs": 0.55, "head": 0.7}

@@ -10,7 +10,7 @@ import numpy as np
 
 from codance.core.errors import CodanceError
 from codance.media.canvas import Size
-from codance.pose.body import PART_LIMBS, Body, anchor_path, anchor_tracks, limb_sizes, measure_parts
+from codance.pose.body import PART_OF_LIMB, Body, anchor_path, anchor_tracks, limb_sizes, measure_parts
 from codance.pose.drift import apparent_size, without_drift
 from codance.pose.in_view import keep_body_in_view, keep_head_in_view
 from codance.pose.keypoints import ANKLES, BODY, FEET, HANDS, HIPS, LIMBS, WRISTS, Poses
@@ -96,13 +96,12 @@ def _align_with_pose(first: np.ndarray, visible: np.ndarray, subject: Body) -> t
 def _scale_limbs(points: np.ndarray, visible: np.ndarray, scales: dict[str, float], anchor_name: str) -> np.ndarray:
     """Scale each part of the body by its own factor, and the path of the anchor by the trunk's. points: [T, J]."""
     frames = np.arange(len(points))
-    part_of = {limb: part for part, limbs in PART_LIMBS.items() for limb in limbs}
     shifts = np.zeros_like(points)
     for limb, (parent, child) in enumerate(LIMBS):
         shows = visible[:, parent] & visible[:, child]
         # Bridged where the limb is hidden, so that the joints beyond it do not jump.
         vectors = np.interp(frames, frames[shows], (points[:, child] - points[:, parent])[shows]) if shows.any() else 0
-        shifts[:, child] = shifts[:, parent] + vectors * (scales[part_of.get(limb, "head")] - scales["trunk"])
+        shifts[:, child] = shifts[:, parent] + vectors * (scales[PART_OF_LIMB[limb]] - scales["trunk"])
     if points.shape[1] > BODY:
         shifts[:, FEET], shifts[:, HANDS] = shifts[:, ANKLES[::-1]], shifts[:, WRISTS[::-1], None]
     # Longer legs raise the body, and do not sink the feet.

@@ -12,18 +12,18 @@ import numpy as np
 from einops import reduce
 from scipy import ndimage
 
-from codance.pose.body import PART_LIMBS, limb_sizes, measure_parts
-from codance.pose.keypoints import BODY, HIPS, LIMBS, NECK, STANDING, Poses
+from codance.pose.body import PART_OF_LIMB, limb_sizes, measure_parts
+from codance.pose.keypoints import ANKLES, BODY, HIPS, LIMBS, NECK, STANDING, WRISTS, Poses
 
 # How far from each part's limbs a subject may reach: so many times its bulk, and so many body heights more for hair,
 # sleeves, skirts and shadows.
 REACH = {"head": (0.8, 0.05), "shoulders": (0.5, 0.04), "arms": (0.3, 0.05), "trunk": (1.0, 0.04), "legs": (0.8, 0.04)}
 MIN_BULK = 0.08  # in body heights, for a subject whose mask is mostly hidden
-BEYOND_LAST_JOINT = {4: 0.45, 7: 0.45, 10: 0.2, 13: 0.2}  # hands and feet, as a share of the forearm or shin
+# The length of a hand or foot, as a share of the forearm or shin, by the joint that carries it.
+BEYOND_LAST_JOINT = dict.fromkeys(WRISTS, 0.45) | dict.fromkeys(ANKLES, 0.2)
 MAX_APPENDAGES = 0.25  # of a subject's area; if a skeleton leaves out more, it does not stand on that subject
 MASK_MARGIN = 1.25  # in latent cells, since a VAE codes some of a subject in the cells beside it
 SUBCELLS = 2  # along each side of a latent cell, on which limbs are drawn
-PART_OF_LIMB = [next((part for part, own in PART_LIMBS.items() if limb in own), "head") for limb in range(len(LIMBS))]
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,9 @@ def motion_region(labels: np.ndarray, poses: Poses, grid: Grid) -> np.ndarray:
         body = _Drawing(poses, grid)
         for (parent, child), part in zip(LIMBS, PART_OF_LIMB, strict=True):
             start, end = points[:, parent], points[:, child]
-            bulks, heights = REACH[part]
-            body.add_lines(
-                start, end + BEYOND_LAST_JOINT.get(child, 0) * (end - start), bulks * bulk + heights * height
-            )
+            tip = end + BEYOND_LAST_JOINT.get(child, 0) * (end - start)
+            share_of_bulk, share_of_height = REACH[part]
+            body.add_lines(start, tip, radius=share_of_bulk * bulk + share_of_height * height)
         region |= _with_appendages(body.cells(), points, labels, grid)
     return region
 

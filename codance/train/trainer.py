@@ -78,7 +78,7 @@ class Trainer:
             raise CodanceError("offload is DeepSpeed's work, so start even one GPU with `torchrun -m codance.train`")
         self.config, self.ranks, self.run = config, ranks, Run(config.output)
         self.objective, self.callbacks = objective or FlowMatching(config.loss), callbacks
-        self._objective_name = describe_objective(self.objective)  # now, as an objective may count its calls
+        self._objective_description = describe_objective(self.objective)  # now, as an objective may count its calls
         self.step = self._saved_step = 0
         self._drops_tokens = False
 
@@ -130,7 +130,7 @@ class Trainer:
         if self.step == self._saved_step:
             return
         checkpoint = Checkpoint(
-            self.step, self.data.fingerprint, self.adapter(), self.engine.state(), self._objective_name
+            self.step, self.data.fingerprint, self.adapter(), self.engine.state(), self._objective_description
         )
         if self.ranks.is_first:
             with SAVING:
@@ -157,7 +157,7 @@ class Trainer:
         if checkpoint:
             self.step = self._saved_step = checkpoint.step
             run.check_continues(config, self.step)
-            if checkpoint.objective != self._objective_name:
+            if checkpoint.objective != self._objective_description:
                 stored = f"was trained with the objective {checkpoint.objective}"
                 raise CodanceError(f"{run.folder}: {stored}; resume it with that, or {run.way_on()}")
         if ranks.is_first:

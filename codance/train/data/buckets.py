@@ -55,7 +55,7 @@ def make_buckets(costs: Sequence[WindowCost], unbinds: bool) -> list[Bucket]:
         return Bucket(np.array(windows), np.cumsum([costs[index].probability for index in windows]), budget)
 
     tokens = {
-        index: min(cost.total, cost.need.region + unbinds * cost.need.skeleton)
+        index: min(cost.total, cost.need.region + (cost.need.skeleton if unbinds else 0))
         for index, cost in enumerate(costs)
         if cost.need and not cost.is_whole
     }
