@@ -63,13 +63,21 @@ runs/bench/cases: | install
 nano ablation: export DIFFUSERS_ATTN_BACKEND = _native_math
 nano ablation: export MALLOC_MMAP_MAX_ = 0
 nano ablation: export MALLOC_TRIM_THRESHOLD_ = 4000000000
-NANO := data.text=runs/nano/text data.cache=runs/nano/cache
+nano: export OMP_NUM_THREADS = 1
+nano: export GLOO_SOCKET_IFNAME = lo
+TWO_RANKS := torchrun --nproc-per-node 2 --master-addr 127.0.0.1
 
 nano: install
-	train/nano/data.sh runs/nano
-	$(BIN)/python train/nano/backbone.py runs/nano
-	$(BIN)/codance train nano-adapter backbone=runs/nano/backbone data.animation=runs/nano/all $(NANO) output=runs/nano/run
+	mkdir -p runs/nano
+	python train/nano/vae.py runs/nano
+	python train/nano/scenes.py runs/nano
+	$(TWO_RANKS) train/nano/backbone.py runs/nano
+	python train/nano/clips.py runs/nano
+	codance prepare runs/nano/cases/animation --min-frames 5 --out runs/nano/animation
+	codance prepare runs/nano/cases/text --min-frames 5 --task text --out runs/nano/text
+	$(TWO_RANKS) -m codance.train train/nano/adapter.yaml init=runs/nano/start \
+	    data.animation=runs/nano/animation data.text=runs/nano/text output=runs/nano/run
 
 ablation: install
-	train/nano/data.sh runs/nano
-	$(BIN)/python benchmarks/ablation.py runs/nano runs/ablation
+	benchmarks/ablation_data.sh runs/ablation/data
+	python benchmarks/ablation.py runs/ablation/data runs/ablation

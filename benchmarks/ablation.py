@@ -1,8 +1,8 @@
-"""The paper's ablation on nano: trains each arm in `configs/ablation/`, scores it, and prints the table.
+"""The paper's ablation on nano-2: trains each arm in `configs/ablation/`, scores it, and prints the table.
 
-    python benchmarks/ablation.py runs/nano runs/ablation
+    python benchmarks/ablation.py runs/ablation/data runs/ablation
 
-The first folder holds the datasets from `train/nano/data.sh`. Running it again carries on where it stopped.
+The first folder holds the datasets from `ablation_data.sh`. Running it again carries on where it stopped.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from typing import Annotated
 import numpy as np
 import typer
 from PIL import Image, ImageDraw
-from trials import Row, Trial, mean_and_error, run_trials
+from trials import SMALL, Row, Trial, mean_and_error, run_trials
 
 from codance.core.files import atomic
 from codance.distributed.devices import local_device
@@ -22,16 +22,16 @@ from codance.train.trainer import train
 
 ARMS = Path(__file__).parents[1] / "configs/ablation"
 COLUMNS = {
-    "solo, aligned": Row(1, skeleton="aligned"),
-    "solo, misplaced": Row(1),
-    "three subjects": Row(3),
-    "two and a bystander": Row(2, bystanders=1),
+    "solo, aligned": Row(1, skeleton="aligned", size=SMALL),
+    "solo, misplaced": Row(1, size=SMALL),
+    "three subjects": Row(3, size=SMALL),
+    "two and a bystander": Row(2, bystanders=1, size=SMALL),
 }
 LABEL_WIDTH = 130
 
 
 def arm_config(arm: Path, data: Path, out: Path, changes: Sequence[str] = ()) -> TrainConfig:
-    """Build an arm's config: the nano adapter's recipe, the budget common to all arms, and the arm's own changes."""
+    """Build an arm's config: the `nano-adapter` preset, the budget common to all arms, and the arm's own changes."""
     values = read_yaml(PRESETS / "nano-adapter.yaml") | read_yaml(ARMS / "shared.yaml") | read_yaml(arm)
     values |= {key: str(data / values[key]) for key in ("data.animation", "data.text", "data.cache") if values[key]}
     return TrainConfig.from_arguments([*changes, f"output={out / arm.stem}"]).with_defaults(values)

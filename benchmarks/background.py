@@ -1,4 +1,4 @@
-"""Scores adapters with whole frames and with the background kept, on the same drawn cases.
+"""Scores adapters with whole frames and with the background kept, on the same small drawn cases.
 
 python benchmarks/background.py runs/whole runs/regions --grid grid.png
 """
@@ -8,13 +8,18 @@ from typing import Annotated
 
 import numpy as np
 import typer
-from trials import Row, mean_and_error, run_trials
+from trials import SMALL, Row, mean_and_error, run_trials
 
 from codance.distributed.devices import local_device
 from codance.infer import CoDancePipeline
 from codance.media.pictures import write_picture
 
-ROWS = {"one": Row(1), "two": Row(2), "three": Row(3), "one and a bystander": Row(1, bystanders=1)}
+ROWS = {
+    "one": Row(1, size=SMALL),
+    "two": Row(2, size=SMALL),
+    "three": Row(3, size=SMALL),
+    "one and a bystander": Row(1, bystanders=1, size=SMALL),
+}
 
 
 def main(

@@ -1,6 +1,6 @@
-"""What `fast` saves of a whole video's time, and what it costs in error, on drawn cases of three dancers.
+"""What `fast` saves of a whole video's time, and what it costs in error, on small drawn cases of three dancers.
 
-python benchmarks/fast.py nano
+python benchmarks/fast.py nano-2
 """
 
 import time
@@ -10,7 +10,7 @@ from typing import Annotated
 import numpy as np
 import torch
 import typer
-from trials import Row, draw_cases, error_ratio, mean_and_error
+from trials import SMALL, Row, draw_cases, error_ratio, mean_and_error
 
 from codance.distributed.devices import local_device
 from codance.infer import CoDancePipeline
@@ -28,7 +28,7 @@ def main(model: str, cases: Annotated[int, typer.Option(min=2)] = 24) -> None:
         pipeline.config = pipeline.config.model_copy(update={"sampling": sampling})
         seconds: dict[bool, list[float]] = {False: [], True: []}  # by `fast`
         errors: dict[bool, list[float]] = {False: [], True: []}
-        for number, (scene, _, skeleton, prompt) in enumerate(islice(draw_cases(Row(3), seed=0), cases)):
+        for number, (scene, _, skeleton, prompt) in enumerate(islice(draw_cases(Row(3, size=SMALL), seed=0), cases)):
             for fast in (False, True):
                 began, generator = time.perf_counter(), torch.Generator().manual_seed(number)
                 output = pipeline(scene.reference, skeleton, scene.mask, prompt, generator=generator, fast=fast)

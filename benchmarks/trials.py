@@ -20,6 +20,9 @@ from codance.pose.keypoints import Poses
 
 SCALES = (0.7, 1.5)  # the range of a misplaced skeleton's size
 MOVING = 1 / 3  # a figure counts as moving above this fraction of the change that dancing makes
+SMALL = Size(96, 160)  # what nano-2 was trained on
+HEIGHT, WIDTHS = 176, {4: 352, 5: 432}  # by the number of figures, who are then all 103 to 150 pixels tall
+USUAL_WIDTH = 288
 
 
 class Row(NamedTuple):
@@ -31,7 +34,12 @@ class Row(NamedTuple):
     named_by: Literal["colour", "kind"] | None = None  # if set, the prompt chooses the subject, and there is no mask
     dances: Sequence[Dance] = ()  # to take excerpts from; if empty, the dances are random
     frames: int = 9
-    size: Size = Size(96, 160)
+    size: Size | None = None  # by default, it suits the number of figures
+
+    @property
+    def canvas(self) -> Size:
+        """The size of the pictures."""
+        return self.size or Size(HEIGHT, WIDTHS.get(self.subjects + self.bystanders, USUAL_WIDTH))
 
     @property
     def roles(self) -> dict[int, Role]:
@@ -54,6 +62,10 @@ class Trial:
     def error_ratio(self) -> float:
         """The result's squared error, over that of a video that holds still."""
         return error_ratio(self.video, self.scene)
+
+    def arms_drawn(self) -> np.ndarray:
+        """For each elbow and wrist that has moved, whether the result has it."""
+        return pixels.arms_drawn(self.video, self.scene.frames, self.scene.reference, self.scene.poses)
 
     def bystander_error(self) -> float:
         """The error on pixels that only a bystander could change: 0 if they hold still, and 1 if they dance."""
@@ -79,7 +91,7 @@ def run_trials(pipeline: CoDancePipeline, row: Row, cases: int, seed: int, **set
     for number, (scene, all_dancing, skeleton, prompt) in zip(range(cases), draw_cases(row, seed), strict=False):
         mask, generator = None if row.named_by else scene.mask, torch.Generator().manual_seed(number)
         # A frame for each pose, at the case's size, whatever the adapter was trained on.
-        options: dict[str, Any] = {"roles": row.roles, "by_prompt": mask is None, **row.size._asdict()}
+        options: dict[str, Any] = {"roles": row.roles, "by_prompt": mask is None, **row.canvas._asdict()}
         motion = replace(skeleton, fps=pipeline.config.fps)
         output = pipeline(scene.reference, motion, mask, prompt, generator=generator, **options | settings)
         yield Trial(scene, all_dancing, skeleton, output.frames[0] * 255)
@@ -92,7 +104,7 @@ def draw_cases(row: Row, seed: int) -> Iterator[tuple[Scene, np.ndarray, Poses, 
         rng = np.random.default_rng([7, seed, row.subjects, row.bystanders, number + 1])
         if row.roles:
             dances = [Dance.random(rng, row.frames, FPS) for _ in row.roles]
-            scene, driver = (draw_scene(rng, dances, row.size, row.subjects) for _ in range(2))
+            scene, driver = (draw_scene(rng, dances, row.canvas, row.subjects) for _ in range(2))
             yield scene, scene.frames, driver.poses, scene.prompt
             continue
         dance = Dance.random(rng, row.frames, FPS)
@@ -100,8 +112,8 @@ def draw_cases(row: Row, seed: int) -> Iterator[tuple[Scene, np.ndarray, Poses, 
             whole = row.dances[number % len(row.dances)]
             start = rng.integers(len(whole) - row.frames + 1)
             dance = Dance(whole.turns[start : start + row.frames])
-        all_dancing = draw_scene(deepcopy(rng), dance, row.size, row.subjects + row.bystanders).frames
-        scene = driver = draw_scene(rng, dance, row.size, row.subjects, row.bystanders)
+        all_dancing = draw_scene(deepcopy(rng), dance, row.canvas, row.subjects + row.bystanders).frames
+        scene = driver = draw_scene(rng, dance, row.canvas, row.subjects, row.bystanders)
         prompt = scene.prompt
         if row.named_by:
             name_index = ("colour", "kind").index(row.named_by)
@@ -110,7 +122,7 @@ def draw_cases(row: Row, seed: int) -> Iterator[tuple[Scene, np.ndarray, Poses, 
                 continue
             prompt = f"The {name} is dancing"
         if row.skeleton == "another":
-            driver = draw_scene(rng, Dance.random(rng, row.frames, FPS), row.size, row.subjects)
+            driver = draw_scene(rng, Dance.random(rng, row.frames, FPS), row.canvas, row.subjects)
         skeleton = driver.poses.track(0)
         if row.skeleton != "aligned":
             skeleton = misplace(skeleton, rng, *SCALES)
@@ -124,7 +136,12 @@ def error_ratio(video: np.ndarray, scene: Scene) -> float:
 
 def mean_and_error(values: Sequence[float]) -> str:
     """Format the mean with its standard error."""
-    return f"{np.mean(values):.2f} ± {np.std(values, ddof=1) / len(values) ** 0.5:.2f}"
+    return f"{np.mean(values):.3f} ± {np.std(values, ddof=1) / len(values) ** 0.5:.3f}"
+
+
+def share_of_arms(trials: Sequence[Trial]) -> float:
+    """The share of all the trials' moved elbows and wrists that are drawn."""
+    return float(np.concatenate([trial.arms_drawn() for trial in trials]).mean())
 
 
 def _error(video: np.ndarray, truth: np.ndarray, where: np.ndarray | bool = True) -> float:

@@ -1,6 +1,6 @@
 """What each speed trick is worth alone: the time of a step without it, over the time with all of them.
 
-python benchmarks/tricks.py nano
+python benchmarks/tricks.py nano-2
 python benchmarks/tricks.py 1.3b=2 --only "folded padding"
 
 The product has no switch for most of them, so this script patches each out while it builds and times a model.
@@ -74,10 +74,10 @@ TRICKS = {
 
 
 def main(
-    model: Annotated[str, typer.Argument(metavar="nano|SIZE=LAYERS", help="The size is 1.3b or 14b.")],
+    model: Annotated[str, typer.Argument(metavar="nano-2|SIZE=LAYERS", help="The size is 1.3b or 14b.")],
     settings: Annotated[list[str] | None, typer.Argument(help="key=value, as for `codance train`.")] = None,
     only: Annotated[list[str] | None, typer.Option(help="A trick's name; repeat for more.")] = None,
-    step: Annotated[list[str] | None, typer.Option(help="train, sample or encode (nano's VAE).")] = None,
+    step: Annotated[list[str] | None, typer.Option(help="train, sample or encode (nano-2's VAE).")] = None,
     rounds: Annotated[int, typer.Option(min=1, help="After one to warm up.")] = 5,
 ) -> None:
     device, (size, _, layers) = local_device(), model.partition("=")
@@ -121,7 +121,7 @@ def compare(make: Callable[[], Contender], trick: Trick, rounds: int, device: to
 
 
 def _encoding(device: torch.device) -> Contender:
-    vae, videos = VideoVAE.load(Backbone("nano")).to(device), np.zeros((8, 9, 96, 160, 3), np.uint8)
+    vae, videos = VideoVAE.load(Backbone("nano-2")).to(device), np.zeros((8, 9, 96, 160, 3), np.uint8)
     return Contender(lambda: vae.encode_all(videos)[0], list)
 
 

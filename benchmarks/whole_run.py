@@ -29,7 +29,7 @@ def main(
     folder: Annotated[Path, typer.Argument(help="A new one.")],
     settings: Annotated[list[str] | None, typer.Argument(help="key=value, as for `codance train`.")] = None,
     layers: int = DEPTHS["1.3b"],
-    video: Annotated[bool, typer.Option(help="Whether to sample too. If not, nano's VAE will do.")] = True,
+    video: Annotated[bool, typer.Option(help="Whether to sample too. If not, nano-2's VAE will do.")] = True,
 ) -> None:
     """Train for a few steps and sample a video, and print the speed and the memory."""
     arguments = [

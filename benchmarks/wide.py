@@ -1,4 +1,4 @@
-"""Backbones with a real Wan's widths and nano's VAE and text encoder."""
+"""Backbones with a real Wan's widths and nano-2's VAE, which has Wan's strides, and text encoder."""
 
 import shutil
 from pathlib import Path
@@ -17,8 +17,8 @@ WIDTHS = {
 
 
 def write_wide_backbone(folder: Path, device: torch.device, **shape: Any) -> Path:
-    """Write a copy of nano whose DiT has the config keys `shape`, with random weights, or none on the meta device."""
-    nano = Backbone("nano")
+    """Write a copy of nano-2 whose DiT has the config keys `shape`, with random weights, or none on the meta device."""
+    nano = Backbone("nano-2")
     shutil.copytree(nano.folder, folder, ignore=shutil.ignore_patterns("transformer"))
     with device:
         dit = WanTransformer3DModel.from_config(nano.transformer_config | shape)

@@ -1,5 +1,6 @@
-# The recipe of the shipped adapter. It is `wan2.1-i2v-14b-recommended` with sizes and rates for the nano backbone.
-backbone: nano
+# A whole adapter from nothing, on a backbone that never saw a skeleton: the recipe of `--model nano-2` and of the
+# ablation. It is `wan2.1-i2v-14b-recommended` with sizes and rates for that backbone.
+backbone: nano-2
 precision: bfloat16
 compile: true
 steps: 13400

@@ -21,6 +21,7 @@ def synth(
     motion: Annotated[Path | None, Option(help="Keypoints to perform, in place of a random dance.")] = None,
     motion_fps: options.MotionFps = None,
     other_actions: Annotated[bool, Option("--other-actions", help="Waving, jumping and so on, as text data.")] = False,
+    kind: Annotated[str | None, Option(help="person, robot, blob, bear or bird. [default: any but bird]")] = None,
     height: Annotated[int, Option(min=32, max=1280, help="In pixels.")] = 96,
     width: Annotated[int, Option(min=32, max=1280, help="In pixels.")] = 160,
     seed: Annotated[int, Option(min=0, help="The same seed draws the same cases.")] = 0,
@@ -37,7 +38,9 @@ def synth(
         from codance.pose.motion import read_motion
 
         poses = read_motion(motion, DWPose(DWPOSE, local_device()), FPS, motion_fps, frames)
-    synthesise(out, count, Size(height, width), subjects, bystanders, frames, poses, other_actions, seed)
+    synthesise(
+        out, count, Size(height, width), subjects, bystanders, frames, poses, other_actions, seed, kind and kind.lower()
+    )
     echo(f"Cases in {out}: {count}")
 
 

@@ -11,6 +11,7 @@ from skimage.metrics import structural_similarity
 from codance.evaluate.frames import mean_squared_error
 from codance.evaluate.videos import Answer, Scores, Truth
 from codance.media.canvas import Size
+from codance.pose.keypoints import Poses
 
 ERROR_METRICS = ("psnr", "ssim", "l1", "l1_disco", "error_ratio")
 CHANGE_METRICS = ("background_change", "bystander_change")
@@ -18,6 +19,8 @@ CHANGE_METRICS = ("background_change", "bystander_change")
 MAX_PSNR = 100.0  # decibels
 ROUNDING_MSE = 1 / 12  # of rounding to 8 bits, which is 58.9 dB
 MAX_STILL_CHANGE = 24  # of 255: a pixel of the truth that never changes by more counts as still
+MIN_JOINT_CHANGE = 40  # of 255
+ELBOWS_AND_WRISTS = [3, 4, 6, 7]  # indices into `JOINTS`
 
 
 def score_pixels(
@@ -41,6 +44,24 @@ def error_ratio(video: np.ndarray, truth: np.ndarray, reference: np.ndarray) -> 
     video, truth: [T, H, W, 3]; reference: [H, W, 3].
     """
     return sum(map(mean_squared_error, video, truth)) / sum(mean_squared_error(reference, frame) for frame in truth)
+
+
+def arms_drawn(video: np.ndarray, truth: np.ndarray, reference: np.ndarray, poses: Poses) -> np.ndarray:
+    """Whether each elbow and wrist that has moved is drawn in `video`, as bool [N]. Its mean measures sharpness.
+
+    A joint has moved if its pixel in the truth differs from the reference by over 40 of 255 in some channel. It is
+    drawn if the video is within a third of that difference. A blur lowers the squared error, but fails this.
+
+    video, truth: [T, H, W, 3]; reference: [H, W, 3]; poses: the truth's.
+    """
+    joints = poses.joints[:, :, ELBOWS_AND_WRISTS]
+    in_view = ((joints[..., :2] >= 0) & (joints[..., :2] < poses.size[::-1])).all(axis=-1)
+    is_seen = in_view & poses.visible[:, :, ELBOWS_AND_WRISTS]
+    frame, (x, y) = np.nonzero(is_seen)[0], joints[is_seen][:, :2].astype(int).T
+    true_colours = truth[frame, y, x].astype(float)
+    change = np.abs(true_colours - reference[y, x]).max(axis=-1)
+    error = np.abs(true_colours - video[frame, y, x]).max(axis=-1)
+    return (error <= change / 3)[change > MIN_JOINT_CHANGE]
 
 
 def mean_psnr(frame_errors: Sequence[float]) -> float:

@@ -79,7 +79,7 @@ def held_still(
     length, region = len(windows[0].latents), torch.from_numpy(background.region)
     still = vae.encode(np.repeat(picture[None], geometry.frames(length), axis=0))
     # The video's latent frames, and then each later window's own first one.
-    places = [min(frame, length - 1) for frame in range(len(region))] + [0] * (len(windows) - 1)
+    places = [min(frame, length - 1) for frame in range(len(region))] + [0 for each in windows if each.has_own_first]
     is_outside = with_first_latents(~region[None, None], windows)
     return Known(still[None, :, places].to(device), is_outside.to(device))
 

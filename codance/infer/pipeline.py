@@ -245,7 +245,7 @@ class CoDancePipeline:
         steps = options.steps or shortcuts.step_count(defaults.steps)
         guidance_scale = options.guidance or defaults.guidance_scale
         length = self.geometry.latent_frames(frames)
-        windows = plan_windows(length, self.geometry.latent_frames(self.config.frames))
+        windows = plan_windows(length, self.geometry.latent_frames(self.config.frames), self.geometry.time_stride)
         noise = self.parallel.broadcast(with_first_latents(self._noise(prepared, generator, latents), windows))
 
         prompts = [prepared.prompt]

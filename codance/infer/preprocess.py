@@ -131,7 +131,9 @@ class Preprocessor:
 
     def _check_options(self, options: VideoOptions, roles: Mapping[int, Role]) -> None:
         self.config.model.check_can_choose(options.by_prompt)
-        retargets = self.config.sampling.retarget if options.retarget is None else options.retarget
+        # A model with no mask encoder has only the skeletons' places to go by. Any other can do without retargeting.
+        needs_retargeting = self.config.sampling.retarget and not self.config.model.mask
+        retargets = needs_retargeting if options.retarget is None else options.retarget
         if options.by_prompt and (roles or retargets):
             raise CodanceError("retargeting needs to know where the subjects are, so choose them by a mask or boxes")
         if options.by_prompt and options.background == "keep":

@@ -2,7 +2,7 @@
 
 A window reads its first latent as one frame and the rest as four each, and the VAE codes the two kinds differently.
 So every window after the first starts on a latent of its own, which is appended to the video's and denoised with them.
-All latents here are [1, C, T, H, W].
+A VAE with a time stride of 1 has only one kind, and needs none. All latents here are [1, C, T, H, W].
 """
 
 from collections.abc import Callable, Iterator
@@ -27,21 +27,27 @@ class Window:
     start: int  # in the video's latent frames
     latents: tuple[int, ...]  # its indices along T in the sampler's latents
 
+    @property
+    def has_own_first(self) -> bool:
+        """Whether its first latent is an appended one, and not the video's."""
+        return self.latents[0] != self.start
 
-def plan_windows(length: int, window: int) -> list[Window]:
+
+def plan_windows(length: int, window: int, time_stride: int) -> list[Window]:
     """Cover `length` latent frames with windows of `window`. The last is moved back to end on the last frame."""
     window = min(max(window, 2), length)
-    stride = max(1, window - 1 - min(MAX_OVERLAP, window // 2))
+    has_own_first = time_stride > 1
+    overlap = 1 + min(MAX_OVERLAP, window // 2) if has_own_first else 1
     windows = []
-    for number, start in enumerate([*range(0, length - window, stride), length - window]):
-        own_first = length + number - 1 if number else 0
-        windows.append(Window(start, (own_first, *range(start + 1, start + window))))
+    for number, start in enumerate([*range(0, length - window, max(1, window - overlap)), length - window]):
+        first = length + number - 1 if number and has_own_first else start
+        windows.append(Window(start, (first, *range(start + 1, start + window))))
     return windows
 
 
 def with_first_latents(noise: Tensor, windows: list[Window]) -> Tensor:
     """Append each later window's own first latent, which starts as the video's noise at that place."""
-    return torch.cat([noise, noise[:, :, [window.start for window in windows[1:]]]], dim=2)
+    return torch.cat([noise, noise[:, :, [window.start for window in windows if window.has_own_first]]], dim=2)
 
 
 def window_poses(poses: Poses, window: Window, geometry: Geometry) -> Poses:

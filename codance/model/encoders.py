@@ -16,6 +16,7 @@ from codance.wan.backbone import Geometry
 from codance.wan.speed.convolutions import PackedConv3d
 
 Conv = TypeVar("Conv", nn.Conv2d, nn.Conv3d)
+Layer = TypeVar("Layer", bound=nn.Module)
 
 
 class PoseEncoder(nn.Module):
@@ -72,11 +73,11 @@ class ReferencePoseEncoder(nn.Sequential):
         return rearrange(super().forward(rearrange(skeleton, "h w c -> c h w") / 255), "c h w -> c 1 h w")
 
 
-def zero_init(conv: Conv) -> Conv:
+def zero_init(layer: Layer) -> Layer:
     """Set a layer's weight and bias to zero, so that it adds nothing until it is trained."""
-    for parameter in conv.parameters():
+    for parameter in layer.parameters():
         nn.init.zeros_(parameter)
-    return conv
+    return layer
 
 
 def _conv_stack(

@@ -20,6 +20,7 @@ from codance.wan.speed.convolutions import channels_last
 
 # Small videos are encoded several at a time, which on a CPU is three times as fast. One at Wan's size goes alone.
 VALUES_PER_BATCH = 2**21
+FRAMES_PER_CHUNK = 4  # diffusers encodes the first frame, and then so many at a time, whatever the VAE's stride
 
 
 class Reference(NamedTuple):
@@ -42,6 +43,7 @@ class VideoVAE(nn.Module):
         super().__init__()
         self.autoencoder, self.image_to_video = autoencoder, image_to_video
         self.clip, self.clip_processor = clip, clip_processor
+        self.time_stride: int = 2 ** sum(autoencoder.config.temperal_downsample)
         channels_last(autoencoder)
 
     @classmethod
@@ -78,8 +80,7 @@ class VideoVAE(nn.Module):
         videos = (nn.functional.pad(self._pixels(picture[None]), (0, 0, 0, 0, 0, grey_frames)) for picture in pictures)
         latents = self._encode(videos)
         if self.image_to_video:
-            time_stride = 2 ** sum(self.autoencoder.config.temperal_downsample)
-            flags = torch.zeros(time_stride, *latents[0].shape[1:])
+            flags = torch.zeros(self.time_stride, *latents[0].shape[1:])
             flags[:, 0] = 1
             latents = [torch.cat([flags, latent]) for latent in latents]
         return list(map(Reference, latents, map(self._image_tokens, pictures)))
@@ -100,7 +101,12 @@ class VideoVAE(nn.Module):
         latents: list[Tensor] = []
         for first in videos:
             batch = torch.stack([first, *islice(videos, VALUES_PER_BATCH // first.numel())])
-            latents.extend(((self.autoencoder.encode(batch).latent_dist.mode() - mean) / std).cpu())
+            frames = batch.shape[2]
+            # diffusers drops the frames after the last whole chunk. The VAE is causal, so padding changes no others.
+            if padding := (1 - frames) % FRAMES_PER_CHUNK:
+                batch = nn.functional.pad(batch, (0, 0, 0, 0, 0, padding))
+            encoded = self.autoencoder.encode(batch).latent_dist.mode()[:, :, : 1 + (frames - 1) // self.time_stride]
+            latents.extend(((encoded - mean) / std).cpu())
         return latents
 
     def _latent_statistics(self) -> Tensor:

@@ -5,6 +5,7 @@ import numpy as np
 from codance.cli import main
 from codance.core.fingerprint import fingerprint
 from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.figures import Figure
 from codance.data.synthetic.scenes import draw_scene
 from codance.media.canvas import Size
 from codance.media.masks import read_mask
@@ -67,3 +68,15 @@ def test_a_motion_without_a_rate_needs_one(tmp_path, cases, refusal):
     assert "--motion-fps" in refusal("synth", "--motion", file, "--out", tmp_path / "out")
     drawn = synth(tmp_path / "out", f"--count 1 --motion {file} --motion-fps 32")
     assert len(read_poses(drawn / "00000/poses.json")) == 5
+
+
+def test_birds_are_drawn_only_on_request(tmp_path, refusal):
+    assert {Figure.random(np.random.default_rng(seed)).kind for seed in range(99)} == {
+        "person",
+        "robot",
+        "blob",
+        "bear",
+    }
+    birds = synth(tmp_path / "birds", "--count 1 --frames 1 --subjects 2 --kind Bird")
+    assert (birds / "00000/prompt.txt").read_text() == "Two birds are dancing\n"
+    assert "only person, robot, blob, bear, bird" in refusal("synth", "--kind", "cat", "--out", tmp_path / "cats")

@@ -99,7 +99,7 @@ def test_a_callback_sees_and_may_replace_the_latents(pipeline, inputs):
 
 @given(st.integers(1, 120), st.integers(2, 21))
 def test_windows_overlap_and_blend_without_a_trace(length, window):
-    windows = plan_windows(length, window)
+    windows = plan_windows(length, window, time_stride=4)
     assert {len(each.latents) for each in windows} == {min(length, window)}
     assert window == 2 or all(set(earlier.latents) & set(later.latents) for earlier, later in pairwise(windows))
     assert all(sum(each.latents[0] in other.latents for other in windows) == 1 for each in windows)
@@ -113,9 +113,20 @@ def test_windows_overlap_and_blend_without_a_trace(length, window):
     torch.testing.assert_close(video.flatten(), torch.arange(4.0 * length - 3))
 
 
+@given(st.integers(1, 120), st.integers(2, 21))
+def test_with_a_time_stride_of_1_windows_share_a_frame_and_add_no_latent(length, window):
+    windows = plan_windows(length, window, time_stride=1)
+    assert len(windows) == max(1, -(-(length - 1) // (window - 1)))
+    assert all(set(earlier.latents) & set(later.latents) for earlier, later in pairwise(windows))
+    frames = torch.arange(float(length)).view(1, 1, -1, 1, 1)
+    assert torch.equal(with_first_latents(frames, windows), frames)
+    torch.testing.assert_close(blend(frames, windows, lambda _, part: 2 * part), 2 * frames)
+    torch.testing.assert_close(torch.cat(list(decode_windows(frames, windows, torch.clone, stride=1)), dim=2), frames)
+
+
 @pytest.mark.slow
 def test_the_background_keeps_its_colour_over_many_windows(tmp_path):
-    main(["train", "steps=0", f"output={tmp_path}"])
+    main(["train", "backbone=nano-2", "steps=0", f"output={tmp_path}"])
     rng = np.random.default_rng(0)
     scene = draw_scene(rng, Dance.random(rng, 1, 16), Size(96, 160), subjects=1)
     still = {"image": scene.reference, "motion": scene.poses[[0] * 41], "mask": scene.mask}
@@ -171,7 +182,7 @@ def test_a_gpu_makes_nearly_the_cpus_video(cases, tmp_path, memory):
 @pytest.mark.slow
 def test_smaller_cards_get_more_savings(tmp_path):
     wan = Backbone(write_real_configs(tmp_path, "wan2.1-i2v-14b-480p"))
-    config = Adapter.read("nano").config.model_copy(update={"frames": 81, "height": 480, "width": 832})
+    config = Adapter.read("nano-2").config.model_copy(update={"frames": 81, "height": 480, "width": 832})
     codec, umt5 = (torch.nn.Linear(1, int(size / 8), device="meta") for size in (3e9, 11.4e9))
     chosen = [MemoryPlan.choose(card, config, wan, torch.bfloat16, None, codec, umt5) for card in (80, 48, 32, 24, 12)]
     assert chosen == [

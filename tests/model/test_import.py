@@ -211,4 +211,4 @@ def test_a_lora_that_diffusers_saved_acts_as_it_does_there(t2v, train):
     torch.testing.assert_close(ours(*inputs).sample, stock.transformer(*inputs).sample, atol=1e-5, rtol=0)
     assert not np.allclose(ours(*inputs).sample, plain, atol=1e-3)
     with pytest.raises(CodanceError, match=r"does not fit nano-2: the LoRA of .* another shape"):
-        ExtraLoras.read({file: 1}, Backbone("nano"))
+        ExtraLoras.read({file: 1}, Backbone("nano-2"))

@@ -29,5 +29,5 @@ def sample(pipeline, case, seed):
 
 if __name__ == "__main__":
     with join_ranks() as ranks:
-        pipeline = CoDancePipeline.from_pretrained(compile="compile" in sys.argv).enable_parallelism()
+        pipeline = CoDancePipeline.from_pretrained("nano-2", compile="compile" in sys.argv).enable_parallelism()
         save_file(sample(pipeline, Path(sys.argv[1]), ranks.rank), Path(sys.argv[2], f"{ranks.rank}.safetensors"))

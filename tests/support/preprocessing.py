@@ -9,7 +9,9 @@ from codance.wan.backbone import Backbone
 
 
 def nano_preprocessor(**models):
-    preprocessor = Preprocessor(Adapter.read("nano").config, Backbone("nano").geometry, torch.device("cpu"), **models)
+    """nano-2 has Wan's strides, and by default leaves a skeleton where it is."""
+    config, geometry = Adapter.read("nano-2").config, Backbone("nano-2").geometry
+    preprocessor = Preprocessor(config, geometry, torch.device("cpu"), **models)
 
     def run(image, motion, mask=None, roles=None, reference_pose=None, **options):
         return preprocessor(image, motion, mask, VideoOptions.parse(options, "test"), roles, reference_pose)

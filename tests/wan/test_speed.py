@@ -265,7 +265,7 @@ class TestRanks:
         script = SUPPORT / "parallel_sampling.py"
         launch("torchrun", script, cases / "wide/00000", tmp_path, *options, ranks=ranks)
         sample = runpy.run_path(script)["sample"]
-        expected = sample(CoDancePipeline.from_pretrained(), cases / "wide/00000", seed=0)
+        expected = sample(CoDancePipeline.from_pretrained("nano-2"), cases / "wide/00000", seed=0)
         for rank in range(ranks):
             torch.testing.assert_close(load_file(tmp_path / f"{rank}.safetensors"), expected, atol=1e-4, rtol=0)
 

@@ -49,11 +49,12 @@ def train_vae(work: Path) -> AutoencoderKL:
         block_out_channels=[12, 24, 32], norm_num_groups=2, mid_block_add_attention=False, sample_size=SIZE.height,
     )  # fmt: skip
 
-    def loss(rng: np.random.Generator) -> Tensor:
+    def loss(rng: np.random.Generator, _progress: float) -> dict[str, Tensor]:
         pictures = pixels([random_scene(rng).reference for _ in range(3)])
         posterior = vae.encode(pictures).latent_dist
         error = vae.decode(posterior.sample()).sample.float() - pictures
-        return error.square().mean() * 4 + error.abs().mean() + 1e-3 * posterior.kl().sum() / posterior.mean.numel()
+        kl = posterior.kl().sum() / posterior.mean.numel()
+        return {"vae": error.square().mean() * 4 + error.abs().mean() + 1e-3 * kl}
 
     fit(vae, loss, VAE_STEPS, 5e-3, work / "vae.pt")
     return vae.eval().requires_grad_(False)
@@ -122,7 +123,7 @@ def main(work: Path, steps: int = 6000) -> None:
             nn.init.kaiming_normal_(layer.weight)  # there is no pretrained UNet for it to disturb
     teller = nn.Linear(FACTS, TEXT_WIDTH, bias=False)
 
-    def loss(rng: np.random.Generator) -> Tensor:
+    def loss(rng: np.random.Generator, _progress: float) -> dict[str, Tensor]:
         indices, draws = rng.integers(SCENES, size=BATCH), torch.rand(BATCH, 1)
         embedding = text(torch.where(draws < NO_TEXT, empty, captions[indices])).last_hidden_state
         extra = teller(told[indices]) * (draws > 1 - TOLD)[..., None]
@@ -136,7 +137,7 @@ def main(work: Path, steps: int = 6000) -> None:
             noisy, timesteps, embedding, down_block_additional_residuals=[each * has_pose for each in down],
             mid_block_additional_residual=middle * has_pose,
         ).sample  # fmt: skip
-        return nn.functional.mse_loss(velocity.float(), scheduler.get_velocity(clean, noise, timesteps))
+        return {"velocity": nn.functional.mse_loss(velocity.float(), scheduler.get_velocity(clean, noise, timesteps))}
 
     fit(nn.ModuleList([text, unet, controlnet, teller]), loss, steps, 5e-3, work / "unet.pt")
     discard(work / "model")

@@ -16,6 +16,7 @@ COLOURS = {
 }  # fmt: skip
 SKINS = ((245, 205, 170), (215, 160, 115), (160, 105, 70), (100, 65, 45))
 KINDS = {"person": "people", "robot": "robots", "blob": "blobs", "bear": "bears"}  # with their plurals
+UNSEEN_KINDS = {"bird": "birds"}  # drawn only on request, and kept out of every shipped model's training
 
 # Indices into `JOINTS`, right before left.
 NOSE = 0
@@ -32,7 +33,7 @@ Stroke = tuple[np.ndarray, float, np.ndarray]
 class Figure:
     """The appearance and proportions of one drawn character."""
 
-    kind: str  # one of `KINDS`
+    kind: str  # one of `KINDS` or `UNSEEN_KINDS`
     colour_name: str  # one of `COLOURS`
     colour: np.ndarray  # [3], RGB from 0 to 255
     skin: np.ndarray  # [3], likewise; only a person shows any
@@ -40,9 +41,9 @@ class Figure:
     girth: float  # the width of a leg, in body heights
 
     @classmethod
-    def random(cls, rng: np.random.Generator) -> Self:
-        """Draw a figure of any kind and colour, with slightly varied proportions."""
-        kind = str(rng.choice(list(KINDS)))
+    def random(cls, rng: np.random.Generator, kind: str | None = None) -> Self:
+        """Draw a figure of any colour, with slightly varied proportions. By default it is any of `KINDS`."""
+        kind = kind or str(rng.choice(list(KINDS)))
         colour_name = str(rng.choice(list(COLOURS)))
         colour = np.clip(COLOURS[colour_name] + rng.uniform(-15, 15, 3), 0, 255)
         limbs = REST_LIMBS.copy()
@@ -58,6 +59,8 @@ class Figure:
 
     def strokes(self, joints: np.ndarray) -> list[Stroke]:
         """Return the strokes that paint one pose, back to front. joints: [18], complex, in body heights."""
+        if self.kind == "bird":
+            return self._bird_strokes(joints)
         colour, shade, grey = self.colour, self.colour * 0.6, np.full(3, 150)
         nose, neck, hips = joints[[NOSE]], joints[NECK], joints[HIPS].mean()
         spine = neck + (hips - neck) * np.array([0.25, 0.8])
@@ -79,6 +82,24 @@ class Figure:
         arms = [(joints[arm], self.girth * 0.9, arm_colour) for arm in ARM_JOINTS]
         eyes = [(joints[[eye]], 0.025, np.zeros(3)) for eye in EYES]
         return [*legs, *trunk, *eyes, *arms]
+
+    def _bird_strokes(self, joints: np.ndarray) -> list[Stroke]:
+        """A bird has what no other kind has: thin legs with feet, a white belly, a beak, and wings with white tips."""
+        orange, white = np.array([250, 150, 20]), np.full(3, 250)
+        nose, neck, hips = joints[NOSE], joints[NECK], joints[HIPS].mean()
+        strokes: list[Stroke] = []
+        for outwards, leg in zip((-1, 1), LEG_JOINTS, strict=True):
+            strokes.append((np.append(joints[leg], joints[leg[-1]] + 0.08 * outwards), 0.045, orange))
+        strokes.append((neck + (hips - neck) * np.array([0.3, 0.85]), 0.3, self.colour))
+        strokes.append((neck + (hips - neck) * np.array([0.5, 0.85]), 0.17, white))
+        strokes.append((np.array([nose]), 0.22, self.colour))
+        strokes.append((np.array([nose + 0.1 * (neck - nose), nose + 0.35 * (neck - nose)]), 0.055, orange))
+        strokes += [(joints[[eye]], 0.025, np.zeros(3)) for eye in EYES]
+        for arm in ARM_JOINTS:
+            strokes.append((joints[arm[:2]], 0.11, self.colour * 0.6))
+            strokes.append((joints[arm[1:]], 0.16, self.colour * 0.6))
+            strokes.append((joints[arm[2:]], 0.16, white))
+        return strokes
 
 
 def paint(canvas: np.ndarray, strokes: list[Stroke], origin: complex, height: float, label: int | None = None) -> None:

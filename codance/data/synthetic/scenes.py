@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from codance.data.synthetic.dance import Dance
-from codance.data.synthetic.figures import KINDS, Figure, paint
+from codance.data.synthetic.figures import KINDS, UNSEEN_KINDS, Figure, paint
 from codance.media.canvas import Size
 from codance.pose.keypoints import Poses
 from codance.subjects.prompt import counting_prompt
@@ -33,9 +33,14 @@ class Scene:
 
 
 def draw_scene(
-    rng: np.random.Generator, dance: Dance | Sequence[Dance], size: Size, subjects: int, bystanders: int = 0
+    rng: np.random.Generator,
+    dance: Dance | Sequence[Dance],
+    size: Size,
+    subjects: int,
+    bystanders: int = 0,
+    kind: str | None = None,
 ) -> Scene:
-    """Draw random figures side by side. `dance` is one for all the subjects, or one for each.
+    """Draw random figures side by side, of one `kind` or of any. `dance` is one for all the subjects, or one for each.
 
     In the reference, each figure holds a random pose of its own. Bystanders keep theirs throughout the video.
     """
@@ -48,7 +53,7 @@ def draw_scene(
 
     figures, places, resting, moving = [], [], [], []
     for index, slot in enumerate(rng.permutation(count)):
-        figure = Figure.random(rng)
+        figure = Figure.random(rng, kind)
         origin, height = _place(rng, size, slot, count)
         still = Dance.random(rng, 1, FPS).performed_by(figure.limbs)  # [1, 18]
         is_subject = index < subjects
@@ -108,6 +113,7 @@ def _prompt(rng: np.random.Generator, subjects: list[Figure], bystanders: list[F
     first = subjects[0]
     if len(subjects) > 1:
         alike = all(figure.kind == first.kind for figure in subjects)
-        return counting_prompt(len(subjects), plural=KINDS[first.kind] if alike else "characters", verb=verb)
+        plural = (KINDS | UNSEEN_KINDS)[first.kind] if alike else "characters"
+        return counting_prompt(len(subjects), plural=plural, verb=verb)
     unique_names = [name for name in first.names if not any(name in other.names for other in bystanders)]
     return f"{rng.choice(['One', 'The'])} {rng.choice(unique_names or first.names)} is {verb}"

@@ -22,7 +22,7 @@ class DataConfig(Schema):
     different_dances: Probability = 0.2
     """The probability that a composed group's dancers come from different clips, each with its own skeleton."""
     frames: int = Field(9, gt=0)
-    """The number of frames in a training window. It must be 1 more than a multiple of 4."""
+    """The number of frames in a training window. It is 1 more than a multiple of the VAE's time stride, 4 in Wan."""
     min_frames: int = Field(9, gt=0)
     """A clip shorter than `data.frames` is one shorter window if it has this many frames, and is left out otherwise."""
     height: int = Field(96, gt=0)
