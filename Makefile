@@ -54,7 +54,8 @@ bench: runs/bench/cases
 runs/bench/cases: | install
 	rm -rf $@.drawing
 	for n in 2 3 4 5; do \
-	    codance synth --out $@.drawing/$$n --count 5 --subjects $$n --bystanders $$((n < 4)) --frames 17 --seed 50$$n || exit; \
+	    codance synth --out $@.drawing/$$n --count 5 --subjects $$n --bystanders $$((n < 4)) --frames 17 --seed 50$$n \
+	        --height 176 --width 288 || exit; \
 	done
 	mv $@.drawing $@
 
@@ -72,6 +73,7 @@ nano: install
 	python train/nano/vae.py runs/nano
 	python train/nano/scenes.py runs/nano
 	$(TWO_RANKS) train/nano/backbone.py runs/nano
+	python train/nano/export.py runs/nano
 	python train/nano/clips.py runs/nano
 	codance prepare runs/nano/cases/animation --min-frames 5 --out runs/nano/animation
 	codance prepare runs/nano/cases/text --min-frames 5 --task text --out runs/nano/text

@@ -42,14 +42,6 @@ def is_generated_frames(folder: Path) -> bool:
     return all(png_size(folder / name, {"Comment": GENERATED}) for name in names)
 
 
-def is_generated_gif(file: Path) -> bool:
-    """Whether a GIF has codance's comment, and nothing after its end."""
-    if not file.is_file():
-        return False
-    content = file.read_bytes()
-    return content.startswith(b"GIF89a") and content.endswith(b"\0;") and GENERATED.encode() in content
-
-
 def png_size(file: Path, metadata: dict[str, str]) -> tuple[int, int] | None:
     """Return the (height, width) of an RGB PNG that has exactly this metadata, or None for any other file."""
     try:

@@ -18,7 +18,7 @@ from codance.core.schema import Schema
 
 # A released backbone never changes, since adapters depend on it. A better one gets a new number, and an alias
 # stands for the last of these, or for the one that an adapter was trained on.
-ALIASES = {"nano": ("nano-1", "nano-2")}
+ALIASES = {"nano": ("nano-1", "nano-2", "nano-3")}
 TEXT_LENGTH = 512  # Wan attends to its padding, and its image-to-video attention assumes this length
 CLIP_TOKENS = 257
 FINGERPRINT_SAMPLE = 1024  # values from each end of a tensor

@@ -23,6 +23,7 @@ from codance.core.files import atomic, write_text
 from codance.core.fingerprint import fingerprint
 from codance.core.ownership import NotOurs, OutputFolder, claim_beside, claim_folder
 from codance.data.dataset import Dataset
+from codance.media.canvas import Size
 from codance.media.pictures import list_pictures
 from codance.media.video import MAX_BYTES, write_video
 from codance.model.adapter import Adapter
@@ -85,10 +86,13 @@ def videos(cases, tmp_path):
 @pytest.fixture
 def commands(case, videos, small, trained, tmp_path, monkeypatch):
     """For each command: how to run it into {out}, and how to run it again so that it redoes its work."""
-    for name, value in {"CLIPS": 2, "CLIP_FRAMES": 9, "STEPS": 1, "DANCE_FRAMES": 1}.items():
+    one_step = [*demo.FINE_TUNING, "steps=1", "batch_size=1", "init=nano-2", "data.frames=1"]
+    shorter = {"CLIPS": 2, "FINE_TUNING": one_step, "BIRD_FRAMES": 1, "GROUP_FRAMES": 1, "SIZE": Size(32, 64)}
+    for name, value in shorter.items():
         monkeypatch.setattr(demo, name, value)
     monkeypatch.setattr(demo, "CoDancePipeline", Mock())
-    monkeypatch.setattr(demo, "_animate", lambda *_: ([Image.new("RGB", (16, 16))], 16))
+    monkeypatch.setattr(demo, "draw_poses", lambda poses, _: np.zeros((1, *poses.size, 3), np.uint8))
+    monkeypatch.setattr(demo, "_animate", lambda _, scene, __: scene.frames)
     monkeypatch.setattr("codance.wan.layer_names.read_foreign_weights", lambda _: {})
     monkeypatch.setattr("codance.model.unianimate.import_unianimate", lambda *_: Adapter.read(trained))
     scene = shutil.copytree(PRESETS / "zero-shot", tmp_path / "scene") / "nano.yaml"

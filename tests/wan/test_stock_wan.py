@@ -37,9 +37,10 @@ def test_an_untrained_adapter_is_stock_wan(backbone, train, cases, guidance):
     np.testing.assert_allclose(frames, expected, atol=1e-4, rtol=0)
 
 
-def test_so_is_one_on_the_shipped_backbone(train, cases):
-    ours = CoDancePipeline.from_pretrained(train("backbone=nano", "steps=0", "data.frames=9"))
-    stock = DiffusionPipeline.from_pretrained(Backbone("nano").folder, dtype=torch.float32)
+@pytest.mark.parametrize("name", ["nano-2", "nano-3"])
+def test_so_is_one_on_a_shipped_backbone(train, cases, name):
+    ours = CoDancePipeline.from_pretrained(train(f"backbone={name}", "steps=0", "data.frames=9"))
+    stock = DiffusionPipeline.from_pretrained(Backbone(name).folder, dtype=torch.float32)
     np.testing.assert_allclose(*sample_both(ours, stock, cases / "wide/00000"), atol=1e-4, rtol=0)
 
 

@@ -1,7 +1,7 @@
 # The recipe of the shipped adapter. `make nano` starts it from the encoders that were pretrained with the backbone.
 precision: bfloat16
 compile: true
-steps: 300
+steps: 240
 batch_size: 8
 micro_batch_size: 8
 checkpoint_every: 50
@@ -17,4 +17,4 @@ unbind: {probability: 0.5, min_scale: 0.6, max_copies: 1}
 dropout: {pose: 0.01, mask: 0.1, reference: 0, text: 0.03}
 loss: {shift: 20}
 optimizer: {lr: 2e-4, warmup_steps: 30}
-sampling: {steps: 2, scheduler: euler, shift: 5, guidance_scale: 1, retarget: true, background: keep}
+sampling: {steps: 1, scheduler: euler, shift: 1, guidance_scale: 1, retarget: true, background: keep}

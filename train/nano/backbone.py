@@ -1,11 +1,8 @@
 """Pretrain nano's DiT, text encoder and condition encoders on drawn dancers, with all their weights.
 
-    python train/nano/backbone.py runs/nano
+    torchrun --nproc-per-node 2 train/nano/backbone.py runs/nano
 
-Running it again carries on where it stopped. It writes `backbone/`, in diffusers' format, and `start/`, an adapter that
-has the encoders and an untrained LoRA.
-
-B is the batch, F its frames, K the tokens that are kept, and P the figures in a scene.
+Running it again carries on where it stopped. B is the batch.
 """
 
 import string
@@ -15,32 +12,27 @@ import numpy as np
 import torch
 import typer
 from batches import Batch, draw_batch
-from diffusers import UniPCMultistepScheduler, WanPipeline, WanTransformer3DModel
 from einops import rearrange
-from fitting import RANK, fit
-from inflation import deflate, inflated
+from fitting import fit
+from inflation import deflate
 from scenes import FILES, Scenes
 from torch import Tensor, nn
 from transformers import T5Tokenizer, UMT5Config, UMT5EncoderModel
-from vae import LATENT_CHANNELS, pretrain_vae
+from vae import LATENT_CHANNELS
 
-from codance.core.files import atomic, discard
 from codance.data.synthetic.dance import ACTIONS
 from codance.data.synthetic.figures import COLOURS, KINDS
-from codance.data.synthetic.scenes import FPS
-from codance.model.adapter import Adapter
 from codance.model.config import ModelConfig
 from codance.model.encoders import MaskEncoder, PoseEncoder, zero_init
 from codance.model.flow import TIMESTEPS, add_noise, shift_sigmas
-from codance.model.network import CoDanceModel
 from codance.subjects.prompt import NUMBERS
 from codance.train.config import TrainConfig
-from codance.train.inputs import Inputs
-from codance.wan.backbone import Backbone, Geometry
+from codance.wan.backbone import Geometry
 from codance.wan.dit import WanDiT
 from codance.wan.speed.optimize import Optimizations, optimize
 
 STEPS, LR = 6000, 3e-3
+ADAPTER_CONFIG = Path(__file__).with_name("adapter.yaml")  # it has the encoders' sizes
 GEOMETRY = Geometry(time_stride=1, space_stride=8, latent_channels=LATENT_CHANNELS, patch=(1, 2, 2))
 TRAINING_SHIFT = 20.0  # only near pure noise must a pose be drawn, and not merely cleaned up
 PROMPT_TOKENS = 8
@@ -107,7 +99,9 @@ class Pretraining(nn.Module):
         error = rearrange(
             velocity.float() - (noise - batch.latents), "b c f (h i) (w j) -> b (f h w) (c i j)", i=2, j=2
         )
-        losses = {"flow": error.take_along_dim(batch.kept[..., None], dim=1).square().mean()}
+        losses = {
+            "flow": (error.take_along_dim(batch.kept[..., None], dim=1).square().mean(-1) * batch.emphasis).mean()
+        }
 
         for name, (target, weights) in batch.targets.items():
             prediction = self.probes[name](block_inputs[PROBED_BLOCKS[name]]).float() * 2
@@ -122,35 +116,9 @@ class Pretraining(nn.Module):
         return self.text_encoder(**tokens).last_hidden_state * tokens.attention_mask[..., None]
 
 
-def save_backbone(model: Pretraining, work: Path) -> None:
-    """Write `backbone/` in half precision, in diffusers' own classes, so that it loads without codance."""
-    stock = WanTransformer3DModel.from_config(model.transformer.config)
-    stock.load_state_dict(model.transformer.state_dict())
-    scheduler = UniPCMultistepScheduler(prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=3.0)
-    pipeline = WanPipeline(model.tokenizer, model.text_encoder, pretrain_vae(work).for_video(), scheduler, stock)
-    for part in (pipeline.vae, pipeline.text_encoder, pipeline.transformer):
-        for parameter in part.parameters():
-            parameter.data = parameter.data.half().contiguous()
-    discard(work / "backbone")
-    with atomic(work / "backbone") as unfinished:
-        pipeline.save_pretrained(unfinished)
-
-
-def save_start(model: Pretraining, config: TrainConfig, work: Path) -> None:
-    """Write `start/`, the adapter that `codance train` goes on from."""
-    backbone = Backbone(work / "backbone")
-    start = CoDanceModel.load(backbone, config.model, torch.float32)
-    assert start.pose_encoder and start.mask_encoder and start.reference_embedding
-    start.pose_encoder.load_state_dict(inflated(model.pose_encoder.state_dict(), start.pose_encoder))
-    start.mask_encoder.load_state_dict(model.mask_encoder.state_dict())
-    start.reference_embedding.load_state_dict(model.reference_embedding.state_dict())
-    weights = {key: weight.detach() for key, weight in start.trainable().items()}
-    Adapter(Inputs(backbone, {}, FPS).adapter_config(config, drops_tokens=True), weights).write(work / "start")
-
-
 def main(work: Path) -> None:
-    """Pretrain in the folder `work`, and save the backbone and the starting adapter there."""
-    config = TrainConfig.from_arguments([str(Path(__file__).with_name("adapter.yaml"))])
+    """Pretrain in the folder `work`, on the scenes there."""
+    config = TrainConfig.from_arguments([str(ADAPTER_CONFIG)])
     scenes = {layout: Scenes.read(work, layout) for layout in FILES}
     torch.manual_seed(0)
     torch.set_float32_matmul_precision("medium")  # attention's products take bfloat16 inputs, and keep float32 logits
@@ -163,9 +131,6 @@ def main(work: Path) -> None:
     torch.distributed.init_process_group("gloo")
     fit(model, loss, STEPS, LR, work / "transformer.pt")
     torch.distributed.destroy_process_group()
-    if RANK == 0 and not (work / "start").exists():
-        save_backbone(model, work)
-        save_start(model, config, work)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ TOKENS_PER_BATCH = 2300  # on each rank
 PROBED_LIMBS, PROBED_JOINTS = HEAD[0] + 1, 14  # the head turns as one
 USUAL_HEIGHT = 125  # of a figure, in pixels
 SINGLE_FRAMES_UNTIL = 0.7  # of the steps
+FACES_FROM, FACE_EMPHASIS = 5 / 6, 4  # eyes are few pixels, but the first thing that a viewer looks for
 
 Placing = Literal["exact", "retargeted", "misplaced"]
 
@@ -41,6 +42,7 @@ class Batch:
     has_mask: Tensor  # [B], bool
     prompts: list[str]
     kept: Tensor  # [B, K]
+    emphasis: Tensor  # [B, K], each kept token's weight in the flow loss
     targets: dict[str, tuple[Tensor, Tensor]]  # for each probe, the values [B, K, size] and their weights
 
     TARGET_SIZES: ClassVar = {
@@ -82,6 +84,7 @@ def draw_batch(pool: dict[Layout, Scenes], style: DrawingStyle, rng: np.random.G
 
     indices = [sample.scene for sample in samples]
     targets = [_targets(scenes, sample, tokens) for sample, tokens in zip(samples, kept, strict=True)]
+    is_face = np.stack([_is_face(each["joints"]) for each in targets])
     return Batch(
         latents=torch.from_numpy(np.stack([scenes.latents[each.scene][:, each.frames] for each in samples])).float(),
         reference=torch.from_numpy(scenes.reference[indices]).float(),
@@ -90,6 +93,7 @@ def draw_batch(pool: dict[Layout, Scenes], style: DrawingStyle, rng: np.random.G
         has_mask=torch.tensor([sample.has_mask for sample in samples]),
         prompts=[str(prompt) if rng.random() > 0.03 else "" for prompt in scenes.prompts[indices]],
         kept=torch.from_numpy(kept),
+        emphasis=1 + (FACE_EMPHASIS - 1 if progress > FACES_FROM else 0) * torch.from_numpy(is_face).float(),
         targets={name: _stacked([each[name] for each in targets]) for name in Batch.TARGET_SIZES},
     )
 
@@ -141,6 +145,12 @@ def _targets(scenes: Scenes, sample: Sample, kept: np.ndarray) -> dict[str, tupl
         "turns": (_as_pairs(2 * (scenes.turns[index, frame, figure, :PROBED_LIMBS] - 1)), is_dancing),
         "joints": (_as_pairs(to_joints), is_dancing),
     }
+
+
+def _is_face(joints: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """From the `joints` probe's target, whether each token [K] is within a token's side of a dancer's nose."""
+    offsets, is_dancing = joints
+    return is_dancing[:, 0] & (np.hypot(offsets[:, 0], offsets[:, 1]) < 0.5)
 
 
 def _nearest_limbs(poses: Poses, frames: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
