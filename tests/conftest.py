@@ -9,7 +9,7 @@ from support.paths import SHARED
 from codance.cli import main
 from codance.train import train as run_training
 from codance.train.config import TrainConfig
-from codance.wan.backbone import Backbone
+from codance.wan.layouts.tensors import StoredTensor
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -45,6 +45,11 @@ def t2v(tmp_path_factory):
 @pytest.fixture(scope="session")
 def i2v(tmp_path_factory):
     return write_backbone(tmp_path_factory.mktemp("i2v"), image_to_video=True)
+
+
+@pytest.fixture(scope="session")
+def vace(tmp_path_factory):
+    return write_backbone(tmp_path_factory.mktemp("vace"), image_to_video=False, num_layers=3, vace_layers=[0, 2])
 
 
 @pytest.fixture(scope="session", params=["t2v", "i2v"])
@@ -113,8 +118,7 @@ def refusal(monkeypatch):
 
     def run(*arguments, is_a_bug=False):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
-            for loader in ("load", "load_model", "stored_tensors"):
-                patch.setattr(Backbone, loader, lambda *_, **__: pytest.fail("a model was loaded"))
+            patch.setattr(StoredTensor, "read", lambda *_, **__: pytest.fail("a model was loaded"))
             main([str(argument) for argument in arguments])
         (line,) = str(stop.value.code).splitlines()
         assert line.startswith("error: ") and ("a bug in codance" in line) == is_a_bug

@@ -34,7 +34,7 @@ from codance.subjects.masks import Segmenter
 from codance.train import TrainConfig
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
-NEEDS_REAL_WEIGHTS = re.compile(r"wan2\.1|unianimate|ARGUMENTS", re.IGNORECASE)
+NEEDS_REAL_WEIGHTS = re.compile(r"wan2\.1|vace|unianimate|ARGUMENTS", re.IGNORECASE)
 ARGUMENTS = "wan2.1-t2v-1.3b data.animation=data/dance output=runs/wan"  # what that placeholder stands for
 RUN_ELSEWHERE = {"demo", "ui"}  # by test_nano.py and test_ui.py
 PROGRAMS = {
@@ -45,6 +45,7 @@ SHORTER = {
     "train": "steps=1 batch_size=2 sample_every=0 held_out_samples=0 data.frames=5 data.height=32 data.width=48",
     "synth": "--count 2 --frames 9",
     "prepare": "--references 1",
+    "check": "data.frames=1 data.height=32 data.width=48 --sam absent --dwpose absent",
     "zero-shot": "ddim fit.steps=1",
     "evaluate": "--metrics psnr,error_ratio",
 }
@@ -146,7 +147,7 @@ def users_files(tmp_path_factory):
 def stand_ins(monkeypatch):
     people = np.pad(DUET.poses.joints[0], ((0, 0), (0, WHOLE_BODY - BODY), (0, 0)))
     monkeypatch.setattr(DWPose, "load", lambda _: None)
-    monkeypatch.setattr(DWPose, "__call__", lambda *_: people)
+    monkeypatch.setattr(DWPose, "__call__", lambda *_, **__: people)
     monkeypatch.setattr("codance.subjects.choose.find_people", lambda *_: [(0, 0, 9, 9)] * 3)
     monkeypatch.setattr(
         Segmenter, "__call__", lambda _, picture, boxes, points=(): TRIO.mask * (TRIO.mask <= len(boxes))

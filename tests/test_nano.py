@@ -71,7 +71,7 @@ def test_an_adapter_is_what_its_recipe_makes(name, recipe):
 
 
 def test_released_backbones_never_change_and_all_fits_its_allowance():
-    assert [Backbone(name).id.fingerprint for name in ("nano-1", "nano-2", "nano-3")] == [
+    assert [Backbone(name).values_fingerprint for name in ("nano-1", "nano-2", "nano-3")] == [
         "eb1893de1b304e2798b66cd2",
         "d29ab1cb5a69a626d81430f9",
         "6a2e097b4d9bdc6caaf32ee7",

@@ -11,7 +11,7 @@ from codance.core.files import atomic
 
 LAYERS = [
     "core", "distributed", "media", "pose", "subjects", "data", "wan", "model", "zero_shot", "infer", "jobs", "train",
-    "evaluate", "demo", "ui", "cli",
+    "evaluate", "check", "demo", "ui", "cli",
 ]  # fmt: skip
 
 

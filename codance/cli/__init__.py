@@ -9,6 +9,7 @@ import typer
 
 from codance.cli.animate import animate
 from codance.cli.benchmark import batch, cases, evaluate
+from codance.cli.check import check
 from codance.cli.data import prepare, synth
 from codance.cli.demo import demo
 from codance.cli.import_checkpoint import import_checkpoint
@@ -29,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo, ui, animate, poses, mask, synth, prepare, plan):
+for command in (demo, ui, animate, poses, mask, synth, prepare, plan, check):
     app.command()(command)
 app.command(epilog=describe_keys(), context_settings={"ignore_unknown_options": True})(train)
 app.command("import")(import_checkpoint)

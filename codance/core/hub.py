@@ -1,20 +1,31 @@
 """Finding and loading a model's files: a folder, a model that ships with codance, or a Hugging Face repository."""
 
 import contextlib
+import difflib
 import json
+import logging
 import os
 import pickle
 import re
+import shutil
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import constants, snapshot_download
+from huggingface_hub.errors import DryRunError
+from huggingface_hub.utils import disable_progress_bars
 
 from codance.core.errors import CodanceError, ModelMissing, ModelUnavailable, find_memory_error, first_line
+from codance.core.hub_names import OWNERS, VACE
+from codance.core.memory import describe_size
+
+logger = logging.getLogger(__name__)
 
 SHIPPED = Path(__file__).parents[1] / "weights"
+WEIGHT_SUFFIXES = (".safetensors", ".onnx")
+ANNOUNCED_BYTES = 10**7
 
 # Every error class that these packages define is about a download.
 _HTTP_PACKAGES = {"huggingface_hub", "httpx", "httpx2", "http"}
@@ -32,17 +43,22 @@ def shipped(kind: str, name: str | Path) -> Path | None:
 
 def is_hub_name(name: str) -> bool:
     """Whether `name` is a hub repository. If the folder `runs` exists, `runs/typo` is a mistyped path instead."""
-    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)) and not Path(name).parent.exists()
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or Path(name).exists():
+        return False
+    return Path(name).parent.name in OWNERS or not Path(name).parent.exists()
 
 
 def locate(name: str, patterns: list[str]) -> Path:
     """Return a model's local folder. From the hub, only the files that match `patterns` are downloaded."""
     if is_hub_name(name):
         with downloading(name):
+            if any(pattern.endswith(WEIGHT_SUFFIXES) for pattern in patterns):
+                _announce_download(name, patterns)
             return Path(snapshot_download(name, allow_patterns=patterns))
     folder = Path(name).expanduser()
     if not folder.is_dir():
-        raise ModelMissing(f"{name}: no such folder")
+        hint = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name.lower(), VACE, 1))
+        raise ModelMissing(f"{name}: no such {'file' if name.endswith(WEIGHT_SUFFIXES) else 'folder'}{hint}")
     return folder.resolve()
 
 
@@ -90,6 +106,23 @@ def downloading(name: object, advice: str = "") -> Iterator[None]:
             if _is_failed_download(error) and find_memory_error(error) is None:
                 raise ModelMissing(f"cannot download {name}: {first_line(error)}{advice}") from error
             raise
+
+
+def _announce_download(name: str, patterns: list[str]) -> None:
+    """Say how much is about to be downloaded, and refuse if the disk lacks the room."""
+    try:
+        with disable_progress_bars():
+            files = snapshot_download(name, allow_patterns=patterns, dry_run=True)
+    except DryRunError:  # the hub is out of reach, so the download itself will use the cache or say what is wrong
+        return
+    size = sum(file.file_size or 0 for file in files if file.will_download)
+    cache = Path(constants.HF_HUB_CACHE)
+    free = shutil.disk_usage(next(filter(Path.exists, (cache, *cache.parents)))).free
+    if size > free:
+        lack = f"{name} needs {describe_size(size)} in {cache}, which has {describe_size(free)} free"
+        raise ModelMissing(f"{lack}; make room, or set HF_HOME to another disk")
+    if size >= ANNOUNCED_BYTES:
+        logger.warning("Downloading %s of %s to %s", describe_size(size), name, cache)
 
 
 def _is_failed_download(error: Exception) -> bool:

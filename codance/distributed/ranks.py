@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 
 from codance.core.errors import CodanceError, describe, first_line
+from codance.core.memory import local_ranks
 from codance.distributed.devices import local_device
 from codance.distributed.interfaces import choose_interface
 from codance.distributed.watchdog import Heartbeat, follow_launcher
@@ -87,17 +88,18 @@ class Ranks:
 
 
 @contextlib.contextmanager
-def join_ranks() -> Iterator[Ranks]:
+def join_ranks(patience: timedelta = COLLECTIVE_TIMEOUT) -> Iterator[Ranks]:
     """Connect to the other ranks if a launcher started this process, and otherwise yield a lone `Ranks()`.
 
-    If any rank fails or is killed within this context, all of them stop, and name the job's first fault.
+    If any rank fails or is killed within this context, all of them stop, and name the job's first fault. `patience` is
+    how long to wait for the other ranks to start.
     """
     if "LOCAL_RANK" not in os.environ:
         yield Ranks()
         return
     follow_launcher()
     _claim_device()
-    ranks = _connect()
+    ranks = _connect(patience)
     heartbeat = Heartbeat()
     heartbeat.start()
     try:
@@ -127,15 +129,15 @@ def _claim_device() -> None:
     if torch.cuda.is_available():
         torch.cuda.set_device(local_device())
     elif "OMP_NUM_THREADS" not in os.environ:
-        local_world_size = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
-        torch.set_num_threads(max(1, torch.get_num_threads() // local_world_size))
+        torch.set_num_threads(max(1, torch.get_num_threads() // local_ranks()))
 
 
-def _connect() -> Ranks:
+def _connect(patience: timedelta) -> Ranks:
     """Set up the default process group, for tensors, and a gloo group for `Ranks`."""
     try:
-        store, rank, world_size = next(dist.rendezvous("env://", timeout=COLLECTIVE_TIMEOUT))
+        store, rank, world_size = next(dist.rendezvous("env://", timeout=patience))
         choose_interface(store, rank, world_size)
+        store.set_timeout(COLLECTIVE_TIMEOUT)
         backend = "nccl" if torch.cuda.is_available() else "gloo"
         dist.init_process_group(backend, timeout=COLLECTIVE_TIMEOUT, world_size=world_size, rank=rank, store=store)
         group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=CONTROL_TIMEOUT))

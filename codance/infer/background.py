@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
 from codance.infer.compositing import Background
 from codance.infer.framing import frame_region
@@ -81,7 +82,8 @@ def held_still(
     # The video's latent frames, and then each later window's own first one.
     places = [min(frame, length - 1) for frame in range(len(region))] + [0 for each in windows if each.has_own_first]
     is_outside = with_first_latents(~region[None, None], windows)
-    return Known(still[None, :, places].to(device), is_outside.to(device))
+    leading = (0, 0, 0, 0, 0, len(windows[0].leading))  # which is generated
+    return Known(pad(still[None, :, places], leading).to(device), pad(is_outside, leading).to(device))
 
 
 def window_regions(

@@ -2,20 +2,42 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
-from torch import nn
 
+from codance.core.memory import check_host_memory
 from codance.distributed.devices import local_device
 from codance.media.canvas import Size
 from codance.model.adapter import AdapterConfig
 from codance.model.network import CoDanceModel
 from codance.wan.backbone import Backbone
+from codance.wan.loading import encoder_bytes, staging_bytes
 from codance.wan.speed.fp8 import bytes_saved_by_fp8
 
 RUNTIME_BYTES = 1.5e9
 TOKEN_COPIES, VAE_COPIES = 8, 14  # of their widest float32 tensor, that a block and the decoder hold at once
+VACE_TOKEN_COPIES = 2  # more, for the control's tokens, their hint and the embedded tokens
+
+
+class WeightBytes(NamedTuple):
+    """The size of each of a pipeline's models."""
+
+    dit: int  # with the adapter
+    fp8_dit: int
+    vae: int  # with any CLIP
+    text_encoder: int
+    dtype: torch.dtype  # of the DiT
+
+    @classmethod
+    def of(cls, config: AdapterConfig, backbone: Backbone, dtype: torch.dtype) -> Self:
+        """Work them out from the configs. No weight is read."""
+        model = CoDanceModel.on_meta_device(backbone, config.model, dtype)
+        dit = sum(weight.nbytes for weight in model.parameters())
+        with_vae = ["vae", "image_encoder"] if backbone.has_image_encoder else ["vae"]
+        vae = sum(encoder_bytes(backbone, part, torch.float32) for part in with_vae)
+        text_encoder = encoder_bytes(backbone, "text_encoder", dtype)
+        return cls(dit, dit - bytes_saved_by_fp8(model.transformer), vae, text_encoder, dtype)
 
 
 @dataclass(frozen=True)
@@ -29,26 +51,18 @@ class MemoryPlan:
 
     @classmethod
     def choose(
-        cls,
-        gigabytes: float,
-        config: AdapterConfig,
-        backbone: Backbone,
-        dtype: torch.dtype,
-        size: Size | None,
-        vae: nn.Module,
-        text_encoder: nn.Module,
+        cls, gigabytes: float, config: AdapterConfig, backbone: Backbone, weights: WeightBytes, size: Size | None
     ) -> Self:
         """The fewest savings with which, by an estimate, a video of `size` fits. None is the adapter's own size."""
         room = gigabytes * 1e9 - RUNTIME_BYTES
         size = size or Size(config.height, config.width)
-        model = CoDanceModel.on_meta_device(backbone, config.model, dtype)
-        dit_bytes, vae_bytes, text_bytes = map(_weight_bytes, (model, vae, text_encoder))
-        fp8_bytes = dit_bytes - bytes_saved_by_fp8(model.transformer)
+        dit_bytes, fp8_bytes, vae_bytes, text_bytes, dtype = weights
 
         # Activations, in bytes.
-        per_token = 4 * TOKEN_COPIES * backbone.width + 2 * dtype.itemsize * backbone.transformer_config["ffn_dim"]
-        sampling = per_token * backbone.geometry.tokens(config.frames, *size)
-        vae_width = backbone.load_config("vae/config.json")["base_dim"]
+        copies = TOKEN_COPIES + (VACE_TOKEN_COPIES if backbone.is_vace else 0)
+        per_token = 4 * copies * backbone.width + 2 * dtype.itemsize * backbone.transformer_config["ffn_dim"]
+        sampling = per_token * backbone.tokens(config.frames, size)
+        vae_width = backbone.layout.config("vae")["base_dim"]
         decoding = 4 * VAE_COPIES * vae_width * backbone.geometry.time_stride * size.area
 
         offload_blocks = max(fp8_bytes + sampling, text_bytes) > room
@@ -58,6 +72,18 @@ class MemoryPlan:
             offload_blocks=offload_blocks,
             tile_vae=vae_bytes + decoding > room,
         )
+
+    def check_host(self, weights: WeightBytes, backbone: Backbone, device: torch.device) -> None:
+        """Refuse a plan whose offloaded weights this machine's memory cannot hold. With no GPU, it holds them all."""
+        held = weights.vae + weights.text_encoder + (weights.fp8_dit if self.fp8 else weights.dit)
+        if device.type == "cpu":
+            check_host_memory(RUNTIME_BYTES + held, "on a CPU the host holds all the models, so use a GPU")
+        elif self.offload_models:
+            check_host_memory(
+                RUNTIME_BYTES + held, "the GPU is too small to hold the models, so choose a smaller model"
+            )
+        else:
+            check_host_memory(RUNTIME_BYTES + staging_bytes(backbone), "use fewer ranks on this machine")
 
     def __str__(self) -> str:
         words = {
@@ -72,7 +98,3 @@ class MemoryPlan:
 def free_gigabytes() -> float:
     """What this rank's GPU has free. With no GPU there is no limit."""
     return torch.cuda.mem_get_info(local_device())[0] / 1e9 if torch.cuda.is_available() else math.inf
-
-
-def _weight_bytes(model: nn.Module) -> int:
-    return sum(weight.nbytes for weight in model.parameters())

@@ -1,8 +1,9 @@
 """A picture and a dance in, a video out."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import torch
@@ -15,41 +16,33 @@ from codance.core.errors import CodanceError
 from codance.core.hub_names import DWPOSE, SAM
 from codance.infer.background import held_still, window_regions
 from codance.infer.compositing import composite
-from codance.infer.memory import MemoryPlan, free_gigabytes
+from codance.infer.conditions import EncodedConditions, VideoConditions, vace_controls
+from codance.infer.memory import MemoryPlan, WeightBytes, free_gigabytes
 from codance.infer.offload import OffloadedBlock, Offloader
 from codance.infer.options import SamplingOptions, VideoOptions
 from codance.infer.parallel import InferenceParallel
 from codance.infer.prepared import PreparedInputs
 from codance.infer.preprocess import Preprocessor
-from codance.infer.windows import Window, blend, decode_windows, plan_windows, window_poses, with_first_latents
+from codance.infer.windows import Window, blend, decode_windows, plan_windows, with_first_latents
 from codance.media.canvas import Size
 from codance.media.output import StepCallback, VideoOutput
 from codance.media.pictures import Picture
 from codance.model.adapter import Adapter
-from codance.model.conditioning import Conditioner, Conditioning, Region
-from codance.model.config import Condition
-from codance.model.network import VideoFeatures, WindowFeatures
+from codance.model.conditioning import Conditioner, Region
 from codance.model.sampling import Guidance, Known, sample
-from codance.pose.draw import draw_poses
 from codance.pose.motion import Motion
 from codance.subjects.places import Box, Point, parse_places
 from codance.subjects.roles import Role
 from codance.wan.backbone import Backbone
+from codance.wan.loading import on_device
 from codance.wan.lora_files import ExtraLoras
 from codance.wan.schedulers import load_scheduler
 from codance.wan.speed.optimize import Optimizations, optimize
 from codance.wan.speed.shortcuts import FAST, NO_SHORTCUTS
 from codance.wan.text_encoder import TextEncoder
-from codance.wan.vae import Reference, VideoVAE, from_frames, to_frames
+from codance.wan.vae import VideoVAE, from_frames, to_frames
 
 OutputType = Literal["np", "pt", "pil", "latent", "stream"]
-
-
-class EncodedConditions(NamedTuple):
-    """All that one pass of guidance is conditioned on. It is the same at every step."""
-
-    video: VideoFeatures
-    windows: dict[Window, WindowFeatures]
 
 
 class CoDancePipeline:
@@ -65,15 +58,22 @@ class CoDancePipeline:
         memory: float | None = None,
         size: Size | None = None,
         compile: bool | None = None,
+        device: str | torch.device = "cpu",
     ) -> None:
-        """Load the models on the CPU. `memory` is the gigabytes that a video of `size` may take on the device."""
+        """Load the models for `device`. `memory` is the gigabytes that a video of `size` may take on the device."""
         self.config, self.backbone, self.geometry = adapter.config, backbone, backbone.geometry
         self.preprocess, self.dtype, self.memory = preprocessor, torch_dtype, memory or free_gigabytes()
-        self.vae, self.text_encoder = VideoVAE.load(backbone), TextEncoder(backbone, torch_dtype)
+        self.weight_bytes = WeightBytes.of(self.config, backbone, torch_dtype)
         self.memory_plan = self.memory_plan_at(size)
+        self.memory_plan.check_host(self.weight_bytes, backbone, torch.device(device))
+        home = torch.device("cpu" if self.memory_plan.offload_models else device)
+        self.vae = VideoVAE.load(backbone, home, antialias_clip=not self.config.reference_pose)
+        self.text_encoder = TextEncoder(backbone, torch_dtype, home)
         loras = loras or ExtraLoras()
-        self.model = adapter.load_without_lora(backbone, torch_dtype, self.memory_plan.fp8, loras.offsets)
-        self.reference_pose_encoder = adapter.load_reference_pose_encoder(backbone)
+        self.model = adapter.load_without_lora(
+            backbone, torch_dtype, on_device(home), self.memory_plan.fp8, loras.offsets
+        )
+        self.reference_pose = adapter.load_reference_pose(backbone)
         self.conditioner = Conditioner(self.config.model, self.geometry).eval()
         self.scheduler = load_scheduler(backbone, self.config.sampling.scheduler, self.config.sampling.shift)
         self.parallel = InferenceParallel()
@@ -88,6 +88,7 @@ class CoDancePipeline:
         )
         optimize(self.model.transformer, optimizations)
         self._progress_options: dict[str, Any] = {"desc": "Sampling"}
+        self.to(device)
 
     @classmethod
     def from_pretrained(
@@ -101,11 +102,12 @@ class CoDancePipeline:
         compile: bool | None = None,
         sam: str = SAM,
         dwpose: str = DWPOSE,
+        device: str | torch.device = "cpu",
     ) -> Self:
-        """Load an adapter and its backbone on the CPU.
+        """Load an adapter and its backbone.
 
         Args:
-            model: The adapter, checkpoint or finished run, by folder or hub name.
+            model: The adapter, checkpoint or finished run, by folder or hub name; or a VACE, such as "vace-1.3b".
             backbone: Where the backbone that it was trained on has moved to.
             torch_dtype: Of the DiT and the text encoder.
             loras: Further Wan LoRAs, as each file's strength.
@@ -113,11 +115,13 @@ class CoDancePipeline:
             compile: Whether to compile the DiT's blocks. By default a real Wan is, if the machine can.
             sam: SAM 2.1, by hub name or folder. It loads only if a call needs it.
             dwpose: DWPose, likewise.
+            device: Where to run. The weights go straight there, where `to` first needs room for them all on the host.
         """
         adapter = Adapter.read(model)
         wan = adapter.find_backbone(backbone)
         preprocessor = Preprocessor(adapter.config, wan.geometry, torch.device("cpu"), sam, dwpose)
-        return cls(adapter, wan, preprocessor, torch_dtype, ExtraLoras.read(loras or {}, wan), memory, compile=compile)
+        extra_loras = ExtraLoras.read(loras or {}, wan)
+        return cls(adapter, wan, preprocessor, torch_dtype, extra_loras, memory, compile=compile, device=device)
 
     @property
     def device(self) -> torch.device:
@@ -143,7 +147,7 @@ class CoDancePipeline:
 
     def memory_plan_at(self, size: Size | None) -> MemoryPlan:
         """The savings that a video of `size` calls for, which may not be those that the pipeline was loaded with."""
-        return MemoryPlan.choose(self.memory, self.config, self.backbone, self.dtype, size, self.vae, self.text_encoder)
+        return MemoryPlan.choose(self.memory, self.config, self.backbone, self.weight_bytes, size)
 
     def __call__(
         self,
@@ -197,7 +201,7 @@ class CoDancePipeline:
             background: "keep" generates only the dancers, and blends them into the picture at its own size.
             negative_prompt: The unconditional pass's prompt.
             generator: For the initial noise.
-            latents: The initial noise itself, as [1, C, T, H / 8, W / 8].
+            latents: The initial noise itself, as [1, C, T, H / 8, W / 8]. On VACE, a frame for the picture leads it.
             output_type: "np" gives [1, frames, H, W, 3] from 0 to 1, and "pt", "pil" and "latent" are as in diffusers.
                 With "stream", `frames[0]` yields uint8 frames [H, W, 3] as they are decoded.
             callback_on_step_end: As in diffusers.
@@ -245,22 +249,17 @@ class CoDancePipeline:
         steps = options.steps or shortcuts.step_count(defaults.steps)
         guidance_scale = options.guidance or defaults.guidance_scale
         length = self.geometry.latent_frames(frames)
-        windows = plan_windows(length, self.geometry.latent_frames(self.config.frames), self.geometry.time_stride)
-        noise = self.parallel.broadcast(with_first_latents(self._noise(prepared, generator, latents), windows))
+        window = self.geometry.latent_frames(self.config.frames)
+        windows = plan_windows(length, window, self.geometry.time_stride, self.backbone.leading_frames)
+        noise = self.parallel.broadcast(self._noise(prepared, windows, generator, latents))
 
         prompts = [prepared.prompt]
         if guidance_scale > 1:
             prompts.append(defaults.negative_prompt if negative_prompt is None else negative_prompt)
         with self.offloader.model_on_device(self.text_encoder):
             texts = [self.text_encoder(prompt if self.config.model.text else "") for prompt in prompts]
-        reference = self._encode_reference(prepared, self.geometry.frames(len(windows[0].latents)))
-        known: Known | None = None
-        regions: dict[Window, Region | None] = dict.fromkeys(windows)
-        if prepared.background is not None:
-            with self.offloader.model_on_device(self.vae):
-                known = held_still(prepared.picture, prepared.background, windows, self.vae, self.geometry, self.device)
-            if self.config.drops_tokens:
-                regions |= window_regions(prepared.poses, prepared.background, windows, self.geometry)
+        with self.offloader.model_on_device(self.vae):
+            conditions, known = self._encode_pictures(prepared, windows)
 
         def on_step_end(step: int, timestep: Tensor, latents: Tensor) -> Tensor:
             progress.update()
@@ -270,9 +269,9 @@ class CoDancePipeline:
             return latents
 
         with self.offloader.model_on_device(self.model), tqdm(total=steps, **self._progress_options) as progress:
-            cond, uncond = self._encode(prepared, texts[0], reference, regions), None
-            if guidance_scale > 1:
-                uncond = self._encode(prepared, texts[1], reference, regions, defaults.negative_drops)
+            encode = partial(conditions.encode, self.model, self.conditioner, self.device)
+            cond = encode(texts[0])
+            uncond = encode(texts[1], defaults.negative_drops) if guidance_scale > 1 else None
             clean = sample(
                 self._velocity,
                 noise,
@@ -307,51 +306,33 @@ class CoDancePipeline:
 
         return blend(latents, list(conditions.windows), in_window)
 
-    def _noise(self, prepared: PreparedInputs, generator: torch.Generator | None, given: Tensor | None) -> Tensor:
-        shape = (1, *self.geometry.latent_shape(len(prepared.poses), prepared.poses.size))
-        if given is None:
-            return randn_tensor(shape, generator, self.device, torch.float32)
-        if given.shape != shape:
+    def _noise(
+        self, prepared: PreparedInputs, windows: list[Window], generator: torch.Generator | None, given: Tensor | None
+    ) -> Tensor:
+        """The sampler's first latents, in the order that `windows` index. They are drawn as diffusers draws them."""
+        channels, length, *grid = self.geometry.latent_shape(len(prepared.poses), prepared.poses.size)
+        shape = (1, channels, self.backbone.leading_frames + length, *grid)
+        if given is not None and given.shape != shape:
             raise CodanceError(f"latents have the shape {tuple(given.shape)}, not {shape}")
-        return given.to(self.device, torch.float32)
+        noise = randn_tensor(shape, generator, self.device, torch.float32) if given is None else given
+        leading, video = noise.to(self.device, torch.float32).split([self.backbone.leading_frames, length], dim=2)
+        return torch.cat([with_first_latents(video, windows), leading], dim=2)
 
-    def _encode_reference(self, prepared: PreparedInputs, frames: int) -> Reference:
-        with self.offloader.model_on_device(self.vae):
-            reference = self.vae.encode_reference(prepared.picture, frames)
-        if self.reference_pose_encoder is None:
-            return reference
-        skeleton = torch.from_numpy(draw_poses(prepared.reference_pose, self.config.model.drawing)[0])
-        return reference._replace(latents=reference.latents + self.reference_pose_encoder(skeleton))
-
-    def _encode(
-        self,
-        prepared: PreparedInputs,
-        text: Tensor,
-        reference: Reference,
-        regions: dict[Window, Region | None],
-        drop: Collection[Condition] = (),
-    ) -> EncodedConditions:
-        """Run the adapter's encoders for one pass of guidance, which goes without the conditions in `drop`."""
-
-        def conditioning(window: Window) -> Conditioning:
-            poses = window_poses(prepared.poses, window, self.geometry)
-            return self.conditioner(text, reference, poses, prepared.labels, drop, region=regions[window])
-
-        first_window, *later_windows = regions
-        first = conditioning(first_window).to(self.device)
-        video, features = self.model.encode_video(first), self.model.encode_window(first)
-        by_window = {first_window: features}
-        if features.pose is None or "pose" in drop:
-            for window in later_windows:
-                by_window[window] = features._replace(kept_tokens=conditioning(window).kept_tokens.to(self.device))
-        else:
-            # One allocation for all. Kept one by one among the encoder's large temporaries, they fragment the heap.
-            storage = features.pose.new_empty(len(later_windows), *features.pose.shape)
-            for window, place in zip(later_windows, storage, strict=True):
-                encoded = self.model.encode_window(conditioning(window).to(self.device))
-                assert encoded.pose is not None
-                by_window[window] = encoded._replace(pose=place.copy_(encoded.pose))
-        return EncodedConditions(video, by_window)
+    def _encode_pictures(self, prepared: PreparedInputs, windows: list[Window]) -> tuple[VideoConditions, Known | None]:
+        """All that the VAE encodes: the conditions, and the latents of a background that is kept."""
+        reference = self.vae.encode_reference(prepared.picture, self.geometry.frames(len(windows[0].latents)))
+        if self.reference_pose:
+            reference = self.reference_pose.added_to(reference, prepared.reference_pose)
+        controls = {}
+        if self.backbone.is_vace:
+            controls = vace_controls(prepared, reference, windows, self.config, self.vae, self.geometry)
+        known = None
+        regions: dict[Window, Region | None] = dict.fromkeys(windows)
+        if prepared.background is not None:
+            known = held_still(prepared.picture, prepared.background, windows, self.vae, self.geometry, self.device)
+            if self.config.drops_tokens:
+                regions |= window_regions(prepared.poses, prepared.background, windows, self.geometry)
+        return VideoConditions(prepared, reference, regions, controls), known
 
     def _decode(self, latents: Tensor, windows: list[Window], frames: int) -> Iterator[Tensor]:
         """The first `frames` of the video, in pieces [1, 3, F, H, W] from -1 to 1."""
@@ -363,7 +344,7 @@ class CoDancePipeline:
     def _set_up_offloading(self) -> Offloader:
         text_blocks = self.text_encoder.umt5.encoder.block
         models = [self.model, self.vae, self.text_encoder]
-        offloader = Offloader(self.memory_plan, models, [*self.model.transformer.blocks, *text_blocks])
+        offloader = Offloader(self.memory_plan, models, [*self.model.transformer.all_blocks(), *text_blocks])
         if self.memory_plan.offload_blocks:
             for index, block in enumerate(text_blocks):
                 text_blocks[index] = OffloadedBlock(block, offloader)

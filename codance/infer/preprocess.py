@@ -85,7 +85,9 @@ class Preprocessor:
         reduce = Fit(size, size.within(WORKING_SIDE))
         whole_picture = reduce.picture(picture)
         pose = None if reference_pose is None else self._read_pose(reference_pose, size)
-        choice = (mask, options.box, options.point, options.prompt, options.by_prompt)
+        has_own_prompt = options.prompt is not None or options.by_prompt
+        given_prompt = options.prompt if has_own_prompt else self.config.sampling.prompt
+        choice = (mask, options.box, options.point, given_prompt, options.by_prompt)
         labels, prompt = choose_subjects(
             picture, self.segmenter, *choice, max_area=max(reduce.canvas.area, canvas.area)
         )
@@ -95,6 +97,7 @@ class Preprocessor:
         fit = frame_picture(size, canvas) if at_own_size else frame_subjects(size, canvas, whole_labels)
         if whole_labels is not None:
             check_roles(roles, whole_labels)
+            self._warn_of_too_many(len(label_numbers(whole_labels)))
         if pose is None and self.config.reference_pose:
             pose = self._find_pose(whole_picture)
 
@@ -143,6 +146,11 @@ class Preprocessor:
         if roles and options.retarget is False:
             raise CodanceError("a subject's own dance has to be retargeted to it, so leave retargeting on")
 
+    def _warn_of_too_many(self, subjects: int) -> None:
+        most = self.config.most_subjects
+        if most is not None and subjects > most:
+            logger.warning("This model was trained on at most %d at a time, so it may not move all %d", most, subjects)
+
     def _read_pose(self, reference_pose: Motion, picture: Size) -> Poses:
         pose = read_motion(reference_pose, self.estimator, canvas=picture)[:1]
         if not pose.size.has_shape_of(picture):
@@ -152,7 +160,7 @@ class Preprocessor:
     def _find_pose(self, picture: np.ndarray) -> Poses:
         """For an adapter that cannot do without the picture's pose."""
         try:
-            return estimate([picture], self.estimator, None)
+            return estimate([picture], partial(self.estimator, insist=True), None)
         except ModelUnavailable as error:
             raise ModelUnavailable(
                 f"this adapter needs the picture's pose; give --reference-pose, as {error}"

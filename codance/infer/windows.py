@@ -2,11 +2,12 @@
 
 A window reads its first latent as one frame and the rest as four each, and the VAE codes the two kinds differently.
 So every window after the first starts on a latent of its own, which is appended to the video's and denoised with them.
-A VAE with a time stride of 1 has only one kind, and needs none. All latents here are [1, C, T, H, W].
+A VAE with a time stride of 1 has only one kind, and needs none. On VACE, a last latent is the reference picture's,
+which all windows see before their own. All latents here are [1, C, T, H, W].
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -26,6 +27,7 @@ class Window:
 
     start: int  # in the video's latent frames
     latents: tuple[int, ...]  # its indices along T in the sampler's latents
+    leading: tuple[int, ...] = ()  # likewise, of the latents that the DiT sees before those
 
     @property
     def has_own_first(self) -> bool:
@@ -33,7 +35,7 @@ class Window:
         return self.latents[0] != self.start
 
 
-def plan_windows(length: int, window: int, time_stride: int) -> list[Window]:
+def plan_windows(length: int, window: int, time_stride: int, leading_frames: int = 0) -> list[Window]:
     """Cover `length` latent frames with windows of `window`. The last is moved back to end on the last frame."""
     window = min(max(window, 2), length)
     has_own_first = time_stride > 1
@@ -42,7 +44,8 @@ def plan_windows(length: int, window: int, time_stride: int) -> list[Window]:
     for number, start in enumerate([*range(0, length - window, max(1, window - overlap)), length - window]):
         first = length + number - 1 if number and has_own_first else start
         windows.append(Window(start, (first, *range(start + 1, start + window))))
-    return windows
+    end = length + sum(each.has_own_first for each in windows)
+    return [replace(each, leading=tuple(range(end, end + leading_frames))) for each in windows]
 
 
 def with_first_latents(noise: Tensor, windows: list[Window]) -> Tensor:
@@ -60,7 +63,7 @@ def blend(latents: Tensor, windows: list[Window], velocity: Callable[[Window, Te
     """The velocity of all `latents`: at each latent frame, the mean of `velocity` over the windows that hold it."""
     total, count = torch.zeros_like(latents), torch.zeros_like(latents[:, :1, :, :1, :1])
     for window in windows:
-        places = list(window.latents)
+        places = [*window.leading, *window.latents]
         total[:, :, places] += velocity(window, latents[:, :, places])
         count[:, :, places] += 1
     return total / count

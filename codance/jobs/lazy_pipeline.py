@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from codance.core.fingerprint import checksum, fingerprint
-from codance.distributed.devices import local_device
+from codance.distributed.devices import local_device, sampling_dtype
 from codance.infer.pipeline import CoDancePipeline
 from codance.infer.prepared import PreparedInputs
 from codance.infer.preprocess import Preprocessor
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class LazyPipeline:
-    """A `CoDancePipeline` on this rank's device: in bfloat16 on a GPU, and in float32 on a CPU."""
+    """A `CoDancePipeline` on this rank's device: in the precision that suits it."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class LazyPipeline:
         self.memory, self.compile = memory, compile
         if compile:
             check_compiler(self.device)
-        self.dtype = torch.bfloat16 if self.device.type == "cuda" else torch.float32
+        self.dtype = sampling_dtype(self.device)
         self.backbone = self.adapter.find_backbone(backbone)
         self.strengths = dict(map(_with_strength, loras))
         self.loras = ExtraLoras.read(self.strengths, self.backbone)
@@ -52,8 +52,12 @@ class LazyPipeline:
     def fingerprint(self) -> str:
         """A digest of all about the model that shapes a result."""
         config = self.adapter.config.model_dump(mode="json", exclude={"backbone": {"name"}}, exclude_defaults=True)
-        if config.get("format_version") == 2:  # version 3 only added keys, so results made with version 2 still hold
+        if config.get("format_version") in (2, 3):  # later versions only added keys, so their results still hold
             del config["format_version"]
+        if self.adapter.config.reference_pose:
+            config["antialias_clip"] = False
+        if self.adapter.is_stock:
+            config["backbone"]["fingerprint"] = self.backbone.id.fingerprint
         weights = {key: checksum(weight.float().numpy().tobytes()) for key, weight in self.adapter.weights.items()}
         loras = [(checksum(Path(file)), strength) for file, strength in self.strengths.items()]
         helpers = self.preprocessor.segmenter.name, self.preprocessor.estimator.name
@@ -72,9 +76,8 @@ class LazyPipeline:
             gc.collect()
             torch.cuda.empty_cache()
         if pipeline is None:
-            pipeline = self._pipeline = CoDancePipeline(
-                self.adapter, self.backbone, self.preprocessor, self.dtype, self.loras, self.memory, size, self.compile
-            ).to(self.device)
+            options = (self.dtype, self.loras, self.memory, size, self.compile, self.device)
+            pipeline = self._pipeline = CoDancePipeline(self.adapter, self.backbone, self.preprocessor, *options)
             logger.info("%s on %s: %s", self.adapter.name, self.device, pipeline.memory_plan)
         self._checked_sizes.add(size)
         return pipeline

@@ -14,20 +14,24 @@ from codance.core.errors import CodanceError
 from codance.core.files import atomic
 from codance.core.hub import loading, locate, shipped
 from codance.core.schema import Record
+from codance.model import reference_pose, stock_vace
 from codance.model.config import LoraSettings, ModelConfig, SamplingConfig
 from codance.model.encoders import ReferencePoseEncoder
 from codance.model.network import CoDanceModel, lora_config
-from codance.wan.backbone import ALIASES, Backbone, BackboneId
+from codance.model.reference_pose import ReferencePose
+from codance.wan.backbone import ALIASES, Backbone, BackboneId, is_backbone
+from codance.wan.layouts.diffusers_folder import INDEX
+from codance.wan.loading import Placement
 from codance.wan.speed.lora_merge import LoraDelta
 
 CONFIG, LORA, ENCODERS = "config.json", "pytorch_lora_weights.safetensors", "encoders.safetensors"
-LORA_PREFIX, REFERENCE_POSE_PREFIX = "transformer.", "reference_pose_encoder."
+LORA_PREFIX = "transformer."
 
 
 class AdapterConfig(Record):
     """An adapter's `config.json`: its backbone, its architecture, and how to sample with it."""
 
-    format_version: int = 3
+    format_version: int = 4
     backbone: BackboneId
     model: ModelConfig
     sampling: SamplingConfig
@@ -35,8 +39,9 @@ class AdapterConfig(Record):
     frames: PositiveInt  # of the windows that it was trained on
     height: PositiveInt  # with `width`, their area in pixels
     width: PositiveInt
-    reference_pose: bool = False  # whether it has UniAnimate-DiT's encoder of that, which training leaves out
+    reference_pose: bool = False  # whether it has UniAnimate-DiT's encoder of that, and resizes for CLIP as that does
     drops_tokens: bool = False  # whether it was trained on regions, and so can be sampled on them
+    most_subjects: PositiveInt | None = None  # in any clip that it was trained on, where that is known
 
 
 @dataclass(frozen=True)
@@ -49,8 +54,15 @@ class Adapter:
 
     @classmethod
     def read(cls, name: str | Path) -> Self:
-        """Read `nano`, a hub name, or the folder of an adapter, a checkpoint or a finished run."""
-        folder = shipped("adapters", name) or locate(str(name), [CONFIG, LORA, ENCODERS])
+        """Read `nano`, a hub name, or the folder of an adapter, a checkpoint or a finished run.
+
+        A VACE, by any name that `Backbone` takes, gives an adapter that has no weights and adds nothing.
+        """
+        folder = shipped("adapters", name)
+        if folder is None and not is_backbone(str(name)):
+            folder = locate(str(name), [CONFIG, LORA, ENCODERS, INDEX])
+        if folder is None or is_backbone(str(folder)):
+            return cls._for_stock_vace(Backbone(name))
         if (folder / "adapter" / CONFIG).is_file():
             folder /= "adapter"
         elif newest := max(folder.glob("checkpoints/step-*"), default=None):
@@ -63,6 +75,23 @@ class Adapter:
             with loading(file):
                 weights |= load_file(file)
         return cls(config, weights, str(name))
+
+    @classmethod
+    def _for_stock_vace(cls, backbone: Backbone) -> Self:
+        if not backbone.is_vace:
+            advice = "train an adapter on it, or give a VACE such as vace-1.3b"
+            raise CodanceError(f"{backbone.name}: this Wan cannot follow a dance by itself; {advice}")
+        # The fingerprint would take a download, and any weights of this architecture will do.
+        identity = BackboneId(name=backbone.name, architecture=backbone.architecture, fingerprint="")
+        model, sampling = stock_vace.MODEL, stock_vace.SAMPLING
+        return cls(
+            AdapterConfig(backbone=identity, model=model, sampling=sampling, **stock_vace.WINDOW), {}, backbone.name
+        )
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether it stands for a backbone that is used as it is."""
+        return not self.config.backbone.fingerprint
 
     def write(self, folder: Path) -> None:
         """Write the adapter's folder atomically. Stock diffusers can load its LoRA file."""
@@ -90,15 +119,21 @@ class Adapter:
     def find_backbone(self, moved_to: str | Path | None = None) -> Backbone:
         """Locate the backbone, and check that it has the right weights and a place for each of the adapter's."""
         backbone = self.locate_backbone(moved_to)
-        backbone.check_is(self.config.backbone, self.name)
+        if not (self.is_stock and backbone.is_vace):
+            backbone.check_is(self.config.backbone, self.name)
         self.check_fits(backbone)
         return backbone
 
-    def check_fits(self, backbone: Backbone) -> None:
-        """Refuse a tensor that is missing, unknown or of another shape than the backbone needs. No weight loads."""
+    def places(self, backbone: Backbone) -> dict[str, Tensor]:
+        """A tensor of the right shape for each weight that an adapter of this config has."""
         places: dict[str, Tensor] = dict(CoDanceModel.on_meta_device(backbone, self.config.model).trainable())
         if self.config.reference_pose:
-            places |= ReferencePoseEncoder(backbone.geometry).state_dict(prefix=REFERENCE_POSE_PREFIX)
+            places |= ReferencePoseEncoder(backbone.geometry).state_dict(prefix=reference_pose.PREFIX)
+        return places
+
+    def check_fits(self, backbone: Backbone) -> None:
+        """Refuse a tensor that is missing, unknown or of another shape than the backbone needs. No weight loads."""
+        places = self.places(backbone)
         shared = places.keys() & self.weights.keys()
         faults = {
             "missing": places.keys() - shared,
@@ -109,11 +144,16 @@ class Adapter:
             raise CodanceError(f"the tensors of {self.name} do not fit {backbone.name}: {'; '.join(found)}")
 
     def load_without_lora(
-        self, backbone: Backbone, dtype: torch.dtype, fp8: bool = False, offsets: dict[str, Tensor] | None = None
+        self,
+        backbone: Backbone,
+        dtype: torch.dtype,
+        place: Placement | None = None,
+        fp8: bool = False,
+        offsets: dict[str, Tensor] | None = None,
     ) -> CoDanceModel:
         """The model for sampling, with this adapter's encoders. `optimize` then adds `lora_deltas` to its DiT."""
         config = self.config.model.model_copy(update={"lora": LoraSettings(rank=0)})
-        model = CoDanceModel.load(backbone, config, dtype, fp8=fp8, offsets=offsets).eval()
+        model = CoDanceModel.load(backbone, config, dtype, place, fp8, offsets).eval()
         set_weights(model, self.weights)
         return model
 
@@ -127,13 +167,13 @@ class Adapter:
                 deltas.append(LoraDelta(layer, down.float(), up))
         return deltas
 
-    def load_reference_pose_encoder(self, backbone: Backbone) -> ReferencePoseEncoder | None:
-        """The encoder of the picture's own skeleton, which only an imported adapter has."""
+    def load_reference_pose(self, backbone: Backbone) -> ReferencePose | None:
+        """The encoder of the picture's own skeleton, if it has one."""
         if not self.config.reference_pose:
             return None
         encoder = ReferencePoseEncoder(backbone.geometry)
-        encoder.load_state_dict({key: self.weights[REFERENCE_POSE_PREFIX + key] for key in encoder.state_dict()})
-        return encoder
+        encoder.load_state_dict({key: self.weights[reference_pose.PREFIX + key] for key in encoder.state_dict()})
+        return ReferencePose(encoder, self.config.model.drawing)
 
 
 @torch.no_grad()

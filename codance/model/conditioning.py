@@ -28,6 +28,13 @@ class Region(NamedTuple):
     token_budget: int  # how many tokens to keep, if the clip has so many
 
 
+class Controls(NamedTuple):
+    """VACE's control for one clip, each [2C + 1, T, h, w]. VACE draws a body where its skeleton is."""
+
+    aligned: Tensor  # for skeletons that stand on their subjects
+    blank: Tensor  # for those that are unbound or dropped
+
+
 @dataclass(frozen=True)
 class Conditioning:
     """A batch of conditions. Every field has the batch as its first axis; only the tensors move to the device.
@@ -38,7 +45,7 @@ class Conditioning:
 
     text: Tensor  # [B, 512, C_text], padded with zeros
     text_lengths: list[int]  # without the padding
-    reference: Tensor  # [B, C, 1 or T, h, w]
+    reference: Tensor  # [B, C, 1, h, w], or on image-to-video [B, 4 + C, T, h, w]
     image_tokens: Tensor  # [B, 257, C_clip], or empty for a backbone without CLIP
     skeletons: Tensor  # [B, F, H, W, 3], uint8
     is_drawn: np.ndarray  # [B, H, W], true wherever any frame of `skeletons` is not black
@@ -47,7 +54,8 @@ class Conditioning:
     mask: Tensor  # [B, H, W], bool
     has_mask: Tensor  # [B], bool
     kept_tokens: Tensor  # [B, K], the indices of the tokens that the DiT runs on; K is 0 for whole frames
-    is_kept: Tensor  # [B, 1, T, h, w], bool: the latent cells of those tokens, or all of them
+    is_kept: Tensor  # [B, 1, T, h, w], bool: the latent cells of those tokens, or all of them; on VACE, 1 + T frames
+    control: Tensor  # VACE's [B, 2C + 1, T, h, w], or [B, 0] for another backbone
 
     @classmethod
     def collate(cls, parts: Sequence[Self]) -> Self:
@@ -79,6 +87,7 @@ class Conditioner(nn.Module):
         drop: Collection[Condition] = (),
         rng: np.random.Generator | None = None,
         region: Region | None = None,
+        controls: Controls | None = None,
     ) -> Conditioning:
         """Return a batch of one.
 
@@ -90,6 +99,7 @@ class Conditioner(nn.Module):
             drop: The conditions to leave out.
             rng: The sample's own generator, which unbinding draws from in training.
             region: None runs whole frames.
+            controls: For VACE, and for no other backbone.
         """
         self._check(text, reference, poses, mask, drop)
         has_pose = self.config.pose and "pose" not in drop
@@ -104,6 +114,13 @@ class Conditioner(nn.Module):
             skeletons = draw_poses(shown, self.config.drawing)
         else:
             skeletons = np.zeros((len(poses), *poses.size, 3), np.uint8)
+        is_kept = torch.from_numpy(kept_cells(kept_tokens, len(poses), poses.size, self.geometry))
+        control = torch.zeros(0)
+        if controls is not None:
+            is_aligned = "pose" not in drop and shown is poses and shifts == IN_PLACE
+            control = controls.aligned if is_aligned else controls.blank
+            reference = reference._replace(latents=reference.latents[:, :1])
+            is_kept = nn.functional.pad(is_kept, (0, 0, 0, 0, 1, 0), value=True)
         return Conditioning(
             text=nn.functional.pad(text, (0, 0, 0, TEXT_LENGTH - len(text)))[None],
             text_lengths=[len(text)],
@@ -116,7 +133,8 @@ class Conditioner(nn.Module):
             mask=torch.from_numpy(np.zeros(poses.size, bool) if mask is None else mask > 0)[None],
             has_mask=torch.tensor([has_mask]),
             kept_tokens=torch.from_numpy(kept_tokens)[None],
-            is_kept=torch.from_numpy(kept_cells(kept_tokens, len(poses), poses.size, self.geometry))[None, None],
+            is_kept=is_kept[None, None],
+            control=control[None],
         )
 
     def _within_budget(

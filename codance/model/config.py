@@ -90,6 +90,8 @@ class SamplingConfig(Schema):
     """The sampler's timestep shift; null keeps the backbone's."""
     guidance_scale: float = Field(1.5, ge=1)
     """The classifier-free guidance scale; 1 skips the unconditional pass."""
+    prompt: str | None = None
+    """The default prompt; null counts the subjects, as in "Two people are dancing"."""
     negative_prompt: str = ""
     """The prompt of the unconditional pass."""
     negative_drops: tuple[Condition, ...] = ("pose",)

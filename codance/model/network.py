@@ -18,9 +18,10 @@ from codance.model.config import LoraSettings, ModelConfig
 from codance.model.encoders import MaskEncoder, PoseEncoder, zero_init
 from codance.model.unbind import unbind_features
 from codance.wan.backbone import Backbone
-from codance.wan.dit import WanDiT
+from codance.wan.dit import DiT
 from codance.wan.loading import Placement, empty_transformer, load_weights
 from codance.wan.speed.convolutions import skip_blank_lines
+from codance.wan.vace import dit_control, with_leading_frame, with_leading_tokens
 
 
 class VideoFeatures(NamedTuple):
@@ -39,20 +40,21 @@ class WindowFeatures(NamedTuple):
     pose: Tensor | None  # [B, C_pose, T, H, W]
     has_pose: Tensor  # [B], bool
     kept_tokens: Tensor  # [B, K], with K = 0 for whole frames
+    control: Tensor  # VACE's [B, 2C + 1, T, H, W], or [B, 0]
 
 
 class CoDanceModel(nn.Module):
     """The DiT and the encoders that train with its LoRA. Trained weights are float32, whatever the DiT's dtype."""
 
-    def __init__(self, transformer: WanDiT, backbone: Backbone, config: ModelConfig) -> None:
+    def __init__(self, transformer: DiT, backbone: Backbone, config: ModelConfig) -> None:
         super().__init__()
         geometry, width = backbone.geometry, backbone.width
-        self.image_to_video = backbone.is_image_to_video
+        self.image_to_video, self.is_vace = backbone.is_image_to_video, backbone.is_vace
         self.transformer = transformer.requires_grad_(False)
         self.pose_encoder = PoseEncoder(config, geometry, width) if config.pose else None
         self.mask_encoder = MaskEncoder(config, geometry) if config.mask else None
         self.reference_embedding = None
-        if config.reference and not self.image_to_video:
+        if config.reference and not (self.image_to_video or self.is_vace):
             embedding = nn.Conv3d(geometry.latent_channels, width, geometry.patch, geometry.patch, bias=False)
             self.reference_embedding = zero_init(embedding)
         if config.lora.rank:
@@ -93,7 +95,7 @@ class CoDanceModel(nn.Module):
     def velocity(self, noisy: Tensor, timesteps: Tensor, video: VideoFeatures, window: WindowFeatures) -> Tensor:
         """Predict the flow velocity, noise - data, in float32. noisy: [B, C, T, H, W]; timesteps: [B], 0 to 1000.
 
-        It is zero for the tokens that are not kept.
+        It is zero for the tokens that are not kept. On VACE, a frame for the picture leads both.
         """
         latents = noisy
         if video.mask is not None:
@@ -108,10 +110,15 @@ class CoDanceModel(nn.Module):
                 embeddings.append(self.pose_encoder.projection(window.pose) * _per_sample(window.has_pose))
             if self.reference_embedding:
                 embeddings.append(self.reference_embedding(video.reference))
-            latents = latents.to(self.dtype)
             kept = window.kept_tokens if window.kept_tokens.numel() else None
+            control = None
+            if self.is_vace:
+                control = dit_control(window.control, video.reference, self.transformer.config.vace_in_channels)
+                control, embeddings = control.to(self.dtype), [with_leading_frame(each) for each in embeddings]
+                kept = None if kept is None else with_leading_tokens(kept, noisy, self.transformer.config.patch_size)
+            latents = latents.to(self.dtype)
             velocity = self.transformer(
-                latents, timesteps, video.text, video.image_tokens, embeddings, video.text_length, kept
+                latents, timesteps, video.text, video.image_tokens, embeddings, video.text_length, kept, control
             )
         return velocity.float()
 
@@ -128,7 +135,7 @@ class CoDanceModel(nn.Module):
     def encode_window(self, conditioning: Conditioning) -> WindowFeatures:
         """Encode the skeletons. In training, Feature Unbind then moves and copies their features."""
         if not self.pose_encoder:
-            return WindowFeatures(None, conditioning.has_pose, conditioning.kept_tokens)
+            return WindowFeatures(None, conditioning.has_pose, conditioning.kept_tokens, conditioning.control)
         skeletons, is_drawn = conditioning.skeletons, conditioning.is_drawn.max(axis=0)
         with self._autocast():
             pose = self._encode_skeletons(skeletons, is_drawn)
@@ -136,7 +143,7 @@ class CoDanceModel(nn.Module):
             if self.training:
                 blank = self._encode_skeletons(torch.zeros_like(skeletons[:1]), np.zeros_like(is_drawn))
                 pose = unbind_features(pose, blank, conditioning.shifts)
-        return WindowFeatures(pose, conditioning.has_pose, conditioning.kept_tokens)
+        return WindowFeatures(pose, conditioning.has_pose, conditioning.kept_tokens, conditioning.control)
 
     @property
     def dtype(self) -> torch.dtype:

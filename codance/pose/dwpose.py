@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from huggingface_hub import try_to_load_from_cache
 
-from codance.core.errors import CodanceError, ModelUnavailable
+from codance.core.errors import CodanceError, ModelMissing, ModelUnavailable
 from codance.core.hub import is_hub_name, loading, locate
 from codance.pose.keypoints import WHOLE_BODY
 from codance.pose.layouts import from_layout
@@ -55,17 +55,21 @@ class DWPose:
     def load(self) -> list[Any]:
         """Return the ONNX Runtime sessions of the detector and the estimator, or raise `ModelUnavailable`."""
         if isinstance(self._sessions, CodanceError):
-            raise ModelUnavailable(f"{self._sessions} (DWPose; --dwpose takes a folder with its two .onnx files)")
+            kind = ModelMissing if isinstance(self._sessions, ModelMissing) else ModelUnavailable
+            raise kind(f"{self._sessions} (DWPose; --dwpose takes a folder with its two .onnx files)")
         return self._sessions
 
-    def __call__(self, picture: np.ndarray) -> np.ndarray:
+    def __call__(self, picture: np.ndarray, insist: bool = False) -> np.ndarray:
         """Find everyone in an RGB picture, uint8 [H, W, 3], from left to right.
 
-        Returns [people, WHOLE_BODY, 3]: each joint's x and y in pixels, and its confidence.
+        Returns [people, WHOLE_BODY, 3]: each joint's x and y in pixels, and its confidence. With `insist`, a picture in
+        which nobody is detected is taken to be all one person, which is how a cartoon gets a pose.
         """
         detector, estimator = self.load()
         bgr = np.ascontiguousarray(picture[..., ::-1])
         boxes = sorted(find_boxes(detector, bgr), key=lambda box: box[0] + box[2])
+        if insist and not boxes:
+            boxes = [np.array([0, 0, *picture.shape[1::-1]])]
         people = [from_layout(find_joints(estimator, bgr, box)) for box in boxes]
         return np.reshape(people, (-1, WHOLE_BODY, 3))
 

@@ -1,7 +1,7 @@
 """Reading a dance from a video, a picture or keypoints, at the frame rate that is needed."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -86,7 +86,7 @@ def estimate_video(path: Path, estimator: DWPose, fps: float, frames: int | None
     return poses
 
 
-def estimate(pictures: Iterable[np.ndarray], estimator: DWPose, fps: float | None) -> Poses:
+def estimate(pictures: Iterable[np.ndarray], estimator: Callable[[np.ndarray], np.ndarray], fps: float | None) -> Poses:
     """Find and follow the people in RGB pictures [H, W, 3]. With a rate, their joints are also smoothed."""
     frames = []
     for picture in pictures:

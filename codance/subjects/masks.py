@@ -11,7 +11,7 @@ from transformers import Sam2Model, Sam2Processor
 
 from codance.core.errors import CodanceError
 from codance.core.fingerprint import checksum
-from codance.core.hub import loading
+from codance.core.hub import downloading, is_hub_name, loading, locate
 from codance.core.hub_names import SAM
 from codance.media.canvas import Size
 from codance.media.palette import MAX_LABEL
@@ -31,9 +31,11 @@ class Segmenter:
 
     @cached_property
     def _sam(self) -> tuple[Sam2Processor, Sam2Model]:
-        with loading(self.name):
-            model = Sam2Model.from_pretrained(self.name, use_safetensors=True)
-            return Sam2Processor.from_pretrained(self.name), model.to(self.device)
+        is_remote = is_hub_name(self.name)
+        source = self.name if is_remote else locate(self.name, [])
+        with downloading(self.name) if is_remote else loading(self.name):
+            model = Sam2Model.from_pretrained(source, use_safetensors=True)
+            return Sam2Processor.from_pretrained(source), model.to(self.device)
 
     @torch.no_grad()
     def __call__(self, picture: np.ndarray, boxes: Sequence[Box], points: Sequence[Point] = ()) -> np.ndarray:

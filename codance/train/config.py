@@ -51,7 +51,7 @@ class TrainConfig(Schema):
     """Every setting of a training run."""
 
     backbone: str = "nano"
-    """A diffusers-format Wan2.1, by hub name or folder."""
+    """A Wan2.1 or VACE: a hub name, a folder in diffusers' or Wan's layout, or ComfyUI's file of its DiT."""
     init: str | None = None
     """An adapter or checkpoint to start from. It brings its backbone, `model`, `sampling`, window and frame size."""
     output: UserPath = Path("runs/codance")

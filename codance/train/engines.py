@@ -1,6 +1,7 @@
 """The two things that can turn losses into updates: plain PyTorch, and DeepSpeed under a launcher."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Iterator
 from functools import partial
@@ -9,13 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from codance.distributed.devices import local_device
+from codance.distributed.devices import local_device, training_dtype
 from codance.distributed.ranks import Ranks
 from codance.model.adapter import set_weights
 from codance.model.network import CoDanceModel
 from codance.train.config import TrainConfig
 from codance.wan.backbone import Backbone
 from codance.wan.speed.optimize import Optimizations, optimize
+
+logger = logging.getLogger(__name__)
 
 MOMENTS = ("exp_avg", "exp_avg_sq")  # Adam's
 EMA = "average"  # the key in Adam's state
@@ -155,7 +158,9 @@ def start_engine(
 ) -> TorchEngine:
     """Load the model, with an adapter that has these `weights` or else is untrained, and put an engine around it."""
     engine = DeepSpeedEngine if ranks.launched else TorchEngine
-    dtype, place = getattr(torch, config.precision), partial(engine.place, config=config)
+    dtype, place = training_dtype(config.precision, local_device()), partial(engine.place, config=config)
+    if dtype != getattr(torch, config.precision) and ranks.is_first:
+        logger.warning("This GPU has no fast attention in bfloat16, so training runs in float32")
     model = CoDanceModel.load(backbone, config.model, dtype, place, config.fp8)
     if weights:
         set_weights(model, weights)

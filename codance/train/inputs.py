@@ -10,6 +10,7 @@ from codance.core.schema import dotted
 from codance.data.dataset import Dataset, Task
 from codance.distributed.ranks import Ranks
 from codance.model.adapter import Adapter, AdapterConfig
+from codance.model.reference_pose import ReferencePose
 from codance.train.config import OptimizerConfig, TrainConfig, preset_names
 from codance.train.data.windows import ClipWindows, dataset_windows
 from codance.wan.backbone import Backbone
@@ -29,6 +30,7 @@ class Inputs:
     backbone: Backbone
     clips: dict[ClipWindows, Path]  # each with the folder that it is cached in
     fps: float  # of all the clips
+    reference_pose: ReferencePose | None = None  # of an import that is being fine-tuned
 
     def adapter_config(self, config: TrainConfig, drops_tokens: bool) -> AdapterConfig:
         """Return the config that is stored with the run's adapter and checkpoints."""
@@ -40,6 +42,7 @@ class Inputs:
             frames=config.data.frames,
             height=config.data.height,
             width=config.data.width,
+            reference_pose=self.reference_pose is not None,
             drops_tokens=drops_tokens,
         )
 
@@ -48,13 +51,16 @@ def inherit(config: TrainConfig, init: Adapter) -> TrainConfig:
     """Return `config` with the defaults for fine-tuning the adapter `init`.
 
     Its backbone, sampling settings and window size become defaults, as does a lower learning rate. Its `model.*` keys
-    cannot be overridden. An imported adapter's reference-pose encoder is left behind, as unbinding is at odds with it.
+    cannot be overridden. An import's one caption stops being the default prompt once training has shown it others.
     """
     stored = init.config
+    if init.is_stock:
+        raise CodanceError(f"init={config.init} is a backbone and no adapter; give it as backbone, with a VACE preset")
     model_keys = dict(dotted({"model": stored.model.flat()}))
     window: dict[str, float] = {"frames": stored.frames, "height": stored.height, "width": stored.width}
     window |= {"p_region": FINE_TUNING_P_REGION} if stored.drops_tokens else {}
-    other_keys = dict(dotted({"backbone": stored.backbone.name, "sampling": stored.sampling.flat(), "data": window}))
+    sampling = stored.sampling.flat() | ({"prompt": None} if config.steps and stored.most_subjects else {})
+    other_keys = dict(dotted({"backbone": stored.backbone.name, "sampling": sampling, "data": window}))
     config = config.with_defaults(model_keys | other_keys)
 
     clashes = [f"{key}={value}" for key, value in model_keys.items() if config.flat()[key] != value]
@@ -95,7 +101,7 @@ def check_inputs(config: TrainConfig, start: Adapter | None, ranks: Ranks) -> In
         if ranks.is_first:
             for message in too_short:
                 logger.info("Left out %s", message)
-    return Inputs(backbone, clips, fps)
+    return Inputs(backbone, clips, fps, start.load_reference_pose(backbone) if start else None)
 
 
 def _open_dataset(folder: Path, task: Task) -> Dataset:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from codance.distributed.ranks import Ranks
-from codance.wan.dit import WanDiT
+from codance.wan.dit import DiT
 
 SIGNALS = [number for number in signal.Signals if number.name in ("SIGHUP", "SIGINT", "SIGTERM", "SIGUSR1")]
 
@@ -27,7 +27,7 @@ class Stopped(SystemExit):
 
 
 @contextlib.contextmanager
-def stoppable(dit: WanDiT, ranks: Ranks) -> Iterator[None]:
+def stoppable(dit: DiT, ranks: Ranks) -> Iterator[None]:
     """Once any rank has had a signal, every rank raises `Stopped` at the next block, forwards or backwards."""
     # Python's handlers wait for the main thread, which a backward pass holds on a GPU. The socket is told at once.
     inbox, outbox = socket.socketpair()

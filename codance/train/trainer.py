@@ -19,6 +19,7 @@ from codance.train.data.loader import TrainData
 from codance.train.engines import TorchEngine, start_engine
 from codance.train.inputs import Inputs, check_inputs, inherit
 from codance.train.log import Log, open_log
+from codance.train.memory import check_host_can_train
 from codance.train.objective import FlowMatching, Objective, describe_objective
 from codance.train.run import Run
 from codance.train.step import held_out_loss, learning_rate, train_step
@@ -143,7 +144,8 @@ class Trainer:
 
     def adapter(self) -> Adapter:
         """The adapter as it now is. Every rank must call it, and only the first gets the weights."""
-        return Adapter(self.inputs.adapter_config(self.config, self._drops_tokens), self.engine.weights())
+        frozen = self.inputs.reference_pose.weights() if self.inputs.reference_pose else {}
+        return Adapter(self.inputs.adapter_config(self.config, self._drops_tokens), self.engine.weights() | frozen)
 
     def _start(self, held: contextlib.ExitStack) -> None:
         """Check all that can be checked, fill the cache, and only then load the model."""
@@ -163,6 +165,7 @@ class Trainer:
         if ranks.is_first:
             run.check_can_write(config, self.step)
         self.inputs = check_inputs(config, start, ranks)
+        check_host_can_train(self.inputs.backbone, config, ranks)
         if config.compile:
             check_compiler(local_device())
 

@@ -25,7 +25,7 @@ from codance.wan.vae import VideoVAE, to_frames
 def write_samples(engine: TorchEngine, data: TrainData, inputs: Inputs, files: list[Path], ranks: Ranks) -> None:
     """Write skeleton, result and truth side by side, a file for each of `data.shown`. Every rank must call it."""
     conditioner, config = data.evaluation.conditioner, data.config.sampling
-    vae = VideoVAE.load(inputs.backbone, with_clip=False).to(local_device())
+    vae = VideoVAE.load(inputs.backbone, local_device(), with_clip=False)
     scheduler = load_scheduler(inputs.backbone, config.scheduler, config.shift)
     # Under ZeRO-3 a pass is a collective, so a rank that has no video left makes one again and drops it.
     padded_count = len(files) + -len(files) % ranks.world_size
@@ -33,11 +33,13 @@ def write_samples(engine: TorchEngine, data: TrainData, inputs: Inputs, files: l
         spec = data.shown[number % len(files)]
         truth, cond = _load(conditioner, spec, "caption")
         _, uncond = _load(conditioner, spec, "negative", config.negative_drops)
-        noise = torch.randn(truth.shape, generator=torch.Generator().manual_seed(spec.seed)).to(truth.device)
+        leading = inputs.backbone.leading_frames
+        shape = (*truth.shape[:2], leading + truth.shape[2], *truth.shape[3:])
+        noise = torch.randn(shape, generator=torch.Generator().manual_seed(spec.seed)).to(truth.device)
         with engine.evaluating():
             result = sample(
                 engine.module, noise, cond, uncond, scheduler, config.steps, Guidance(config.guidance_scale)
-            )
+            )[:, :, leading:]
         if number < len(files):
             panels = [cond.skeletons[0].cpu().numpy(), to_frames(vae.decode(result)), to_frames(vae.decode(truth))]
             write_video(files[number], np.concatenate(panels, axis=2), inputs.fps)
@@ -50,4 +52,6 @@ def _load(
     """A window's true latents [1, C, T, H, W] and its conditions, on the device."""
     latents, reference, poses, mask = spec.clip.load(spec.window, reference=0)
     text = spec.clip.load_text(prompt if conditioner.config.text else "empty")
-    return latents[None].to(local_device()), conditioner(text, reference, poses, mask, drop).to(local_device())
+    controls = spec.clip.load_controls(spec.window, reference)
+    conditioning = conditioner(text, reference, poses, mask, drop, controls=controls)
+    return latents[None].to(local_device()), conditioning.to(local_device())

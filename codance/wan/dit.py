@@ -5,11 +5,13 @@ Shapes: B is the batch, [T, H, W] the latent grid, N the number of tokens, D the
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import Any
 
 import torch
-from diffusers import WanTransformer3DModel
+from diffusers import ModelMixin, WanTransformer3DModel, WanVACETransformer3DModel
 from einops import rearrange
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from codance.wan.speed.blocks import BlockRunner
@@ -17,10 +19,10 @@ from codance.wan.speed.sequence_parallel import SequenceParallel
 from codance.wan.speed.text_padding import fold_padding
 
 
-class WanDiT(WanTransformer3DModel):
-    """diffusers' Wan with the same layers and weights, and a forward pass that takes further token embeddings.
+class DiT(ModelMixin):
+    """The forward pass of `WanDiT` and `VaceDiT`, which take their layers and weights from diffusers' classes.
 
-    It is a subclass and not a wrapper because ZeRO-3 gathers `scale_shift_table` only in this module's own forward.
+    They are subclasses and not wrappers because ZeRO-3 gathers `scale_shift_table` only in this module's own forward.
     """
 
     # `optimize` sets these. The defaults are the plain path.
@@ -39,6 +41,7 @@ class WanDiT(WanTransformer3DModel):
         extra_embeddings: Sequence[Tensor] = (),
         text_length: int | None = None,
         kept: Tensor | None = None,
+        control: Tensor | None = None,
     ) -> Tensor:
         """Predict the flow velocity, as [B, C_out, T, H, W].
 
@@ -51,23 +54,32 @@ class WanDiT(WanTransformer3DModel):
             text_length: That of the longest prompt without its padding, if it is known. It only saves time.
             kept: [B, K], the indices of the only tokens to run. They keep their rotary positions, and the velocity of
                 the others is zero.
+            control: [B, 96, T, H, W], which VACE needs and no other backbone takes.
         """
         patches = self.patch_embedding(latents)
         for embedding in extra_embeddings:
             patches = patches + embedding
-        tokens = rearrange(patches, "b d t h w -> b (t h w) d").contiguous()
+        tokens = _to_tokens(patches, kept)
         cos, sin = self.rope(latents)  # [1, N, 1, head width]
         time, modulation = self._embed_timesteps(timesteps, text.dtype)
         context = self._embed_context(text, image_tokens, text_length)
 
         if kept is not None:
-            tokens, cos, sin = tokens.take_along_dim(kept[..., None], dim=1), cos[0, kept], sin[0, kept]
+            cos, sin = cos[0, kept], sin[0, kept]
         token_count = tokens.shape[1]
         tokens, cos, sin = self.sequence_parallel.split(tokens, cos, sin)
+        if control is not None:
+            (control,) = self.sequence_parallel.split(_to_tokens(self.vace_patch_embedding(control), kept))
+
+        embedded, side_blocks, places = tokens, self.side_blocks(), count()
         for index, block in enumerate(self.blocks):
             for callback in self._block_callbacks:
                 callback(tokens)
-            tokens = self.run_block(index, block, tokens, context, modulation, (cos, sin))
+            tokens = self.run_block(next(places), block, tokens, context, modulation, (cos, sin))
+            if index in side_blocks:  # the control's tokens pass through these, and each leaves a hint
+                inputs = (embedded, context, control, modulation, (cos, sin))
+                hint, control = self.run_block(next(places), side_blocks[index], *inputs)
+                tokens = tokens + hint
 
         shift, scale = (self.scale_shift_table + time[:, None]).chunk(2, dim=1)
         tokens = (self.norm_out(tokens.float()) * (1 + scale) + shift).type_as(tokens)
@@ -76,6 +88,14 @@ class WanDiT(WanTransformer3DModel):
             zeros = tokens.new_zeros(len(tokens), patches.shape[2:].numel(), tokens.shape[2])
             tokens = zeros.scatter(1, kept[..., None].expand_as(tokens), tokens)
         return self._unpatchify(tokens, grid=patches.shape[2:])
+
+    def side_blocks(self) -> dict[int, nn.Module]:
+        """VACE's blocks, each by the index of the main block that it runs beside."""
+        return {}
+
+    def all_blocks(self) -> list[Any]:
+        """The main blocks and the side blocks."""
+        return [*self.blocks, *self.side_blocks().values()]
 
     @contextlib.contextmanager
     def before_each_block(self, callback: Callable[[Tensor], None]) -> Iterator[None]:
@@ -109,3 +129,21 @@ class WanDiT(WanTransformer3DModel):
         """From [B, N, patch volume x C] to [B, C, T, H, W]. `grid` counts the patches along T, H and W."""
         axes = dict(zip(("t", "h", "w", "pt", "ph", "pw"), (*grid, *self.config.patch_size), strict=True))
         return rearrange(tokens, "b (t h w) (pt ph pw c) -> b c (t pt) (h ph) (w pw)", **axes)
+
+
+class WanDiT(DiT, WanTransformer3DModel):
+    """Wan2.1, text-to-video or image-to-video."""
+
+
+class VaceDiT(DiT, WanVACETransformer3DModel):
+    """Wan2.1 text-to-video with VACE's side blocks."""
+
+    def side_blocks(self) -> dict[int, nn.Module]:
+        """Each by the index of the main block that it runs beside."""
+        return dict(zip(sorted(self.config.vace_layers), self.vace_blocks, strict=True))
+
+
+def _to_tokens(patches: Tensor, kept: Tensor | None) -> Tensor:
+    """From [B, D, T, H/2, W/2] to all tokens [B, N, D], or to those with the indices `kept` [B, K]."""
+    tokens = rearrange(patches, "b d t h w -> b (t h w) d").contiguous()
+    return tokens if kept is None else tokens.take_along_dim(kept[..., None], dim=1)

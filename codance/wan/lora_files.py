@@ -12,16 +12,23 @@ import torch
 from peft.utils.other import get_pattern_key
 from safetensors import safe_open
 from torch import Tensor
+from torch.nn.functional import pad
 
 from codance.core.errors import CodanceError
+from codance.core.files import read_text
+from codance.core.hub import loading
 from codance.wan.backbone import Backbone
 from codance.wan.layer_names import LayerNames, read_foreign_weights
+from codance.wan.layouts.tensors import is_safetensors
 from codance.wan.loading import empty_transformer
 from codance.wan.speed.lora_merge import LoraDelta
 
 PARTS = {"lora_A": "down", "lora_down": "down", "lora_B": "up", "lora_up": "up", "diff": "weight", "diff_b": "bias"}
+OTHER_KINDS = {"DoRA": ("dora_scale", "lora_magnitude_vector"), "LoHa": ("hada_w",), "LoKr": ("lokr_w",)}
+MODELS_BY_WIDTH = {1536: "Wan2.1's 1.3B", 3072: "Wan2.2's 5B", 5120: "a 14B Wan"}
+_QUERY_DOWN = re.compile(r"[._]q\.lora_(A|down)")
 _KEY = re.compile(r"(?P<layer>.+)\.(?P<part>lora_(?:A|B|down|up)|alpha|diff_b|diff)(?:\.default)?(?:\.weight)?")
-_MODULATION_KEY = re.compile(r"(.*\.)?(blocks\.(?P<block>\d+)|head)\.(diff_m|modulation\.diff)")
+_MODULATION_KEY = re.compile(r"(.*\.)?((?P<block>(vace_)?blocks\.\d+)|head)\.(diff_m|modulation\.diff)")
 
 
 @dataclass(frozen=True)
@@ -46,14 +53,19 @@ class ExtraLoras:
 
     def _add(self, file: Path, strength: float, names: LayerNames, shapes: dict[str, torch.Size], unfit: str) -> None:
         def add_offset(key: str, tensor: Tensor) -> None:
+            if key == "patch_embedding.weight" and tensor.shape[1] < shapes[key][1]:
+                # A text-to-video LoRA on image-to-video, whose further channels follow the noisy latents'.
+                tensor = pad(tensor, (0, 0, 0, 0, 0, 0, 0, shapes[key][1] - tensor.shape[1]))
             if tensor.shape != shapes.get(key):
                 raise CodanceError(f"{unfit}: {key} has another shape")
             self.offsets[key] = self.offsets.get(key, 0) + strength * tensor
 
         layers: dict[str, dict[str, Tensor]] = defaultdict(dict)  # each layer's parts: down, up, alpha, weight, bias
-        for key, tensor in read_foreign_weights(file).items():
+        weights = read_foreign_weights(file)
+        _refuse_other_kinds(file, weights, shapes, unfit)
+        for key, tensor in weights.items():
             if modulation := _MODULATION_KEY.fullmatch(key):
-                prefix = f"blocks.{modulation['block']}." if modulation["block"] else ""
+                prefix = f"{modulation['block']}." if modulation["block"] else ""
                 add_offset(f"{prefix}scale_shift_table", tensor.float())
                 continue
             found = _KEY.fullmatch(key)
@@ -76,9 +88,25 @@ class ExtraLoras:
             self.deltas.append(LoraDelta(name, down, up * strength * scale))
 
 
+def _refuse_other_kinds(file: Path, weights: dict[str, Tensor], shapes: dict[str, torch.Size], unfit: str) -> None:
+    """Name the cause, where a file's first misfit would only be a symptom."""
+    for kind, marks in OTHER_KINDS.items():
+        if any(mark in key for key in weights for mark in marks):
+            raise CodanceError(f"{file}: this is a {kind}, and only a plain LoRA can be used")
+    widths = {weight.shape[1] for key, weight in weights.items() if _QUERY_DOWN.search(key)}
+    if widths and widths != {shapes["proj_out.weight"][1]}:
+        model = MODELS_BY_WIDTH.get(width := max(widths), f"a Wan of width {width}")
+        raise CodanceError(f"{unfit}: it is for {model}")
+    if any(re.search("k_img|add_k_proj", key) for key in weights) and "blocks.0.attn2.add_k_proj.weight" not in shapes:
+        raise CodanceError(f"{unfit}: it is for an image-to-video model")
+
+
 def _peft_settings(file: Path) -> dict[str, Any]:
-    """The LoRA's config, which diffusers keeps in the file's metadata."""
-    if file.suffix.lower() != ".safetensors":
+    """The LoRA's config, which diffusers keeps in the file's metadata, and PEFT in a file beside it."""
+    if file.stem == "adapter_model" and (config := file.with_name("adapter_config.json")).is_file():
+        with loading(config):
+            return {f"transformer.{key}": value for key, value in json.loads(read_text(config)).items()}
+    if not is_safetensors(file):
         return {}
     with safe_open(file, "pt") as tensors:
         return json.loads((tensors.metadata() or {}).get("lora_adapter_metadata", "{}"))

@@ -18,7 +18,7 @@ class EvenEulerScheduler(diffusers.FlowMatchEulerDiscreteScheduler):
 
 def load_scheduler(backbone: Backbone, kind: Literal["backbone", "euler"], shift: float | None) -> Any:
     """The backbone's own diffusers scheduler, or Euler's. A `shift` replaces the backbone's timestep shift."""
-    config = backbone.load_config("scheduler/scheduler_config.json")
+    config = backbone.layout.config("scheduler")
     shift_key = "flow_shift" if "flow_shift" in config else "shift"
     if shift:
         config[shift_key] = shift

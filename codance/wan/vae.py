@@ -13,9 +13,10 @@ from diffusers import AutoencoderKLWan
 from einops import rearrange
 from PIL import Image
 from torch import Tensor, nn
-from transformers import CLIPImageProcessor, CLIPVisionModel
+from transformers import CLIPVisionModel
 
 from codance.wan.backbone import Backbone
+from codance.wan.loading import load_encoder
 from codance.wan.speed.convolutions import channels_last
 
 # Small videos are encoded several at a time, which on a CPU is three times as fast. One at Wan's size goes alone.
@@ -26,7 +27,9 @@ FRAMES_PER_CHUNK = 4  # diffusers encodes the first frame, and then so many at a
 class Reference(NamedTuple):
     """An encoded reference picture."""
 
-    latents: Tensor  # [C, 1, h, w] for text-to-video; Wan's own condition [4 + C, T, h, w] for image-to-video
+    # Text-to-video: the picture's, [C, 1, h, w]. Image-to-video: Wan's own condition, [4 + C, T, h, w].
+    # VACE: the picture's and then those of a mid-grey video, [C, 1 + T, h, w].
+    latents: Tensor
     tokens: Tensor  # CLIP's [257, C_clip], or [0, 0] for a backbone without CLIP
 
 
@@ -36,24 +39,30 @@ class VideoVAE(nn.Module):
     def __init__(
         self,
         autoencoder: AutoencoderKLWan,
-        image_to_video: bool,
+        backbone: Backbone,
         clip: CLIPVisionModel | None = None,
-        clip_processor: CLIPImageProcessor | None = None,
+        antialias_clip: bool = True,
     ) -> None:
         super().__init__()
-        self.autoencoder, self.image_to_video = autoencoder, image_to_video
-        self.clip, self.clip_processor = clip, clip_processor
+        self.autoencoder, self.image_to_video, self.is_vace = autoencoder, backbone.is_image_to_video, backbone.is_vace
+        self.clip, self.antialias_clip = clip, antialias_clip
+        self.clip_processor = None if clip is None else backbone.layout.image_processor()
         self.time_stride: int = 2 ** sum(autoencoder.config.temperal_downsample)
+        self._grey: tuple[tuple[int, int, int], Tensor] | None = None
         channels_last(autoencoder)
 
     @classmethod
-    def load(cls, backbone: Backbone, with_clip: bool = True) -> Self:
-        """Load the backbone's. CLIP is needed only to encode references."""
-        autoencoder = backbone.load_model(AutoencoderKLWan, "vae", torch.float32)
-        if not (with_clip and backbone.has_image_encoder):
-            return cls(autoencoder, backbone.is_image_to_video)
-        clip = backbone.load_model(CLIPVisionModel, "image_encoder", torch.float32)
-        return cls(autoencoder, backbone.is_image_to_video, clip, backbone.load(CLIPImageProcessor, "image_processor"))
+    def load(
+        cls, backbone: Backbone, device: torch.device | str = "cpu", with_clip: bool = True, antialias_clip: bool = True
+    ) -> Self:
+        """Load the backbone's. CLIP is needed only to encode references.
+
+        Without `antialias_clip`, CLIP's input is resized as in Wan's own code, and not by transformers' processor.
+        """
+        clip = None
+        if with_clip and backbone.has_image_encoder:
+            clip = load_encoder(backbone, "image_encoder", torch.float32, device)
+        return cls(load_encoder(backbone, "vae", torch.float32, device), backbone, clip, antialias_clip)
 
     def encode(self, frames: np.ndarray) -> Tensor:
         """From uint8 frames [F, H, W, 3] to latents [C, T, h, w] on the host."""
@@ -62,6 +71,11 @@ class VideoVAE(nn.Module):
     def encode_all(self, videos: Iterable[np.ndarray]) -> list[Tensor]:
         """`encode` for many videos of one shape."""
         return self._encode(map(self._pixels, videos))
+
+    def encode_part(self, frames: np.ndarray, is_shown: np.ndarray) -> Tensor:
+        """`encode`, with mid-grey wherever `is_shown` [F, H, W] is false."""
+        pixels = self._pixels(frames) * torch.from_numpy(is_shown).to(self.autoencoder.device)
+        return self._encode(iter([pixels]))[0]
 
     @torch.no_grad()
     def decode(self, latents: Tensor) -> Tensor:
@@ -83,14 +97,34 @@ class VideoVAE(nn.Module):
             flags = torch.zeros(self.time_stride, *latents[0].shape[1:])
             flags[:, 0] = 1
             latents = [torch.cat([flags, latent]) for latent in latents]
+        if self.is_vace:
+            grey = self._grey_latents(frames, *pictures[0].shape[:2])
+            latents = [torch.cat([latent, grey], dim=1) for latent in latents]
         return list(map(Reference, latents, map(self._image_tokens, pictures)))
 
     @torch.no_grad()
     def _image_tokens(self, picture: np.ndarray) -> Tensor:
         if self.clip is None or self.clip_processor is None:
             return torch.zeros(0, 0)
-        inputs = self.clip_processor(images=Image.fromarray(picture), return_tensors="pt").to(self.clip.device)
-        return self.clip(**inputs, output_hidden_states=True).hidden_states[-2][0].cpu()
+        if self.antialias_clip:
+            pixels = self.clip_processor(images=Image.fromarray(picture), return_tensors="pt").pixel_values
+        else:
+            pixels = self._resized_as_wan_does(picture)
+        return self.clip(pixels.to(self.clip.device), output_hidden_states=True).hidden_states[-2][0].cpu()
+
+    def _resized_as_wan_does(self, picture: np.ndarray) -> Tensor:
+        """CLIP's input [1, 3, side, side], by plain bicubic interpolation with no antialiasing."""
+        assert self.clip and self.clip_processor
+        pixels, side = rearrange(torch.tensor(picture), "h w c -> 1 c h w") / 255, self.clip.config.image_size
+        mean, std = torch.tensor([self.clip_processor.image_mean, self.clip_processor.image_std])[..., None, None]
+        return (nn.functional.interpolate(pixels, (side, side), mode="bicubic") - mean) / std
+
+    def _grey_latents(self, frames: int, height: int, width: int) -> Tensor:
+        """Those of a mid-grey video, [C, T, h, w]. The last are kept, since clips mostly have one size."""
+        if self._grey is None or self._grey[0] != (frames, height, width):
+            grey = torch.zeros(3, frames, height, width, device=self.autoencoder.device)
+            self._grey = (frames, height, width), self._encode(iter([grey]))[0]
+        return self._grey[1]
 
     def _pixels(self, frames: np.ndarray) -> Tensor:
         return rearrange(torch.tensor(frames, device=self.autoencoder.device), "f h w c -> c f h w") / 255 * 2 - 1

@@ -14,8 +14,10 @@ from codance.core.fingerprint import fingerprint
 from codance.core.hub import loading, locate, shipped
 from codance.core.hub_names import CONTROLNET
 from codance.media.canvas import Size, choose_canvas
-from codance.wan.backbone import DIFFUSERS_WEIGHTS, weights_fingerprint
+from codance.wan.layouts.fingerprints import values_fingerprint
+from codance.wan.layouts.tensors import list_tensors
 
+DIFFUSERS_WEIGHTS = "diffusion_pytorch_model.safetensors"
 # The repositories also hold other precisions and pickles, which are not fetched.
 WEIGHTS = [f"unet/{DIFFUSERS_WEIGHTS}", f"vae/{DIFFUSERS_WEIGHTS}", "text_encoder/model.safetensors"]
 
@@ -67,7 +69,7 @@ class ModelFiles:
     def fingerprint(self) -> str:
         """A hash that identifies the weights of all four networks."""
         files = [*(self.folder / name for name in WEIGHTS), self.controlnet_folder / DIFFUSERS_WEIGHTS]
-        return fingerprint([weights_fingerprint([file]) for file in files])
+        return fingerprint([values_fingerprint(list_tensors([file])) for file in files])
 
     def _read_config(self, part: str) -> dict[str, Any]:
         file = self._configs_folder / part / "config.json"

@@ -31,7 +31,7 @@ from codance.media.pictures import write_picture
         ("data.animation={tmp}", "not a prepared dataset"),
         ("data.animation={data}/text", "was prepared with --task text"),
         ("data.frames=81 data.min_frames=17", "11 frames at 16 fps, of 17 needed"),
-        ("backbone={tmp}", "not a Wan model in diffusers' format"),
+        ("backbone={tmp}", "not a Wan model"),
         ("init={tmp}", "not an adapter"),
         ("output={data}", "is not empty and not a run"),
         ("offload=optimizer", "start even one GPU with `torchrun"),

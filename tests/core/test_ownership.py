@@ -438,7 +438,7 @@ def test_stored_scores_are_replaced(stored):
     assert not list(stored.glob("mp4/codance-*"))
 
 
-@pytest.mark.parametrize("version", ["1", "2", "3", "4"])
+@pytest.mark.parametrize("version", ["1", "2", "3", "4", "5"])
 def test_a_stored_dataset_and_its_runs_checkpoints_are_ours(version, case, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED.with_name("stored") / version, tmp_path / "copy"))
     folder = interrupt(Path("run"), after=2)

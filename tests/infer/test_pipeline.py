@@ -15,7 +15,7 @@ from codance.cli import main
 from codance.data.synthetic.dance import Dance
 from codance.data.synthetic.scenes import draw_scene
 from codance.infer import CoDancePipeline
-from codance.infer.memory import MemoryPlan
+from codance.infer.memory import MemoryPlan, WeightBytes
 from codance.infer.windows import blend, decode_windows, plan_windows, with_first_latents
 from codance.media.canvas import Size
 from codance.media.masks import read_mask
@@ -183,8 +183,9 @@ def test_a_gpu_makes_nearly_the_cpus_video(cases, tmp_path, memory):
 def test_smaller_cards_get_more_savings(tmp_path):
     wan = Backbone(write_real_configs(tmp_path, "wan2.1-i2v-14b-480p"))
     config = Adapter.read("nano-2").config.model_copy(update={"frames": 81, "height": 480, "width": 832})
-    codec, umt5 = (torch.nn.Linear(1, int(size / 8), device="meta") for size in (3e9, 11.4e9))
-    chosen = [MemoryPlan.choose(card, config, wan, torch.bfloat16, None, codec, umt5) for card in (80, 48, 32, 24, 12)]
+    weights = WeightBytes.of(config, wan, torch.bfloat16)
+    assert (weights.vae, weights.text_encoder) == (4 * (126_892_531 + 630_766_080), 2 * 5_680_910_336)
+    chosen = [MemoryPlan.choose(card, config, wan, weights, None) for card in (80, 48, 32, 24, 12)]
     assert chosen == [
         MemoryPlan(), MemoryPlan(True), MemoryPlan(True, fp8=True), MemoryPlan(True, offload_blocks=True),
         MemoryPlan(True, offload_blocks=True, tile_vae=True),

@@ -1,25 +1,39 @@
 """UniAnimate-DiT's checkpoint and other people's LoRAs, against DiffSynth's Wan and diffusers' loader."""
 
 import re
+import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from diffusers import WanPipeline, WanTransformer3DModel
+from diffusers import WanPipeline, WanTransformer3DModel, WanVACETransformer3DModel
 from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers
 from einops import rearrange
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
 from support.backbones import write_backbone
 from support.real_shapes import write_real_configs
 from torch import nn
+from torchvision.transforms import Normalize
 
 from codance import CodanceError
 from codance.cli import main
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import draw_scene
+from codance.distributed.ranks import Ranks
 from codance.infer import CoDancePipeline
 from codance.infer.options import VideoOptions
+from codance.infer.preprocess import Preprocessor
+from codance.media.canvas import Size
+from codance.media.pictures import read_picture
 from codance.model.adapter import Adapter
 from codance.model.unianimate import DRAWING, import_unianimate
 from codance.pose.draw import draw_poses
+from codance.pose.files import read_poses
+from codance.train.config import TrainConfig
+from codance.train.data.cache import build_cache
+from codance.train.inputs import check_inputs, inherit
 from codance.wan.backbone import Backbone, BackboneId
 from codance.wan.lora_files import ExtraLoras
 from codance.wan.schedulers import load_scheduler
@@ -133,7 +147,7 @@ def test_copies_under_shorter_names_import_alike_and_others_are_refused(peer, im
     weights, adapter = imported
     command = ["import", tmp_path / "copy.safetensors", "--out", tmp_path / "new", "--backbone", peer[1]]
     for changed, cause in (
-        (weights | {"pipe.dit.head.extra": torch.ones(1)}, "1 unknown, such as pipe.dit.head.extra"),
+        (weights | {"pipe.dit.head.extra": torch.ones(1)}, "no place for pipe.dit.head.extra (1)"),
         ({key: w for key, w in weights.items() if "1.ffn.2" not in key}, "2 missing"),
         ({key: w for key, w in weights.items() if "lora" in key}, "goes to `animate --lora`"),
     ):
@@ -151,6 +165,7 @@ def test_an_imported_adapter_is_fine_tuned_with_a_mask(imported, datasets, tmp_p
     main(f"train init={imported[1]} {data} {settings} output={tmp_path}/run".split())
     before, after = Adapter.read(imported[1]), Adapter.read(tmp_path / "run")
     after.find_backbone()
+    assert after.weights.keys() == before.weights.keys() and after.config.sampling.prompt is None
     assert not before.weights[key := "mask_encoder.projection.weight"].any() and after.weights[key].any()
     torch.testing.assert_close(after.weights, {key: before.weights[key] for key in after.weights}, atol=1e-3, rtol=0)
 
@@ -165,7 +180,7 @@ def test_at_real_size_all_826_tensors_are_used(tmp_path, monkeypatch):
     assert len(weights) == sum(weight.is_meta for weight in adapter.weights.values()) == 826
 
 
-@pytest.mark.parametrize("naming", ["diffsynth", "comfy", "kohya"])
+@pytest.mark.parametrize("naming", ["diffsynth", "comfy", "kohya", "wan-fun", "lycoris"])
 @torch.no_grad()
 def test_a_lora_under_wans_own_names_equals_merging_it(peer, cases, tmp_path, monkeypatch, naming):
     dit, folder = peer
@@ -178,7 +193,8 @@ def test_a_lora_under_wans_own_names_equals_merging_it(peer, cases, tmp_path, mo
             if naming == "diffsynth":
                 lora |= {f"{name}.lora_A.default.weight": down, f"{name}.lora_B.default.weight": up}
             else:
-                stem = f"diffusion_model.{name}" if naming == "comfy" else f"lora_unet_{name.replace('.', '_')}"
+                prefix = {"kohya": "lora_unet_", "wan-fun": "lora_unet__", "lycoris": "lycoris_"}.get(naming)
+                stem = prefix + name.replace(".", "_") if prefix else f"diffusion_model.{name}"
                 lora |= {
                     f"{stem}.lora_down.weight": down,
                     f"{stem}.lora_up.weight": up,
@@ -210,5 +226,90 @@ def test_a_lora_that_diffusers_saved_acts_as_it_does_there(t2v, train):
     apply_loras(ours, ExtraLoras.read({file: 1}, Backbone(t2v)).deltas)
     torch.testing.assert_close(ours(*inputs).sample, stock.transformer(*inputs).sample, atol=1e-5, rtol=0)
     assert not np.allclose(ours(*inputs).sample, plain, atol=1e-3)
-    with pytest.raises(CodanceError, match=r"does not fit nano-2: the LoRA of .* another shape"):
+    with pytest.raises(CodanceError, match="does not fit nano-2: it is for a Wan of width 24"):
         ExtraLoras.read({file: 1}, Backbone("nano-2"))
+
+
+@torch.no_grad()
+def test_a_lora_that_peft_saved_acts_as_it_does_there(vace, tmp_path):
+    stock, ours = (WanVACETransformer3DModel.from_pretrained(vace / "transformer") for _ in range(2))
+    settings = LoraConfig(r=2, lora_alpha=5, target_modules=["to_q", "proj_out", "proj_in"], init_lora_weights=False)
+    (stock := get_peft_model(stock, settings)).save_pretrained(tmp_path)
+    apply_loras(ours, ExtraLoras.read({tmp_path / "adapter_model.safetensors": 1}, Backbone(vace)).deltas)
+    torch.testing.assert_close(ours.state_dict(), stock.merge_and_unload().state_dict())
+
+
+def test_a_text_to_video_loras_patch_embedding_goes_to_the_noisy_channels(i2v, tmp_path):
+    save_file({"diffusion_model.patch_embedding.diff": torch.ones(24, 16, 1, 2, 2)}, file := tmp_path / "a.safetensors")
+    offset = ExtraLoras.read({file: 0.5}, Backbone(i2v)).offsets["patch_embedding.weight"]
+    assert offset[0, :, 0, 0, 0].tolist() == [0.5] * 16 + [0] * 20
+
+
+@pytest.mark.parametrize(
+    ("key", "shape", "cause"),
+    [
+        ("lora_unet_blocks_0_self_attn_q.dora_scale", (24, 1), "this is a DoRA"),
+        ("transformer.blocks.0.attn1.to_q.lora_magnitude_vector", (24,), "this is a DoRA"),
+        ("lycoris_blocks_0_attn1_to_q.lokr_w1", (2, 2), "this is a LoKr"),
+        ("diffusion_model.blocks.0.self_attn.q.lora_A.weight", (2, 3072), "it is for Wan2.2's 5B"),
+        ("diffusion_model.blocks.0.cross_attn.k_img.lora_A.weight", (2, 24), "it is for an image-to-video model"),
+    ],
+)
+def test_a_lora_that_cannot_be_used_is_refused_for_its_real_cause(t2v, tmp_path, key, shape, cause):
+    save_file({key: torch.ones(shape)}, file := tmp_path / "lora.safetensors")
+    with pytest.raises(CodanceError, match=cause):
+        ExtraLoras.read({file: 1}, Backbone(t2v))
+
+
+def test_tensors_that_unianimate_lacks_are_listed_with_their_shapes(peer, imported, refusal, tmp_path, capsys):
+    extra = {"mask_embedding.0.weight": torch.ones(16, 1, 3, 3), "mask_embedding.0.bias": torch.ones(16)}
+    torch.save(imported[0] | extra, file := tmp_path / "codance.ckpt")
+    line = refusal("import", file, "--out", tmp_path / "new", "--backbone", peer[1])
+    assert "no place for mask_embedding.0.weight (16 x 1 x 3 x 3) or the 1 listed above" in line
+    assert "mask_embedding.0.bias (16)" in capsys.readouterr().err
+
+
+def test_an_import_resizes_for_clip_as_diffsynth_does(imported):
+    theirs = pytest.importorskip("diffsynth.models.wan_video_image_encoder").WanImageEncoder
+    vae, seen = CoDancePipeline.from_pretrained(imported[1]).vae, []
+    picture = np.random.default_rng(0).integers(256, size=(48, 80, 3), dtype=np.uint8)
+    vae.clip.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    vae.encode_reference(picture, 1)
+
+    normalise = Normalize(vae.clip_processor.image_mean, vae.clip_processor.image_std)
+    model = SimpleNamespace(image_size=16, visual=lambda pixels, **_: pixels)
+    encoder = SimpleNamespace(model=model, transforms=SimpleNamespace(transforms=[normalise]))
+    expected = theirs.encode_image(encoder, [rearrange(torch.tensor(picture), "h w c -> 1 c h w") / 127.5 - 1])
+    torch.testing.assert_close(seen[0], expected, atol=1e-5, rtol=0)
+
+
+def test_an_import_has_its_one_caption_and_warns_of_a_group(imported, caplog):
+    rng = np.random.default_rng(0)
+    duo = draw_scene(rng, Dance.random(rng, 5, 16), Size(32, 64), subjects=2)
+    preprocess = Preprocessor.for_model(str(imported[1]), None, "", "")
+    prepared = preprocess(duo.reference, duo.poses, duo.mask, VideoOptions(), reference_pose=duo.reference_pose)
+    assert prepared.prompt == "a person is dancing" and "at most 1 at a time, so it may not move all 2" in caplog.text
+
+
+def test_step_0_of_a_fine_tune_is_the_import(imported, cases, tmp_path, monkeypatch):
+    main(f"train init={imported[1]} steps=0 output={tmp_path}".split())
+    velocities = []
+    for model in (imported[1], tmp_path):
+        pipeline = CoDancePipeline.from_pretrained(model)
+        torch.manual_seed(0)
+        velocities.append(one_step(pipeline, cases, monkeypatch)[0])
+    torch.testing.assert_close(*velocities, atol=0, rtol=0)
+
+
+def test_a_fine_tunes_reference_is_encoded_as_sampling_encodes_it(imported, cases, tmp_path):
+    case = shutil.copytree(cases / "wide/00000", tmp_path / "case")
+    shutil.copy(case / "target/00007.png", case / "reference.png")
+    main(f"prepare {case} --out {tmp_path}/data".split())
+    config = TrainConfig.from_arguments([f"data.animation={tmp_path}/data", "data.height=32", "data.width=48"])
+    adapter = Adapter.read(imported[1])
+    inputs = check_inputs(inherit(config, adapter), adapter, Ranks())
+    (clip,) = build_cache(inputs.clips, inputs.backbone, torch.float32, Ranks(), reference_pose=inputs.reference_pose)
+    pipeline = CoDancePipeline.from_pretrained(imported[1])
+    plain = pipeline.vae.encode_reference(read_picture(case / "reference.png"), clip.windows.frames)
+    expected = pipeline.reference_pose.added_to(plain, read_poses(case / "poses.json")[[7]])
+    torch.testing.assert_close(clip.load(0, 0)[1], expected, atol=1e-3, rtol=0)

@@ -73,3 +73,9 @@ def test_a_video_of_nobody_and_a_missing_model_are_named(dwpose, walk, refusal, 
     command = ["poses", "--out", tmp_path / "poses.json", "--dwpose"]
     assert "empty.mp4: DWPose found nobody" in refusal(*command, dwpose, tmp_path / "empty.mp4")
     assert "--dwpose takes a folder" in refusal(*command, tmp_path, walk)
+
+
+def test_a_picture_in_which_nobody_is_detected_gets_a_pose_only_on_request(dwpose, monkeypatch):
+    monkeypatch.setattr("codance.pose.dwpose.find_boxes", lambda *_: np.zeros((0, 4)))
+    estimator, picture = DWPose(str(dwpose), torch.device("cpu")), np.full((60, 40, 3), 99, np.uint8)
+    assert (len(estimator(picture)), len(estimator(picture, insist=True))) == (0, 1)

@@ -19,7 +19,7 @@ from codance.pose.dwpose import DWPose
 from codance.pose.files import read_poses, write_poses
 from codance.pose.keypoints import BODY_LIMBS, NECK, WHOLE_BODY
 from codance.subjects.roles import Role
-from codance.wan.backbone import Backbone
+from codance.wan.layouts.diffusers_folder import DiffusersFolder
 
 PICTURE = Size(480, 320)
 ADULT = Mannequin(400, 160 + 440j)
@@ -250,7 +250,9 @@ class TestDryRun:
         write_picture(tmp_path / "mask.png", labels)
         write_poses(tmp_path / "dance.json", dance(1))
         monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(Backbone, "folder", property(lambda _: pytest.fail("the backbone's weights were fetched")))
+        monkeypatch.setattr(
+            DiffusersFolder, "folder", property(lambda _: pytest.fail("the backbone's weights were fetched"))
+        )
         return [
             "animate",
             "--image",

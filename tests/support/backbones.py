@@ -14,6 +14,8 @@ from diffusers import (
     WanImageToVideoPipeline,
     WanPipeline,
     WanTransformer3DModel,
+    WanVACEPipeline,
+    WanVACETransformer3DModel,
 )
 from transformers import (
     CLIPImageProcessor,
@@ -48,7 +50,10 @@ def write_backbone(folder, image_to_video, seed=0, **transformer):
         parts["image_encoder"] = CLIPVisionModelWithProjection(clip)  # as in Wan's own repositories
         parts["image_processor"] = CLIPImageProcessor(size=16, crop_size=16)
     pipeline = WanImageToVideoPipeline if image_to_video else WanPipeline
-    pipeline(transformer=WanTransformer3DModel(**dit | transformer), **parts).save_pretrained(folder)
+    kind = WanTransformer3DModel
+    if "vace_layers" in transformer:
+        pipeline, kind = WanVACEPipeline, WanVACETransformer3DModel
+    pipeline(transformer=kind(**dit | transformer), **parts).save_pretrained(folder)
     return folder
 
 

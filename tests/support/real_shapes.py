@@ -10,6 +10,9 @@ UMT5_XXL = {
     "feed_forward_proj": "gated-gelu", "relative_attention_num_buckets": 32,
 }  # fmt: skip
 
+CLIP_H = {"hidden_size": 1280, "intermediate_size": 5120, "num_hidden_layers": 32, "num_attention_heads": 16}
+CLIP_H |= {"image_size": 224, "patch_size": 14}
+
 
 def _dit(layers, heads, feed_forward, image_to_video=False):
     """An image-to-video DiT also takes the reference's 4 + 16 channels, and CLIP's tokens."""
@@ -34,6 +37,9 @@ DITS = {
     "wan2.1-t2v-14b": _dit(layers=40, heads=40, feed_forward=13_824),
     "wan2.1-i2v-14b-480p": _dit(layers=40, heads=40, feed_forward=13_824, image_to_video=True),
 }
+VACE = {"_class_name": "WanVACETransformer3DModel", "vace_in_channels": 96}
+DITS["wan2.1-vace-1.3b"] = DITS["wan2.1-t2v-1.3b"] | VACE | {"vace_layers": list(range(0, 30, 2))}
+DITS["wan2.1-vace-14b"] = DITS["wan2.1-t2v-14b"] | VACE | {"vace_layers": list(range(0, 40, 5))}
 
 
 def real_configs(name):
@@ -44,7 +50,7 @@ def real_configs(name):
         "transformer/config.json": DITS[name],
         "vae/config.json": VAE,
         "text_encoder/config.json": UMT5_XXL,
-    }
+    } | ({"image_encoder/config.json": CLIP_H} if DITS[name]["image_dim"] else {})
 
 
 def write_real_configs(parent, name):

@@ -5,7 +5,7 @@ from codance.cli import main
 from codance.model.adapter import Adapter
 from codance.train.config import TrainConfig
 from codance.train.plan import plan_run
-from codance.wan.backbone import Backbone
+from codance.wan.layouts.diffusers_folder import DiffusersFolder
 
 FOLDED_TEXT = 24
 
@@ -18,7 +18,7 @@ def test_the_plan_is_what_a_run_then_does(small, train, backbone, tmp_path, monk
     settings = [f"backbone={backbone}", f"data.cache={tmp_path}", "data.height=96", "data.width=144", "steps=2"]
     settings += ["model.lora.rank=64"]
     with monkeypatch.context() as patch:
-        patch.setattr(Backbone, "folder", property(lambda _: pytest.fail("the weights were fetched")))
+        patch.setattr(DiffusersFolder, "folder", property(lambda _: pytest.fail("the weights were fetched")))
         planned = plan_run(TrainConfig.from_arguments([*small, *settings]), gpus=1)
     run = train(*settings)
     assert (planned.clips, planned.windows, planned.tokens) == ({"animation": 5, "text": 5}, 20, 2 * 6 * 9)
@@ -38,6 +38,9 @@ def test_operations_follow_the_closed_formula(small, tmp_path):
     attention = 4 * tokens * (tokens + FOLDED_TEXT) * width
     # Forwards twice. Backwards, frozen weights need no gradient, and attention takes 5 products for its 2.
     assert planned.flops == pytest.approx(4 * 30 * (3 * linear + 4.5 * attention), rel=0.02)
+    # Each checkpointed block keeps its input, and the other activations of only one are alive at a time.
+    inputs, one_block = 30 * 2 * tokens * width, 4 * 30 * tokens * width
+    assert inputs < planned.memory["activations"] / 2 < inputs + 4 * one_block
 
 
 def test_the_command_prints_a_plan_or_what_training_would_refuse(small, refusal, tmp_path, capsys):

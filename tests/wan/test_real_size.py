@@ -12,7 +12,7 @@ from support.real_shapes import DITS, real_configs, write_real_configs
 from transformers import UMT5Config, UMT5EncoderModel
 
 from codance.media.canvas import Size
-from codance.model.conditioning import Conditioner
+from codance.model.conditioning import Conditioner, Controls
 from codance.model.network import CoDanceModel
 from codance.pose.keypoints import Poses
 from codance.train.config import TrainConfig
@@ -26,6 +26,8 @@ MODELS = [
     ("wan2.1-t2v-14b", "wan2.1-t2v-14b", 14_288_491_584),
     ("wan2.1-i2v-14b", "wan2.1-i2v-14b-480p", 16_394_878_784),
     ("wan2.1-i2v-14b-recommended", "wan2.1-i2v-14b-480p", 16_394_878_784),
+    ("wan2.1-vace-1.3b", "wan2.1-vace-1.3b", 2_153_972_032),
+    ("wan2.1-vace-1.3b", "wan2.1-vace-14b", 17_337_592_896),
 ]
 
 
@@ -37,6 +39,8 @@ def count(parameters):
 @pytest.mark.parametrize("name", DITS)
 def test_the_hyper_parameters_agree_with_copies_of_the_models_configs(name):
     for file, values in real_configs(name).items():
+        if "vace" in name and not file.startswith("transformer"):
+            continue  # its VAE and umT5 are Wan2.1's
         published = json.loads((SHARED / "model-configs" / name / file).read_text())
         assert values == {key: published[key] for key in values}, file
 
@@ -49,19 +53,20 @@ def test_each_preset_builds_and_runs_at_81x480x832(tmp_path, preset, folder, par
     model = CoDanceModel.on_meta_device(backbone, config.model)
     assert count(p for p in model.parameters() if not p.requires_grad) == parameters
     with torch.device("meta"):
-        vae = AutoencoderKLWan.from_config(backbone.load_config("vae/config.json"))
-        umt5 = UMT5EncoderModel(UMT5Config(**backbone.load_config("text_encoder/config.json")))
+        vae = AutoencoderKLWan.from_config(backbone.layout.config("vae"))
+        umt5 = UMT5EncoderModel(UMT5Config(**backbone.layout.config("text_encoder")))
     assert (count(vae.parameters()), count(umt5.parameters())) == (126_892_531, 5_680_910_336)
 
     reference = Reference(torch.zeros(16, 1, 60, 104), torch.zeros(0, 0))
     if backbone.is_image_to_video:
         reference = Reference(torch.zeros(20, 21, 60, 104), torch.zeros(257, 1280))
+    controls = Controls(*torch.zeros(2, 33, 21, 60, 104)) if backbone.is_vace else None
     rng = np.random.default_rng(0)
     poses = Poses(rng.uniform(1, 400, (81, 1, 18, 3)), Size(480, 832), (0,))
     given = Conditioner(config.model, backbone.geometry)(
-        torch.zeros(7, 4096), reference, poses, np.ones((480, 832)), rng=rng
+        torch.zeros(7, 4096), reference, poses, np.ones((480, 832)), rng=rng, controls=controls
     )
-    noisy = torch.zeros(1, 16, 21, 60, 104, device="meta")
+    noisy = torch.zeros(1, 16, 21 + backbone.leading_frames, 60, 104, device="meta")
     assert model(noisy, torch.zeros(1, device="meta"), given.to(noisy.device)).shape == noisy.shape
 
 

@@ -29,7 +29,7 @@ FIRST_DROPOUTS = ("pose", "mask", "reference", "text")  # drawn from a sample's 
 class Batch:
     """One micro-batch of B samples of one size. [C, T, H, W] is a video's latents."""
 
-    latents: Tensor  # [B, C, T, H, W], float32: the clean video
+    latents: Tensor  # [B, C, T, H, W], float32: the clean video, which on VACE is led by a frame for the picture
     noise: Tensor  # [B, C, T, H, W], standard normal
     quantiles: Tensor  # [B], uniform from 0 to 1, from which the objective makes the noise levels
     conditioning: Conditioning
@@ -117,8 +117,12 @@ class BatchMaker:
             reference_number = int(rng.integers(clip.windows.references))
         latents, reference, poses, mask = clip.load(spec.window, reference_number)
         text = clip.load_text("caption" if self.conditioner.config.text and not is_dropped["text"] else "empty")
-        noise = torch.randn(latents.shape, generator=torch.Generator().manual_seed(int(rng.integers(2**63))))
+        generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
         region = None
         if spec.token_budget:
             region = Region(load_region(clip, spec.window, reference_number), spec.token_budget)
-        return latents, noise, self.conditioner(text, reference, poses, mask, drop, rng, region)
+        controls = clip.load_controls(spec.window, reference)
+        conditioning = self.conditioner(text, reference, poses, mask, drop, rng, region, controls)
+        if controls is not None:  # VACE generates the picture too, as a frame before the video
+            latents = torch.cat([conditioning.reference[0], latents], dim=1)
+        return latents, torch.randn(latents.shape, generator=generator), conditioning

@@ -5,6 +5,7 @@ A prompt's entry holds `text`. A clip's entry holds these tensors, for F frames 
 
     latents.WINDOW      [C, T, H/8, W/8], the window's video
     joints.WINDOW       [F, P, J, 3], as in `Poses`
+    skeletons.WINDOW    [C, T, H/8, W/8], the latents of those joints as VACE draws them; only for a VACE
     reference.NUMBER    the latents of a `Reference`
     tokens.NUMBER       its image tokens
     mask.NUMBER         [H, W], bool: the subjects in that reference
@@ -14,10 +15,11 @@ import gc
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal, TypeVar
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -31,6 +33,9 @@ from codance.media.canvas import Fit, Size
 from codance.media.masks import read_mask
 from codance.media.pictures import read_picture
 from codance.media.video import stream_video
+from codance.model.conditioning import Controls
+from codance.model.reference_pose import ReferencePose
+from codance.pose.draw_vace import draw_vace_poses
 from codance.pose.files import read_poses
 from codance.pose.keypoints import BODY, Poses
 from codance.train.data.entries import is_whole, read_entry, write_entry
@@ -38,6 +43,7 @@ from codance.train.data.index import summarise
 from codance.train.data.windows import ClipWindows
 from codance.wan.backbone import Backbone
 from codance.wan.text_encoder import TextEncoder
+from codance.wan.vace import whole_frame_control
 from codance.wan.vae import Reference, VideoVAE
 
 Encoder = TypeVar("Encoder", bound=torch.nn.Module)
@@ -56,6 +62,7 @@ class CachedClip:
     dancers: int  # the most people in any one frame
     file: Path  # the clip's entry
     text_files: dict[Prompt, Path] = field(hash=False)  # the entries of its prompts
+    has_controls: bool = False
 
     def load(self, window: int, reference: int) -> tuple[Tensor, Reference, Poses, np.ndarray]:
         """Read one sample: latents [C, T, H/8, W/8], the encoded reference, poses, and a bool mask [H, W].
@@ -73,13 +80,25 @@ class CachedClip:
         poses = Poses(joints.numpy(), self.windows.size, ids=tuple(range(joints.shape[1])))
         return latents, Reference(reference_latents, image_tokens), poses, mask.numpy()
 
+    def load_controls(self, window: int, reference: Reference) -> Controls | None:
+        """VACE's controls for one sample, or None on any other backbone."""
+        if not self.has_controls:
+            return None
+        skeletons = read_entry(self.file, f"skeletons.{window}")[0] if self.windows.task == "animation" else None
+        return Controls(whole_frame_control(reference, skeletons), whole_frame_control(reference, None))
+
     def load_text(self, prompt: Prompt) -> Tensor:
         """Read umT5's embeddings [L, C_text] of the clip's caption, the empty prompt or the negative prompt."""
         return read_entry(self.text_files[prompt], "text")[0]
 
 
 def build_cache(
-    clips: dict[ClipWindows, Path], backbone: Backbone, dtype: torch.dtype, ranks: Ranks, negative_prompt: str = ""
+    clips: dict[ClipWindows, Path],
+    backbone: Backbone,
+    dtype: torch.dtype,
+    ranks: Ranks,
+    negative_prompt: str = "",
+    reference_pose: ReferencePose | None = None,
 ) -> list[CachedClip]:
     """Encode whatever the cache lacks, divided among the ranks, and return all the clips. Every rank must call it.
 
@@ -89,6 +108,7 @@ def build_cache(
         dtype: The text encoder's.
         ranks: Those that do the work. They must all see the same folders.
         negative_prompt: Encoded beside the captions, for validation videos.
+        reference_pose: For fine-tuning an import, whose references are then encoded as UniAnimate-DiT does it.
     """
     summaries = summarise(clips, ranks)
     prompts: dict[Path, str] = {}
@@ -99,25 +119,28 @@ def build_cache(
         prompts[file] = prompt
         return file
 
-    cached = []
+    cached, encoders = [], backbone.vae_fingerprint
+    if reference_pose:
+        encoders = fingerprint(encoders, reference_pose.fingerprint())
     for windows, folder in clips.items():
         content, dancers, caption = summaries[windows]
-        key = fingerprint(LAYOUT, backbone.vae_fingerprint, content, windows.size, windows.frames, windows.starts)
+        key = fingerprint(LAYOUT, encoders, content, windows.size, windows.frames, windows.starts)
         texts: dict[Prompt, str] = {"caption": caption, "empty": "", "negative": negative_prompt}
         text_files = {kind: register_prompt(folder, text) for kind, text in texts.items()}
         file = folder / f"clip-{key}.safetensors"
-        cached.append(CachedClip(windows, fingerprint(content, caption), dancers, file, text_files))
+        cached.append(CachedClip(windows, fingerprint(content, caption), dancers, file, text_files, backbone.is_vace))
 
-    _write_missing("captions", prompts, lambda: TextEncoder(backbone, dtype), _encode_prompt, ranks)
+    _write_missing("captions", prompts, partial(TextEncoder, backbone, dtype), _encode_prompt, ranks)
     videos = {clip.file: clip.windows for clip in cached}
-    _write_missing("clips", videos, lambda: VideoVAE.load(backbone), _encode_clip, ranks)
+    load_vae = partial(VideoVAE.load, backbone, antialias_clip=reference_pose is None)
+    _write_missing("clips", videos, load_vae, partial(_encode_clip, reference_pose=reference_pose), ranks)
     return cached
 
 
 def _write_missing(
     label: str,
     sources: dict[Path, Source],
-    load_encoder: Callable[[], Encoder],
+    load_encoder: Callable[[torch.device], Encoder],
     encode: Callable[[Encoder, Source], dict[str, Tensor]],
     ranks: Ranks,
 ) -> None:
@@ -125,7 +148,7 @@ def _write_missing(
     missing = ranks.gather([file for file in ranks.shard(list(sources)) if not is_whole(file)])
     own_files = ranks.shard(missing)
     if own_files:
-        encoder = load_encoder().to(local_device())
+        encoder = load_encoder(local_device())
         for file in tqdm(own_files, f"Caching {label}", disable=not ranks.is_first):
             if not is_whole(file):  # another job that uses this cache may have written it since
                 write_entry(file, encode(encoder, sources[file]))
@@ -139,7 +162,7 @@ def _encode_prompt(text_encoder: TextEncoder, prompt: str) -> dict[str, Tensor]:
     return {"text": text_encoder(prompt)}
 
 
-def _encode_clip(vae: VideoVAE, windows: ClipWindows) -> dict[str, Tensor]:
+def _encode_clip(vae: VideoVAE, windows: ClipWindows, reference_pose: ReferencePose | None) -> dict[str, Tensor]:
     """Compute the tensors of a clip's entry, decoding its video once."""
     clip, record = windows.clip, windows.clip.record()
     to_canvas = Fit(record.size, windows.size)
@@ -168,11 +191,23 @@ def _encode_clip(vae: VideoVAE, windows: ClipWindows) -> dict[str, Tensor]:
     for window, (start, latents) in enumerate(zip(windows.starts, vae.encode_all(stream_windows()), strict=True)):
         entry[f"latents.{window}"] = latents
         entry[f"joints.{window}"] = torch.tensor(poses[start : start + windows.frames].joints)
+    if vae.is_vace and windows.task == "animation":
+        drawings = (draw_vace_poses(poses[start : start + windows.frames]) for start in windows.starts)
+        entry |= {f"skeletons.{window}": latents for window, latents in enumerate(vae.encode_all(drawings))}
     references = vae.encode_references(pictures, windows.frames)
+    if reference_pose and windows.task == "animation":
+        frames = _nearest_frames(pictures, (to_canvas.picture(frame) for _, frame in stream_video(clip.video)))
+        references = [reference_pose.added_to(each, poses[[n]]) for each, n in zip(references, frames, strict=True)]
     for number, (reference, mask) in enumerate(zip(references, masks, strict=True)):
         entry[f"reference.{number}"], entry[f"tokens.{number}"] = reference
         entry[f"mask.{number}"] = torch.tensor(mask > 0)
     return entry
+
+
+def _nearest_frames(pictures: list[np.ndarray], frames: Iterator[np.ndarray]) -> list[int]:
+    """The number of the frame that is most like each picture. A dataset does not record where a reference is from."""
+    distances = [[cv2.norm(picture, frame, cv2.NORM_L1) for picture in pictures] for frame in frames]
+    return np.argmin(distances, axis=0).tolist()
 
 
 def read_references(windows: ClipWindows, video_size: Size) -> tuple[list[np.ndarray], list[np.ndarray]]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 
@@ -41,8 +42,8 @@ class TrainData:
     def __init__(self, config: TrainConfig, inputs: Inputs, ranks: Ranks) -> None:
         self.config, self.ranks = config, ranks
         backbone, dtype = inputs.backbone, getattr(torch, config.precision)
-        negative_prompt = config.sampling.negative_prompt
-        clips = build_cache(inputs.clips, backbone, dtype, ranks, negative_prompt) if config.steps else []
+        cached = partial(build_cache, backbone=backbone, dtype=dtype, ranks=ranks, reference_pose=inputs.reference_pose)
+        clips = cached(inputs.clips, negative_prompt=config.sampling.negative_prompt) if config.steps else []
         self.fingerprint = fingerprint([clip.content for clip in clips])
 
         animation = [clip for clip in clips if clip.windows.task == "animation"]
@@ -55,7 +56,7 @@ class TrainData:
         # Groups are composed after the split, so that no held-out clip appears in one.
         if config.data.composed and animation:
             groups = compose_groups(animation, config.data, config.seed, backbone.geometry, ranks)
-            animation += build_cache(groups, backbone, dtype, ranks)
+            animation += cached(groups)
         whole_frames = MixedSampler(animation, text, config.data.p_animation, config.seed)
         self.sampler: MixedSampler | RegionSampler = whole_frames
         if config.data.p_region and animation:

@@ -31,9 +31,9 @@ class BlockRunner:
     kept_attention_bytes: float = 0
     on_device: OnDevice = contextlib.nullcontext
 
-    def __call__(self, index: int, block: nn.Module, tokens: Tensor, *inputs: Any) -> Tensor:
-        """Run block number `index`, from 0, on tokens [B, N, D] and its other inputs."""
-        run: Callable[..., Tensor] = _run_plain
+    def __call__(self, index: int, block: nn.Module, tokens: Tensor, *inputs: Any) -> Any:
+        """Run a block on tokens [B, N, D] and its other inputs. `index` counts the blocks that have run before it."""
+        run: Callable[..., Any] = _run_plain
         if self.checkpointing and torch.is_grad_enabled():
             keeps_attention = (index + 1) * tokens.nbytes <= self.kept_attention_bytes
             run = _run_checkpointed_keeping_attention if keeps_attention else _run_checkpointed

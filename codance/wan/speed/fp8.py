@@ -33,7 +33,7 @@ class Fp8Linear(nn.Module):
 
 def frozen_linears(dit: WanTransformer3DModel) -> dict[str, nn.Linear]:
     """The layers that can still be quantized, by name."""
-    layers = dit.blocks.named_modules(prefix="blocks")
+    layers = [(name, layer) for name, layer in dit.named_modules() if name.startswith(("blocks.", "vace_blocks."))]
     return {name: layer for name, layer in layers if isinstance(layer, nn.Linear) and not layer.weight.requires_grad}
 
 

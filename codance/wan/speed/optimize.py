@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from peft.tuners.lora import LoraLayer
 
-from codance.wan.dit import WanDiT
+from codance.wan.dit import DiT
 from codance.wan.speed.attention import SelfAttentionProcessor
 from codance.wan.speed.blocks import BlockRunner, ChunkedFeedForward, OnDevice
 from codance.wan.speed.fp8 import frozen_linears, quantize_layer
@@ -38,7 +38,7 @@ class Optimizations:
     """Splits the tokens over the ranks of its group, for as long as it has one."""
 
 
-def optimize(dit: WanDiT, options: Optimizations) -> None:
+def optimize(dit: DiT, options: Optimizations) -> None:
     """Apply `options` in place, once, after the weights are loaded and before DeepSpeed wraps the model."""
     # 1. Quantize. It comes before the LoRAs, which would lose their precision if they were quantized too.
     if options.fp8:
@@ -53,7 +53,7 @@ def optimize(dit: WanDiT, options: Optimizations) -> None:
 
     # 3. Swap in faster layers. They take over the quantized layers and the LoRAs as they now are.
     self_attention, cross_attention = SelfAttentionProcessor(options.sequence_parallel), FoldedTextProcessor()
-    for block in dit.blocks:
+    for block in dit.all_blocks():
         block.attn1.set_processor(self_attention)
         block.attn2.set_processor(cross_attention)
         if options.inference_only:

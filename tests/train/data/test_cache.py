@@ -24,6 +24,7 @@ from codance.train.data.config import DataConfig, DropoutConfig
 from codance.train.data.sampler import SampleSpec
 from codance.train.data.windows import dataset_windows
 from codance.wan.backbone import Backbone
+from codance.wan.layouts.tensors import StoredTensor
 from codance.wan.vae import VideoVAE
 
 NO_DROPOUT = DropoutConfig(pose=0, mask=0, reference=0, text=0)
@@ -42,10 +43,10 @@ def maker(backbone, dropout=NO_DROPOUT):
 
 
 def test_a_second_run_loads_no_encoder(datasets, trained, train, monkeypatch):
-    loaded, load = [], Backbone.load
-    monkeypatch.setattr(Backbone, "load", lambda *given, **options: loaded.append(given[2]) or load(*given, **options))
+    loaded, read = set(), StoredTensor.read
+    monkeypatch.setattr(StoredTensor, "read", lambda t, *given: loaded.add(t.file.parent.name) or read(t, *given))
     train()
-    assert loaded == []
+    assert loaded == {"transformer"}
 
 
 def test_latents_are_those_of_the_windows_frames(datasets, t2v):
