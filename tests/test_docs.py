@@ -36,7 +36,7 @@ from codance.train import TrainConfig
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEEDS_REAL_WEIGHTS = re.compile(r"wan2\.1|vace|unianimate|ARGUMENTS", re.IGNORECASE)
 ARGUMENTS = "wan2.1-t2v-1.3b data.animation=data/dance output=runs/wan"  # what that placeholder stands for
-RUN_ELSEWHERE = {"demo", "ui"}  # by test_nano.py and test_ui.py
+RUN_ELSEWHERE = {"demo", "ui", "check"}  # by test_nano.py, test_ui.py and test_check.py
 PROGRAMS = {
     "codance": [], "codance.train": ["train"], "train/train.py": ["train"],
     "infer/batch.py": ["batch"], "infer/zero_shot.py": ["zero-shot"],
@@ -45,7 +45,6 @@ SHORTER = {
     "train": "steps=1 batch_size=2 sample_every=0 held_out_samples=0 data.frames=5 data.height=32 data.width=48",
     "synth": "--count 2 --frames 9",
     "prepare": "--references 1",
-    "check": "data.frames=1 data.height=32 data.width=48 --sam absent --dwpose absent",
     "zero-shot": "ddim fit.steps=1",
     "evaluate": "--metrics psnr,error_ratio",
 }

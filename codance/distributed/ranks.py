@@ -105,7 +105,8 @@ def join_ranks(patience: timedelta = COLLECTIVE_TIMEOUT) -> Iterator[Ranks]:
     try:
         yield ranks
     except SystemExit:  # all ranks stop together
-        heartbeat.leave()
+        if not heartbeat.leave():
+            dist.destroy_process_group()  # or a thread of gloo's may abort the process as it exits
         raise
     except (CodanceError, OSError) as error:  # it names its own cause
         heartbeat.leave(describe(error))

@@ -34,6 +34,7 @@ def check(capsys, dwpose, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_nano_passes_and_what_is_absent_is_not_checked(check):
     found, error = check("nano")
     assert error is None and len(found) == 9
@@ -53,6 +54,7 @@ def test_a_damaged_tensor_is_named(check, tmp_path, value):
     assert found["weights"][0] == "failed" and found["training step"][0] == "not checked"
 
 
+@pytest.mark.slow
 def test_a_wrong_forward_pass_and_an_untrained_vae_fail_on_a_vace(check, vace, monkeypatch):
     found, _ = check(vace)
     assert [found[name][0] for name in ("forward pass", "training step", "VAE")] == ["passed", "passed", "failed"]

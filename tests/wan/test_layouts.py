@@ -91,6 +91,7 @@ def converted(original, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_every_layout_gives_the_same_frames(original, converted, cases, tmp_path):
     expected = animate(converted, cases)
     assert expected.std() > 0.01
@@ -112,6 +113,7 @@ def test_umt5_and_clip_from_wans_files_give_what_its_own_modules_do(tmp_path):
     ].shape == (3, 28, 28)
 
 
+@pytest.mark.slow
 def test_an_adapter_opens_on_any_layout_or_precision_of_its_backbone(original, converted, train, cases, vace, tmp_path):
     run = train(f"backbone={converted}", "steps=1")
     fp8 = write_comfy(original[0], tmp_path, scaled_fp8)

@@ -22,10 +22,12 @@ def sample_both(ours, stock, case, guidance=3.0):
     shared = {"prompt": PROMPT, "negative_prompt": "blurry", "height": 32, "width": 48, "num_frames": 9}
     shared |= {"num_inference_steps": 4, "guidance_scale": guidance}
     image = {"image": picture} if isinstance(stock, WanImageToVideoPipeline) else {}
+    # diffusers adds a frame to any count where the time stride is 1.
+    fewer = {"num_frames": 8} if stock.vae_scale_factor_temporal == 1 else {}
     motion = read_poses(case / "poses.json")
     return (
         ours(picture, motion, case / "mask.png", **shared, generator=torch.Generator().manual_seed(1)).frames,
-        stock(**image, **shared, generator=torch.Generator().manual_seed(1)).frames,
+        stock(**image, **shared | fewer, generator=torch.Generator().manual_seed(1)).frames,
     )
 
 

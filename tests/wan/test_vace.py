@@ -103,6 +103,7 @@ def test_a_kept_background_goes_through_vaces_own_mask(vace):
     assert far.any() and np.array_equal((frames[0] * 255).round()[far], SOLO.reference[far])
 
 
+@pytest.mark.slow
 def test_each_window_of_a_long_video_follows_its_own_frames_after_the_picture(untrained):
     pipeline, given = CoDancePipeline.from_pretrained(untrained), []
     pipeline.model.transformer.vace_patch_embedding.register_forward_pre_hook(lambda _, each: given.append(each[0][0]))
@@ -114,6 +115,7 @@ def test_each_window_of_a_long_video_follows_its_own_frames_after_the_picture(un
         torch.testing.assert_close(control[16:32, 1:], pipeline.vae.encode(draw_vace_poses(DUO.poses[start:][:9])))
 
 
+@pytest.mark.slow
 def test_a_dry_run_and_the_command_take_a_vace_and_refuse_a_plain_wan(vace, t2v, cases, refusal, tmp_path):
     case = cases / "wide/00000"
     command = f"animate --image {case}/reference.png --motion {case}/poses.json --mask {case}/mask.png".split()
@@ -144,6 +146,7 @@ def test_only_an_aligned_sample_goes_through_the_control_path():
     assert [bool(each.control.any()) for each in samples] == is_in_place and 4 < sum(is_in_place) < 16
 
 
+@pytest.mark.slow
 def test_an_adapter_learns_with_no_vae_pass_and_resumes(vace, train, monkeypatch):
     settings = [
         f"backbone={vace}",
@@ -161,6 +164,7 @@ def test_an_adapter_learns_with_no_vae_pass_and_resumes(vace, train, monkeypatch
     assert_same_run(stopped, whole, 1e-6)
 
 
+@pytest.mark.slow
 def test_an_adapter_trains_and_samples_on_regions_and_makes_sample_videos(vace, train, tmp_path):
     run = train(f"backbone={vace}", *region_settings(tmp_path), "sample_every=4", "samples=1", "sampling.retarget=true")
     assert Adapter.read(run).config.drops_tokens and list(run.glob("samples/*.mp4"))
