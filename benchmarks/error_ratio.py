@@ -97,7 +97,7 @@ def main(
     model: str,
     cases: Annotated[int, typer.Option(min=2)] = 24,
     seed: Annotated[int, typer.Option(min=0)] = 0,
-    motion: Annotated[list[Path] | None, typer.Option(help="A real dance's keypoints, with their fps; repeatable.")] = None,
+    motion: Annotated[list[Path] | None, typer.Option(help="Real keypoints, with fps; repeat for more.")] = None,
     table: Annotated[list[Table] | None, typer.Option(help="Only this table; repeat for more.")] = None,
     grid: Annotated[Path | None, typer.Option(help="A picture of some rows' first cases.")] = None,
 ) -> None:

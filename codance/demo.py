@@ -32,10 +32,10 @@ from codance.train.run import Run
 from codance.train.trainer import train
 
 SIZE = Size(176, 288)
-SEED = 16  # its figures stand apart, and show against their background
+SEED = 16  # its figures show against their background
 NEW_KIND = "bird"  # which nano has never seen
 CLIPS, CLIP_FRAMES = 240, 1  # single frames hold the most different poses for their cost
-# So few steps go to the birds' looks alone: no unbinding, nearly pure noise, and a high rate.
+# There are few steps, so they all go to the birds' looks: no unbinding, nearly pure noise, and a high learning rate.
 FINE_TUNING = [
     "steps=360", "batch_size=4", "data.frames=1", "data.held_out=0", "sample_every=0", "checkpoint_every=180",
     "unbind.probability=0", "loss.shift=50", "optimizer.lr=1.5e-3",

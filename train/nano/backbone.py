@@ -37,6 +37,7 @@ GEOMETRY = Geometry(time_stride=1, space_stride=8, latent_channels=LATENT_CHANNE
 TRAINING_SHIFT = 20.0  # only near pure noise must a pose be drawn, and not merely cleaned up
 PROMPT_TOKENS = 8
 PROBED_BLOCKS = {"limbs": 0, "is_subject": 3, "place": 3, "turns": 3, "joints": 4}  # each reads this block's input
+PROBE_GAIN = 2  # so that a probe that starts at zero soon reaches its targets
 PROBE_WEIGHTS = (0.5, 0.15)  # at the first step and at the last
 
 
@@ -104,7 +105,7 @@ class Pretraining(nn.Module):
         }
 
         for name, (target, weights) in batch.targets.items():
-            prediction = self.probes[name](block_inputs[PROBED_BLOCKS[name]]).float() * 2
+            prediction = self.probes[name](block_inputs[PROBED_BLOCKS[name]]).float() * PROBE_GAIN
             distance = nn.functional.smooth_l1_loss(prediction, target, reduction="none", beta=0.05)
             weights = weights.expand_as(distance)
             losses[name] = probe_weight * (distance * weights).sum() / weights.sum().clamp(min=1)

@@ -25,6 +25,7 @@ from codance.pose.style import DrawingStyle
 TOKENS_PER_BATCH = 2300  # on each rank
 PROBED_LIMBS, PROBED_JOINTS = HEAD[0] + 1, 14  # the head turns as one
 USUAL_HEIGHT = 125  # of a figure, in pixels
+MIDDLE_HEIGHT = 0.45  # of a figure above its ankles, in body heights
 SINGLE_FRAMES_UNTIL = 0.7  # of the steps
 FACES_FROM, FACE_EMPHASIS = 5 / 6, 4  # eyes are few pixels, but the first thing that a viewer looks for
 
@@ -99,7 +100,7 @@ def draw_batch(pool: dict[Layout, Scenes], style: DrawingStyle, rng: np.random.G
 
 
 def _choose_placing(rng: np.random.Generator, progress: float, in_unison: bool) -> Placing:
-    """Exact skeletons teach drawing, and come first. Among different dances, only its place says whose one is."""
+    """Exact skeletons teach drawing, and come first. Only a group in unison can share a misplaced one."""
     if rng.random() < np.interp(progress, [0, 0.15], [0.6, 0.05]):
         return "exact"
     return "misplaced" if in_unison and rng.random() < 0.55 else "retargeted"
@@ -126,6 +127,7 @@ def _targets(scenes: Scenes, sample: Sample, kept: np.ndarray) -> dict[str, tupl
     """What each kept token should know, as values [K, size] and whether each counts.
 
     `limbs` is of the skeleton that crosses the token, and the others are of the figure that is nearest to it.
+    Places are in units of two tokens, and the other factors only bring each target to about the size of 1.
     """
     index = sample.scene
     shown_frame, row, column = np.unravel_index(kept, sample.needed.shape)
@@ -134,7 +136,7 @@ def _targets(scenes: Scenes, sample: Sample, kept: np.ndarray) -> dict[str, tupl
     spots, heights = scenes.spots[index, figure], scenes.heights[index, figure]
     is_subject, is_near = figure < scenes.subjects[index], scenes.is_near[index, frame, row, column]
 
-    middle = (spots - 0.45j * heights - centres) / (2 * TOKEN_SIDE)
+    middle = (spots - 1j * MIDDLE_HEIGHT * heights - centres) / (2 * TOKEN_SIDE)
     joints = scenes.joints[index, frame, figure, :PROBED_JOINTS]
     to_joints = (joints[..., 0] + 1j * joints[..., 1] - centres[:, None]) / (2 * TOKEN_SIDE)
     is_near, is_dancing = is_near[:, None], (is_near & is_subject)[:, None]

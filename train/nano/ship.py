@@ -1,6 +1,6 @@
 """Copy a run's adapter into the package, in half precision.
 
-python train/nano/ship.py runs/nano/run nano-3
+python train/nano/ship.py runs/nano/run nano-4
 
 A rebuilt backbone needs a new number: first copy it to `codance/weights/backbones/`, and add it to `ALIASES`.
 """
