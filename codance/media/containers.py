@@ -10,7 +10,7 @@ from av.stream import Stream
 
 def open_container(path: Path) -> InputContainer:
     """Open a local file for reading. Its path is made absolute, so that FFmpeg cannot take it for a URL."""
-    return av.open(str(path.absolute()), metadata_errors="ignore")
+    return av.open(str(path.absolute()))
 
 
 def start_seconds(stream: Stream) -> float:

@@ -38,7 +38,7 @@ def decode_stream(stream: av.VideoStream, path: Path) -> Iterator[TimedFrame]:
     origin = None
     end = 0.0
     for number, frame in enumerate(stream.container.decode(stream)):
-        time = number * usual_duration if frame.pts is None else frame.time
+        time = number * usual_duration if frame.time is None else frame.time
         if origin is None:
             origin = time
         duration = float(frame.duration * (frame.time_base or 0)) or usual_duration

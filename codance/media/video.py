@@ -140,9 +140,8 @@ def _add_h264_stream(file: OutputContainer, height: int, width: int, fps: float,
     # With mbtree, x264 can encode the same frames differently from one call to the next.
     options = {"crf": str(crf), "mbtree": "0"}
     stream = file.add_stream("libx264", Fraction(fps).limit_denominator(1001), options=options)
-    stream.height, stream.width = height, width
-    stream.pix_fmt = "yuv420p"
     codec = stream.codec_context
+    codec.height, codec.width, codec.pix_fmt = height, width, "yuv420p"
     codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
     codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
     return stream
@@ -161,10 +160,11 @@ def _decode(path: Path) -> Iterator[TimedFrame]:
             stream = file.streams.best("video")
             if not isinstance(stream, av.VideoStream):
                 raise CodanceError(f"{path}: holds no video")
-            if stream.codec_context is None:
+            codec = stream.codec_context
+            if codec is None:
                 raise CodanceError(f"{path}: its video is in a format that cannot be decoded")
-            frame_pixels = stream.width * stream.height * float(stream.sample_aspect_ratio or 1)
-            _check_limits(path, frame_pixels, promised_seconds(stream) * (stream.average_rate or 0))
+            frame_pixels = codec.width * codec.height * float(stream.sample_aspect_ratio or 1)
+            _check_limits(path, frame_pixels, promised_seconds(stream) * float(stream.average_rate or 0))
             for count, frame in enumerate(decode_stream(stream, path), 1):
                 _check_limits(path, frame_pixels, count)  # not every header gives the length
                 yield frame
