@@ -17,6 +17,7 @@ model:
   encoder_growth: 2
   full_size_layers: 3
   latent_size_layers: 1
+  drawing: {extremities: true}
 loss: {shift: 5, weighting: bell}
 optimizer: {lr: 1e-4, warmup_steps: 100, schedule: constant}
 sampling: {steps: 50, shift: 5, guidance_scale: 1.5, background: keep, retarget: true}

@@ -15,7 +15,7 @@ from codance.cli.demo import demo
 from codance.cli.import_checkpoint import import_checkpoint
 from codance.cli.mask import mask
 from codance.cli.poses import poses
-from codance.cli.train import describe_keys, plan, train
+from codance.cli.train import describe_keys, export, plan, report, train
 from codance.cli.ui import ui
 from codance.cli.zero_shot import zero_shot
 from codance.core.errors import describe
@@ -34,7 +34,7 @@ for command in (demo, ui, animate, poses, mask, synth, prepare, plan, check):
     app.command()(command)
 app.command(epilog=describe_keys(), context_settings={"ignore_unknown_options": True})(train)
 app.command("import")(import_checkpoint)
-for stage in (cases, batch, evaluate, zero_shot):
+for stage in (report, export, cases, batch, evaluate, zero_shot):
     app.command()(stage)
 
 

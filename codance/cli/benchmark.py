@@ -58,7 +58,7 @@ def cases(
 
 @flags_from(SamplingOptions)
 def batch(
-    jobs: Annotated[Path, Argument(metavar="CASES_OR_MANIFEST", help="A folder of cases, or a .csv or .jsonl.")],
+    jobs: Annotated[Path, Argument(metavar="CASES_OR_MANIFEST", help="Cases, a dataset, or a .csv or .jsonl.")],
     out: Annotated[Path, Option(help="The folder of results to make or bring up to date.")],
     protocol: Annotated[Literal["all", "single"], Option(help="Which of a case's skeletons the model gets.")] = "all",
     model: options.Model = "nano",
@@ -109,7 +109,7 @@ def batch(
 
 
 def evaluate(
-    cases: Annotated[Path, Argument(help="The folder of cases.")],
+    cases: Annotated[Path, Argument(help="The folder of cases, or a dataset for its held-out clips.")],
     results: Annotated[list[Path], Argument(help="A folder of any system's videos, or several to compare.")],
     metrics: Annotated[str | None, Option(help=METRICS)] = None,
     networks: Annotated[Path | None, Option(exists=True, file_okay=False, help=NETWORKS)] = None,

@@ -54,6 +54,7 @@ def prepare(
     min_frames: Annotated[int, Option(min=1, help="Shorter clips are left out.")] = 9,
     max_short_side: options.MaxShortSide = 720,
     references: Annotated[int, Option(min=1, max=64, help="Reference frames with masks, per clip.")] = 4,
+    clean: Annotated[bool, Option(help="Split at cuts, crop bars, and drop what is frozen, empty or a copy.")] = True,
     sam: options.Sam = SAM,
     dwpose: options.Dwpose = DWPOSE,
     local_rank: options.LocalRank = 0,
@@ -64,6 +65,7 @@ def prepare(
     check_writable_folder(out)
     sources = find_sources(source, poses)
 
+    from codance.core.pages import REPORT
     from codance.data.prepare import datasets as preparation
     from codance.data.prepare.footage import Settings
     from codance.distributed.devices import local_device
@@ -71,16 +73,19 @@ def prepare(
     from codance.pose.dwpose import DWPose
     from codance.subjects.masks import Segmenter
 
-    settings = Settings(task, fps, folder_fps, min_frames, max_short_side, references)
+    settings = Settings(task, fps, folder_fps, min_frames, max_short_side, references, clean)
     with join_ranks() as ranks:
         segmenter = Segmenter(local_device(), sam)
         estimator = None if poses else DWPose(dwpose, local_device())
         dataset = preparation.prepare(sources, out, settings, segmenter, estimator, ranks)
     if not ranks.is_first:
         return
-    left_out = dataset.record.left_out
+    left_out, records = dataset.record.left_out, dataset.source_records()
+    for record in (records[each.name] for each in sources if each.name in records):
+        if record.clips and (record.cuts or record.dropped):
+            echo(f"Edited {record.source}: {record.summary()}", err=True)
     report_left_out(left_out, len(sources), source)
-    echo(f"Clips in {out}: {len(dataset.clips())} ({len(left_out)} left out). Check them in {dataset.sheets_folder}")
+    echo(f"Clips in {out}: {len(dataset.clips())} ({len(left_out)} left out). Check them in {out / REPORT}")
 
 
 def report_left_out(reasons: Mapping[str, str], clips: int, source: Path) -> None:

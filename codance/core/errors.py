@@ -3,7 +3,7 @@
 import errno
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 # PyTorch, CUDA, safetensors, ONNX Runtime and OpenCV report a failed allocation only in a message.
 _FAILED_ALLOCATION = re.compile(
@@ -35,6 +35,12 @@ def first_line(error: BaseException) -> str:
     if first.endswith(":"):  # only a heading, so the cause is on the following lines
         return textwrap.shorten(text, 300)
     return first
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """Join names for a message, as in `a, b and 3 more`."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def describe(error: Exception) -> str:

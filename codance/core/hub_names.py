@@ -5,6 +5,13 @@ DETR = "facebook/detr-resnet-50"
 DWPOSE = "yzd-v/DWPose"
 UNIANIMATE_BACKBONE = "Wan-AI/Wan2.1-I2V-14B-720P-Diffusers"
 VACE = {"vace-1.3b": "Wan-AI/Wan2.1-VACE-1.3B-diffusers", "vace-14b": "Wan-AI/Wan2.1-VACE-14B-diffusers"}
+WAN = (
+    "Wan-AI/Wan2.1-T2V-1.3B-Diffusers",
+    "Wan-AI/Wan2.1-T2V-14B-Diffusers",
+    "Wan-AI/Wan2.1-I2V-14B-480P-Diffusers",
+    UNIANIMATE_BACKBONE,
+    *VACE.values(),
+)  # all under Apache-2.0
 UMT5 = "google/umt5-xxl"  # only its tokenizer is fetched, for a backbone in ComfyUI's files
 VGG = "timm/vgg16.tv_in1k"  # torchvision's weights, which LPIPS was fitted on
 DINO = "timm/vit_small_patch16_224.dino"

@@ -14,6 +14,8 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
+    Tag,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -33,7 +35,14 @@ def _expand_home(path: object) -> object:
     return os.path.expanduser(path) if isinstance(path, str | Path) else path  # noqa: PTH111 (it never raises)
 
 
+def _one_or_several(value: object) -> str:
+    return "list" if isinstance(value, list | tuple) else "path"
+
+
 UserPath = Annotated[Path, BeforeValidator(_expand_home)]
+UserPaths = Annotated[
+    Annotated[UserPath, Tag("path")] | Annotated[tuple[UserPath, ...], Tag("list")], Discriminator(_one_or_several)
+]
 
 # Our words for some of pydantic's error types.
 REASONS = {
@@ -88,7 +97,7 @@ class Schema(BaseModel):
 
     @classmethod
     def _explain(cls, fault: ErrorDetails) -> str:
-        key = ".".join(map(str, fault["loc"]))
+        key = re.sub(r"\.(path|list)\b", "", ".".join(map(str, fault["loc"])))  # less the tags of `UserPaths`
         if fault["type"] == "extra_forbidden":
             known = dict(cls.leaves())
             close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)

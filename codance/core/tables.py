@@ -12,6 +12,9 @@ import pydantic_core
 from codance.core.errors import CodanceError
 from codance.core.files import read_text
 
+Column = Sequence[str]
+"""The headings that one column may have, of which the first is the usual one."""
+
 
 class TableRow(NamedTuple):
     """One row's values by heading, and the line that it starts on, from 1."""
@@ -26,14 +29,17 @@ class _Record(NamedTuple):
     has_open_quote: bool
 
 
-def read_table(file: Path, file_columns: Sequence[str], max_rows: int, row_name: str) -> list[TableRow]:
+def read_table(
+    file: Path, file_columns: Sequence[Column], max_rows: int, row_name: str, other_columns: Sequence[Column] = ()
+) -> list[TableRow]:
     """Return the rows that are not empty. Headings come back in lower case, with `_` between words.
 
-    `file_columns` are the required columns, which hold file names. `row_name` is the plural for the limit's message.
+    A CSV must have the `file_columns`, which hold file names, and the `other_columns`. `row_name` is the plural for the
+    limit's message.
     """
     text = read_text(file)
     is_json = text.lstrip().startswith(("{", "["))
-    all_rows = _json_rows(text, file) if is_json else _csv_rows(text, file, file_columns)
+    all_rows = _json_rows(text, file) if is_json else _csv_rows(text, file, file_columns, other_columns)
     rows = list(islice(all_rows, max_rows + 1))
     if len(rows) > max_rows:
         raise CodanceError(f"{file}: over the limit of {max_rows:,} {row_name}")
@@ -56,15 +62,17 @@ def _json_rows(text: str, file: Path) -> Iterator[TableRow]:
             yield TableRow(number, {_key(key): value for key, value in values.items()})
 
 
-def _csv_rows(text: str, file: Path, file_columns: Sequence[str]) -> Iterator[TableRow]:
+def _csv_rows(
+    text: str, file: Path, file_columns: Sequence[Column], other_columns: Sequence[Column]
+) -> Iterator[TableRow]:
     lines = [f"{line}\n" for line in text.split("\n")]
     lines.append("\n")  # so that a quote left open on the last line runs over a line break too
-    separator, header, records = _find_header(lines, file, file_columns)
+    separator, header, records = _find_header(lines, file, [*file_columns, *other_columns])
     named = [key for key in header if key]
     if len(named) > len(set(named)):
         raise CodanceError(f"{file}: a column is given twice")
 
-    file_places = [header.index(column) for column in file_columns]
+    file_places = [next(header.index(name) for name in column if name in header) for column in file_columns]
     for line, cells, has_open_quote in records:
         if has_open_quote or any(_holds_a_row(cell, separator, file_places) for cell in cells if "\n" in cell):
             raise _open_quote_error(file, line)
@@ -75,7 +83,7 @@ def _csv_rows(text: str, file: Path, file_columns: Sequence[str]) -> Iterator[Ta
             yield TableRow(line, values)
 
 
-def _find_header(lines: list[str], file: Path, columns: Sequence[str]) -> tuple[str, list[str], Iterator[_Record]]:
+def _find_header(lines: list[str], file: Path, columns: Sequence[Column]) -> tuple[str, list[str], Iterator[_Record]]:
     """Return the separator, the headings and the records below them. The header is the first row with `columns`."""
     open_quotes = []
     for separator in ",;\t":
@@ -86,11 +94,11 @@ def _find_header(lines: list[str], file: Path, columns: Sequence[str]) -> tuple[
                 break
             if len(record.cells) >= len(columns):
                 header = [_key(cell) for cell in record.cells]
-                if set(columns) <= set(header):
+                if all(set(column) & set(header) for column in columns):
                     return separator, header, records
     if open_quotes:
         raise _open_quote_error(file, min(open_quotes))
-    raise CodanceError(f"{file}: no row names the columns {' and '.join(columns)}")
+    raise CodanceError(f"{file}: no row names the columns {' and '.join(column[0] for column in columns)}")
 
 
 def _records(lines: list[str], separator: str) -> Iterator[_Record]:

@@ -8,6 +8,8 @@ from pathlib import Path
 from codance.core.errors import CodanceError
 from codance.core.files import atomic, folded, list_folder, read_text, write_text
 from codance.core.fingerprint import fingerprint
+from codance.data.dataset import INDEX, Clip, Dataset
+from codance.data.held_out import CHOICE_FILE, held_out_clips
 from codance.data.synthetic.scenes import Scene
 from codance.media.pictures import write_picture
 from codance.pose.files import write_poses
@@ -75,10 +77,48 @@ class Case:
         return None
 
 
+class ClipCase(Case):
+    """A prepared clip as a case. Its first reference is the picture, and its video is the truth."""
+
+    @property
+    def reference(self) -> Path:
+        """The picture to animate."""
+        return Clip(self.folder).reference(0)
+
+    @property
+    def reference_pose(self) -> Path:
+        """The subjects' keypoints in the reference picture."""
+        return Clip(self.folder).reference_pose
+
+    @property
+    def mask(self) -> Path:
+        """The subjects' labels in the reference picture."""
+        return Clip(self.folder).mask(0)
+
+    @property
+    def prompt_file(self) -> Path:
+        """The caption, as UTF-8 text."""
+        return Clip(self.folder).caption_file
+
+    def find_target(self) -> Path | None:
+        """Return the clip's video."""
+        return Clip(self.folder).video
+
+
+def case_in(folder: Path) -> Case:
+    """Return the case that a folder holds, whether it is a prepared clip or not."""
+    return ClipCase(folder) if Clip(folder).exists() else Case(folder)
+
+
 def find_cases(root: Path) -> dict[str, Case]:
-    """Find the cases in `root` at any depth. Each is named by its relative path, with `-` between the parts."""
+    """Find the cases in `root` at any depth. Each is named by its relative path, with `-` between the parts.
+
+    The cases of a prepared dataset are its held-out clips.
+    """
     if not root.is_dir():
         raise CodanceError(f"{root}: no such folder")
+    if (root / INDEX).is_file() and (root / "clips").is_dir():
+        return _held_out_cases(Dataset.open(root))
     cases = list(_search(root))
     if not cases:
         raise CodanceError(f"{root}: holds no cases; make some with `codance cases` or `codance synth`")
@@ -87,6 +127,15 @@ def find_cases(root: Path) -> dict[str, Case]:
     if count > 1:
         raise CodanceError(f"{root}: two cases would be called '{commonest}'; rename one")
     return dict(zip(names, cases, strict=True))
+
+
+def _held_out_cases(dataset: Dataset) -> dict[str, Case]:
+    if dataset.record.task != "animation":
+        raise CodanceError(f"{dataset.folder}: holds text clips, which have no skeletons and so make no cases")
+    clips = held_out_clips(dataset)
+    if not clips:
+        raise CodanceError(f"{dataset.folder}: no clip is held out; name some in {dataset.folder / CHOICE_FILE}")
+    return {clip.folder.name: ClipCase(clip.folder) for clip in clips}
 
 
 def _search(folder: Path) -> Iterator[Case]:

@@ -1,16 +1,18 @@
 """A prepared dataset on disk. Nothing in it depends on a backbone."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
 from codance.core.errors import CodanceError
 from codance.core.files import list_folder, read_text
-from codance.core.schema import Record
+from codance.core.schema import Record, Schema
 from codance.media.canvas import Size
 
 Task = Literal["animation", "text"]
 INDEX = "dataset.json"
+MAX_STILL_CAMERA = 0.01  # of the frame's height a second; a clip whose camera moves faster trains on whole frames
 CRF = 12  # x264's constant rate factor for prepared video, at which the loss is not visible
 
 
@@ -27,6 +29,7 @@ class DatasetRecord(Record):
 class ClipRecord(Record):
     """The content of a clip's `clip.json`."""
 
+    format_version: int = 2
     source: str
     footage_fingerprint: str
     """Of the source's video or frames."""
@@ -38,11 +41,58 @@ class ClipRecord(Record):
     height: int
     width: int
     references: int
+    start: float = 0
+    """Where it starts in its source, in seconds."""
+    bars: tuple[int, int, int, int] = (0, 0, 0, 0)
+    """The black bars that were cropped from the source's left, top, right and bottom, in its pixels."""
+    camera_motion: float | None = None
+    """The camera's mean speed, as a fraction of the frame's height a second. None if it was not measured."""
+
+    @property
+    def camera_moves(self) -> bool:
+        """Whether the camera is known to move."""
+        return (self.camera_motion or 0) > MAX_STILL_CAMERA
 
     @property
     def size(self) -> Size:
         """The prepared video's size in pixels."""
         return Size(self.height, self.width)
+
+
+class Stretch(Schema):
+    """A part of a source that is in no clip. Times are in seconds."""
+
+    start: float
+    end: float
+    reason: str
+    copy_of: str | None = None
+    """The clip that it duplicates, if that is the reason."""
+
+    def __str__(self) -> str:
+        return f"{self.start:.1f} to {self.end:.1f} s: {self.reason}"
+
+
+class SourceRecord(Record):
+    """What became of a video that `prepare` cleaned. It is written after all of the video's clips."""
+
+    source: str
+    inputs_fingerprint: str
+    seconds: float
+    cuts: tuple[float, ...]
+    """The time at which each shot but the first starts."""
+    clips: tuple[str, ...]
+    dropped: tuple[Stretch, ...]
+    is_deduplicated: bool = False
+    """Whether its clips have been compared with the dataset's others."""
+
+    def summary(self) -> str:
+        """One line on the cuts, and on how much was dropped for each reason."""
+        seconds: dict[str, float] = defaultdict(float)
+        for stretch in self.dropped:
+            seconds[stretch.reason] += stretch.end - stretch.start
+        parts = [f"{len(self.clips)} {'clip' if len(self.clips) == 1 else 'clips'}"]
+        parts += [f"cut in {len(self.cuts)} {'place' if len(self.cuts) == 1 else 'places'}"] if self.cuts else []
+        return ", ".join(parts + [f"{length:.1f} s dropped ({reason})" for reason, length in seconds.items()])
 
 
 @dataclass(frozen=True)
@@ -83,6 +133,16 @@ class Clip:
     def mask(self, number: int) -> Path:
         """Return the file with the subjects' labels for a reference picture."""
         return self.folder / f"mask-{number}.png"
+
+    @property
+    def reference_pose(self) -> Path:
+        """The dancers' keypoints in reference 0. A clip of format 1 has none."""
+        return self.folder / "reference-pose.json"
+
+    @property
+    def thumbnails(self) -> Path:
+        """Each frame in a few grey pixels, by which duplicates are found. Only a clip that was cleaned has them."""
+        return self.folder / "thumbnails.npy"
 
     def exists(self) -> bool:
         """Whether the folder holds a clip. One that has lost its record counts, so that the damage is reported."""
@@ -127,6 +187,25 @@ class Dataset:
     def sheets_folder(self) -> Path:
         """The folder of contact sheets."""
         return self.folder / "contact-sheets"
+
+    @property
+    def sources_folder(self) -> Path:
+        """The folder that has a `SourceRecord` for each video that was cleaned."""
+        return self.folder / "sources"
+
+    @property
+    def previews_folder(self) -> Path:
+        """The folder of the small videos that the report plays."""
+        return self.folder / "previews"
+
+    def source_file(self, name: str) -> Path:
+        """Return the file with the `SourceRecord` of the source of this name, which need not exist."""
+        return self.sources_folder / f"{name}.json"
+
+    def source_records(self) -> dict[str, SourceRecord]:
+        """Read what became of each video that was cleaned, by its name."""
+        files = list_folder(self.sources_folder) if self.sources_folder.is_dir() else []
+        return {file.stem: SourceRecord.read(file) for file in files if file.suffix == ".json"}
 
     def clip(self, name: str) -> Clip:
         """Return the clip of this name, which need not exist yet."""

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import jinja2
 import numpy as np
 
-from codance.core.files import atomic
 from codance.core.fingerprint import fingerprint
+from codance.core.pages import write_page
 from codance.data.synthetic.scenes import FPS
 from codance.evaluate.names import METRICS
-from codance.evaluate.table import Row, missing_reasons, unscored_note
+from codance.evaluate.table import Row, missing_reasons, paired_cells, unscored_note
 from codance.evaluate.videos import Answer, Truth
 from codance.media.canvas import Fit, Size
 from codance.media.video import write_video
@@ -31,13 +30,15 @@ class Exhibit:
     name: str
     prompt: str | None
     video: Path
+    aspect: float  # its width over its height
 
     @classmethod
     def make(cls, name: str, prompt: str | None, truth: Truth, answers: list[Answer], folder: Path) -> Self:
         """Write the case's video to `folder`."""
         video = folder / f"{fingerprint(name)}.mp4"
         write_video(video, _side_by_side(truth, answers), truth.poses.fps or FPS, CRF)
-        return cls(name, prompt, video)
+        size = Size.of(truth.reference)
+        return cls(name, prompt, video, aspect=(3 + len(answers)) * size.width / size.height)
 
     def data_url(self) -> str:
         """Return the video as a `data:` URL."""
@@ -46,16 +47,16 @@ class Exhibit:
 
 def write_report(file: Path, rows: list[Row], exhibits: list[Exhibit]) -> None:
     """Write the page. It is streamed, so only one case's video is in memory at a time."""
-    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
-    page = templates.get_template("report.html").stream(
+    write_page(
+        file,
+        "evaluation.html",
         rows=rows,
         metrics={name: METRICS[name] for name in rows[0].metrics},
+        paired=paired_cells(rows),
         missing=missing_reasons(rows),
         unscored=unscored_note(rows),
         exhibits=exhibits,
     )
-    with atomic(file) as partial:
-        page.dump(str(partial), "utf-8")
 
 
 def _side_by_side(truth: Truth, answers: list[Answer]) -> Iterator[np.ndarray]:

@@ -10,7 +10,8 @@ from pathlib import Path
 from codance.core.errors import CodanceError
 from codance.core.files import real_path
 from codance.core.hub_names import DWPOSE
-from codance.core.ownership import NotOurs, OutputFolder, claim_folder
+from codance.core.ownership import OutputFolder, claim_folder
+from codance.core.pages import REPORT, free_name
 from codance.data.cases import Case, find_cases
 from codance.evaluate.judge import score_cases
 from codance.evaluate.names import choose_metrics
@@ -20,8 +21,7 @@ from codance.evaluate.videos import find_answers
 
 logger = logging.getLogger(__name__)
 
-SCORES, REPORT = "metrics.json", "report.html"
-OTHER_NAME_PREFIX = "codance-"  # for a file whose usual name another system has taken
+SCORES = "metrics.json"
 
 
 def evaluate(
@@ -35,14 +35,15 @@ def evaluate(
     """Score results against their cases, and write `metrics.json` and `report.html` into each folder of results.
 
     Args:
-        cases: The folder of cases.
+        cases: The folder of cases, or a prepared dataset for its held-out clips.
         results: A folder of any system's videos, or several to compare.
         metrics: Their names, or `paper` or `zero-shot` for a paper's table. By default, most.
         networks: A folder with the weights of FID, FID-VID and FVD. By default, those that can be are downloaded.
         dwpose: DWPose, by hub name or folder.
 
     Returns:
-        A row for each folder, and a last one for holding the reference still. `row.mean("psnr")` is one score.
+        A row for each folder, and a last one for holding the reference still. `row.mean("psnr")` is one score,
+        and `row.difference(other, "psnr")` its paired difference from another row's.
     """
     names = choose_metrics(metrics if isinstance(metrics, str | None) else ",".join(metrics))
     folders = [Path(results)] if isinstance(results, str | Path) else list(map(Path, results))
@@ -60,30 +61,21 @@ def _evaluate(
             if real_path(folder) not in outputs:
                 outputs[real_path(folder)] = held.enter_context(claim_folder(folder, recognise=_recognise))
         results = [(str(folder), find_answers(cases, folder)) for folder in folders]
-        files = {key: (_free_name(output, SCORES), _free_name(output, REPORT)) for key, output in outputs.items()}
+        files = {key: (free_name(output, SCORES), free_name(output, REPORT)) for key, output in outputs.items()}
 
         scratch = Path(held.enter_context(tempfile.TemporaryDirectory()))
         rows, exhibits = score_cases(cases, results, metrics, weights, dwpose, scratch)
         for folder, row in zip(folders, rows, strict=False):
             output, (scores_file, report_file) = outputs[real_path(folder)], files[real_path(folder)]
             scores = row.summary() | {"cases": row.cases, "still": rows[-1].summary()}
+            if row is not rows[0]:
+                differences = filter(None, (row.difference(rows[0], name) for name in metrics))
+                scores["paired"] = {"minus": rows[0].name} | {each.metric: each.summary() for each in differences}
             output.write_text(scores_file, json.dumps(scores, indent=1) + "\n")
             with output.writing(report_file) as partial:
                 write_report(partial, rows, exhibits)
             logger.info("Wrote %s and %s", scores_file, report_file)
     return rows
-
-
-def _free_name(output: OutputFolder, name: str) -> Path:
-    """Return the file called `name`, or `codance-NAME` if that holds someone else's work."""
-    usual, other = output.folder / name, output.folder / f"{OTHER_NAME_PREFIX}{name}"
-    try:
-        output.check_replaceable(usual)
-    except NotOurs:
-        output.check_replaceable(other)
-        logger.warning("%s is not as codance wrote it, so it is kept, and %s is written instead", usual, other.name)
-        return other
-    return usual
 
 
 def _recognise(file: Path) -> bool:

@@ -1,16 +1,45 @@
 """The benchmark's table: each system's scores on each case, and their means."""
 
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from codance.evaluate.names import METRICS
 from codance.evaluate.videos import Scores
 
 STILL = "the reference, held still"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One system's scores minus another's on the same cases. Pairing takes out how hard each case is."""
+
+    metric: str
+    mean: float
+    margin: float | None  # half of the 95% confidence interval; None for one case
+    cases: int
+
+    @property
+    def verdict(self) -> str:
+        """`better` or `worse` if the interval lies on one side of 0."""
+        if self.margin is None:
+            return "only one case"
+        if abs(self.mean) <= self.margin:
+            return "no clear difference"
+        return "better" if (self.mean > 0) == METRICS[self.metric].is_higher_better else "worse"
+
+    def __str__(self) -> str:
+        number_format = METRICS[self.metric].form
+        margin = "" if self.margin is None else f" ± {self.margin:{number_format}}"
+        return f"{self.mean:+{number_format}}{margin} ({self.verdict})"
+
+    def summary(self) -> dict[str, Any]:
+        """Return its part of `metrics.json`."""
+        interval = None if self.margin is None else [self.mean - self.margin, self.mean + self.margin]
+        return {"mean": self.mean, "interval": interval, "cases": self.cases}
 
 
 @dataclass(frozen=True)
@@ -52,10 +81,13 @@ class Row:
 
     def margin(self, metric: str) -> float | None:
         """Return half of the mean's 95% confidence interval, by Student's t. None with fewer than two cases."""
-        values = self.values(metric)
-        if len(values) < 2:
-            return None
-        return float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1))
+        return _margin(self.values(metric))
+
+    def difference(self, baseline: "Row", metric: str) -> Difference | None:
+        """Return this row's scores minus the baseline's, paired by case. None if no case has the metric in both."""
+        pairs = ((own.get(metric), baseline.cases[case].get(metric)) for case, own in self.cases.items())
+        differences = [own - other for own, other in pairs if own is not None and other is not None]
+        return Difference(metric, fmean(differences), _margin(differences), len(differences)) if differences else None
 
     def cell(self, metric: str) -> str:
         """Return a metric's text in the table, such as `0.512 ± 0.020 (18 of 20 cases)`."""
@@ -93,6 +125,21 @@ class Row:
         }
 
 
+def paired_cells(rows: list[Row]) -> dict[str, list[str]]:
+    """For each metric that cases have, the text of each later system's difference from the first.
+
+    The last row, which holds the reference still, is no system.
+    """
+    differences = {name: [row.difference(rows[0], name) for row in rows[1:-1]] for name in rows[0].metrics}
+    return {name: [str(each or "") for each in row] for name, row in differences.items() if any(row)}
+
+
+def _margin(values: list[float]) -> float | None:
+    if len(values) < 2:
+        return None
+    return float(stdev(values) / len(values) ** 0.5 * stdtrit(len(values) - 1, 0.975))
+
+
 def missing_reasons(rows: list[Row]) -> list[str]:
     """Return why metrics are missing: one line for each reason, with the metrics that it applies to."""
     titles_by_reason: dict[str, list[str]] = {}
@@ -117,10 +164,17 @@ def table_lines(rows: list[Row]) -> list[str]:
     """Return the table in Markdown, with a column for each of `rows`, and then what it leaves out."""
     header = ["", *(row.name for row in rows)]
     body = [[METRICS[name].title, *(row.cell(name) for row in rows)] for name in rows[0].metrics]
-    widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
-    rule = ["-" * width for width in widths]
-    lines = [f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in (header, rule, *body)]
+    lines = _markdown(header, body)
+    if paired := paired_cells(rows):
+        header = ["paired by case", *(f"{row.name} minus {rows[0].name}" for row in rows[1:-1])]
+        lines += ["", *_markdown(header, [[METRICS[name].title, *cells] for name, cells in paired.items()])]
     note = unscored_note(rows)
     if note:
         lines.append(note)
     return lines + [f"Missing {reason}" for reason in missing_reasons(rows)]
+
+
+def _markdown(header: list[str], body: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
+    rule = ["-" * width for width in widths]
+    return [f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in (header, rule, *body)]

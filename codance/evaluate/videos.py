@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from codance.core.errors import CodanceError
+from codance.core.errors import CodanceError, listed
 from codance.core.files import folded, list_folder
 from codance.data.cases import Case
 from codance.data.results import Results
@@ -115,10 +115,10 @@ def find_answers(cases: dict[str, Case], folder: Path) -> dict[str, Path]:
 
     missing = [name for name in cases if folded(name) not in entries]
     if missing:
-        raise CodanceError(f"{folder}: has no finished result for {_some(missing)}; each needs NAME.mp4 or NAME/*.png")
+        raise CodanceError(f"{folder}: has no finished result for {listed(missing)}; each needs NAME.mp4 or NAME/*.png")
     outdated = [name for name, case in cases.items() if Results(folder).is_outdated(name, case)]
     if outdated:
-        raise CodanceError(f"{folder}: has an outdated result for {_some(outdated)}; run `codance batch` again")
+        raise CodanceError(f"{folder}: has an outdated result for {listed(outdated)}; run `codance batch` again")
 
     answers = {}
     for name, case in cases.items():
@@ -149,11 +149,6 @@ def keypoints_of(video: Path) -> Path:
 
 def _result_name(video: Path) -> str:
     return video.name if video.is_dir() else video.stem
-
-
-def _some(names: list[str]) -> str:
-    shown = ", ".join(names[:5])
-    return f"{shown} and {len(names) - 5} more" if len(names) > 5 else shown
 
 
 def _read_labels(file: Path, size: Size) -> np.ndarray:

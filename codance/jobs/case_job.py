@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from codance.core.errors import CodanceError
-from codance.data.cases import Case
+from codance.data.cases import Case, case_in
 from codance.infer.pipeline import CoDancePipeline
 from codance.infer.prepared import PreparedInputs
 from codance.infer.preprocess import Preprocessor
@@ -37,7 +37,7 @@ class CaseJob(Job):
     @property
     def case(self) -> Case:
         """The case that it answers."""
-        return Case(self.image.parent)
+        return case_in(self.image.parent)
 
     def named_files(self) -> list[Path]:
         """The job's files, and the case's prompt if it has one."""

@@ -15,7 +15,7 @@ from codance.jobs.job import Job
 
 logger = logging.getLogger(__name__)
 
-REQUIRED = ("image", "motion")
+REQUIRED = (["image"], ["motion"])
 KEYS = ["name", *Job.model_fields, "model", "lora", "backbone"]  # the last three are for the whole batch
 NUMBERS_PER_PLACE = {"box": 4, "point": 2}
 MAX_JOBS, MAX_NAME_BYTES = 100_000, 200

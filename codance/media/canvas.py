@@ -113,6 +113,35 @@ class Fit:
         return np.pad(resized, margins[: resized.ndim], "edge")
 
 
+@dataclass(frozen=True)
+class Crop:
+    """A frame that is scaled, and then cut to a window which lies within it. So no pixel is ever made up."""
+
+    source: Size
+    scaled: Size  # of the whole frame
+    left: int  # with `top`, the window's corner in the scaled frame
+    top: int
+    size: Size  # of the window
+
+    @classmethod
+    def whole(cls, source: Size, scaled: Size | None = None) -> Self:
+        """All of a frame, at its own size or at `scaled`."""
+        return cls(source, scaled or source, 0, 0, scaled or source)
+
+    @property
+    def window(self) -> tuple[slice, slice]:
+        """The window's rows and columns in the scaled frame."""
+        return slice(self.top, self.top + self.size.height), slice(self.left, self.left + self.size.width)
+
+    def picture(self, picture: np.ndarray) -> np.ndarray:
+        """The window of a uint8 picture [H, W, 3] of the source's shape, at any size."""
+        return Fit(Size.of(picture), self.scaled).picture(picture)[self.window]
+
+    def mask(self, labels: np.ndarray) -> np.ndarray:
+        """The window of labels [H, W] of the source's shape, at any size."""
+        return Fit(Size.of(labels), self.scaled).mask(labels)[self.window]
+
+
 def centring_offset(source: Size, scale: float, canvas: Size) -> tuple[float, float]:
     """Where the top-left corner of the scaled source is, as (x, y), when it is centred on the canvas."""
     return (canvas.width - source.width * scale) / 2, (canvas.height - source.height * scale) / 2

@@ -10,12 +10,13 @@ import av
 import numpy as np
 from av.container import OutputContainer
 from av.stream import Disposition
-from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
+from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc
 
 from codance.core.errors import CodanceError, first_line
 from codance.core.files import atomic, check_size
 from codance.media.containers import open_container, promised_seconds
-from codance.media.decode import EXACT, TimedFrame, decode_animation, decode_stream
+from codance.media.decode import decode_animation, decode_stream
+from codance.media.frames import Converter, TimedFrame, to_yuv
 from codance.media.pictures import GENERATED, Picture, is_animated, open_picture_file, read_picture
 from codance.media.sound import add_sound_track, encode_sound
 from codance.media.timing import MAX_FRAMES, at_rate
@@ -38,14 +39,14 @@ def read_video(path: str | Path, fps: float | None = None) -> Video:
     path = Path(path)
     if fps is not None:
         return Video(np.stack([pixels for _, pixels in stream_video(path, fps)]), fps)
-    frames = list(_decode(path))
+    frames = list(decode_video(path))
     seconds = frames[-1].start + frames[-1].duration
     return Video(np.stack([frame.pixels() for frame in frames]), len(frames) / seconds)
 
 
 def stream_video(path: Path, fps: float | None = None) -> Iterator[tuple[int, np.ndarray]]:
     """Yield (number in the file, uint8 [H, W, 3]) for every frame, or for the nearest frame to each tick of `fps`."""
-    numbered: Iterator[tuple[int, TimedFrame]] = enumerate(_decode(path))
+    numbered: Iterator[tuple[int, TimedFrame]] = enumerate(decode_video(path))
     if fps:
         numbered = at_rate(((frame.start, frame.duration, (number, frame)) for number, frame in numbered), fps)
     return ((number, frame.pixels()) for number, frame in numbered)
@@ -80,7 +81,7 @@ def check_video_size(path: Path) -> None:
 def mean_rate(path: Path) -> float:
     """Measure a video's mean frame rate, in frames a second, by decoding it."""
     count, seconds = 0, 0.0
-    for frame in _decode(path):
+    for frame in decode_video(path):
         count += 1
         seconds = frame.start + frame.duration
     return round(count / seconds, 3)
@@ -88,41 +89,43 @@ def mean_rate(path: Path) -> float:
 
 def count_frames(path: Path) -> int:
     """Count a video's frames by decoding it. A header's count is wrong for a trimmed file, and absent in WebM."""
-    return sum(1 for _ in _decode(path))
+    return sum(1 for _ in decode_video(path))
 
 
 def write_video(
     path: str | Path,
-    pictures: Iterable[Picture],
+    pictures: Iterable[Picture | av.VideoFrame],
     fps: float,
     crf: int = 16,
     sound: str | Path | None = None,
     generated: bool = True,
+    *,
+    preset: str = "medium",
 ) -> None:
     """Write an MP4 of constant-rate 4:2:0 H.264, tagged as BT.709. An odd side gains a pixel, which 4:2:0 needs.
 
     The video gets whatever sound can be decoded from the file `sound`, for as long as the pictures last. With
-    `generated`, its metadata says that a model made it.
+    `generated`, its metadata says that a model made it. `crf` and `preset` are x264's. A picture may also be a frame
+    from `TimedFrame.for_encoder`.
     """
-    frames = (_with_even_sides(read_picture(picture)) for picture in pictures)
+    convert = Converter()
+    frames = (
+        picture if isinstance(picture, av.VideoFrame) else to_yuv(_with_even_sides(read_picture(picture)), convert)
+        for picture in pictures
+    )
     first = next(frames)
-    reformatter = VideoReformatter()
     with (
         atomic(Path(path)) as partial,
         av.open(partial.absolute(), "w", "mp4", options={"movflags": "faststart"}) as file,
     ):
         if generated:
             file.metadata["comment"] = GENERATED
-        stream = _add_h264_stream(file, first.shape[0], first.shape[1], fps, crf)
+        stream = _add_h264_stream(file, first.height, first.width, fps, crf, preset)
         track = add_sound_track(file, Path(sound)) if sound else None
 
         count = 0
-        for pixels in chain([first], frames):
-            rgb = av.VideoFrame.from_ndarray(pixels, "rgb24")
-            yuv = reformatter.reformat(
-                rgb, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range="MPEG", interpolation=EXACT
-            )
-            file.mux(stream.encode(yuv))
+        for frame in chain([first], frames):
+            file.mux(stream.encode(frame))
             count += 1
         file.mux(stream.encode())
 
@@ -136,9 +139,11 @@ def _with_even_sides(pixels: np.ndarray) -> np.ndarray:
     return np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
 
 
-def _add_h264_stream(file: OutputContainer, height: int, width: int, fps: float, crf: int) -> av.VideoStream:
+def _add_h264_stream(
+    file: OutputContainer, height: int, width: int, fps: float, crf: int, preset: str
+) -> av.VideoStream:
     # With mbtree, x264 can encode the same frames differently from one call to the next.
-    options = {"crf": str(crf), "mbtree": "0"}
+    options = {"crf": str(crf), "preset": preset, "mbtree": "0"}
     stream = file.add_stream("libx264", Fraction(fps).limit_denominator(1001), options=options)
     codec = stream.codec_context
     codec.height, codec.width, codec.pix_fmt = height, width, "yuv420p"
@@ -147,7 +152,7 @@ def _add_h264_stream(file: OutputContainer, height: int, width: int, fps: float,
     return stream
 
 
-def _decode(path: Path) -> Iterator[TimedFrame]:
+def decode_video(path: Path) -> Iterator[TimedFrame]:
     """Yield the frames of a video or an animated picture, after checking its header against the limits."""
     check_video_size(path)
     if is_animated(path):

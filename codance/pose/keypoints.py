@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from codance.core.errors import CodanceError
-from codance.media.canvas import Fit, Size, centring_offset
+from codance.media.canvas import Crop, Fit, Size, centring_offset
 from codance.media.timing import at_rate, evenly_timed
 from codance.pose.skeletons import Skeletons
 
@@ -221,6 +221,14 @@ class Poses:
         scale = min(fit.source.height / self.size.height, fit.source.width / self.size.width)
         in_picture = self.moved(scale, centring_offset(self.size, scale, fit.source))
         return in_picture.moved(fit.scale, fit.offset, fit.canvas)
+
+    def cropped(self, crop: Crop) -> Self:
+        """Follow a frame into the window that `crop` takes of it."""
+        return self.fitted(Fit(crop.source, crop.scaled)).moved(1, (-crop.left, -crop.top), crop.size)
+
+    def without_absent(self) -> Self:
+        """Only the tracks that ever show, of which there must be one. Their ids count from 0."""
+        return self.join([self.track(track) for track in np.flatnonzero(self.present.any(0))])
 
     def with_fps(self, fps: float | None) -> Self:
         """The same frames, said to be at `fps`."""

@@ -75,15 +75,20 @@ def read_motion(
 
 def estimate_video(path: Path, estimator: DWPose, fps: float, frames: int | None = None) -> Poses:
     """Find and follow the people in the first `frames` of a video, taken at `fps`."""
-    if _is_drawn_skeleton([frame for _, frame in islice(stream_video(path, 1), 5)]):
-        raise CodanceError(
-            f"{path}: shows a drawn skeleton, not a dancer; give the video or keypoints it was made from"
-        )
+    check_shows_a_dancer(path)
     estimator.load()
     pictures = (frame for _, frame in islice(stream_video(path, fps), frames))
     poses = estimate(tqdm(pictures, "Finding poses", frames, leave=False, unit="frame"), estimator, fps)
     _check_somebody(poses, path)
     return poses
+
+
+def check_shows_a_dancer(video: Path) -> None:
+    """Refuse a video of a drawn skeleton, in which DWPose would find nobody or nonsense."""
+    if _is_drawn_skeleton([frame for _, frame in islice(stream_video(video, 1), 5)]):
+        raise CodanceError(
+            f"{video}: shows a drawn skeleton, not a dancer; give the video or keypoints it was made from"
+        )
 
 
 def estimate(pictures: Iterable[np.ndarray], estimator: Callable[[np.ndarray], np.ndarray], fps: float | None) -> Poses:

@@ -10,7 +10,7 @@ from codance.core.errors import CodanceError
 from codance.media.canvas import Size
 from codance.media.masks import Mask, parse_mask
 from codance.media.pictures import Picture, read_picture
-from codance.subjects.boxes import find_people
+from codance.subjects.detector import find_people
 from codance.subjects.labels import label_numbers, separated, without_strays
 from codance.subjects.masks import Segmenter, check_places
 from codance.subjects.places import Box, Point

@@ -47,6 +47,17 @@ class LossConfig(Schema):
     """Loss weighting over timesteps; `bell` is UniAnimate-DiT's."""
 
 
+class ValidationConfig(Schema):
+    """A run's sample videos. None of these keys is stored with the adapter."""
+
+    jobs: UserPath | None = None
+    """A manifest of your own pictures and dances, as `codance batch` takes. Each gets a sample video too."""
+    steps: int | None = Field(None, gt=0)
+    """Denoising steps of a sample video; null means `sampling.steps`."""
+    guidance_scale: float | None = Field(None, ge=1)
+    """The classifier-free guidance scale of a sample video; null means `sampling.guidance_scale`."""
+
+
 class TrainConfig(Schema):
     """Every setting of a training run."""
 
@@ -83,11 +94,11 @@ class TrainConfig(Schema):
     keep_checkpoints: int = Field(2, gt=0)
     """Number of checkpoints to keep; older ones are deleted."""
     held_out_every: int = Field(50, gt=0)
-    """Steps between measurements of the held-out loss. It is also measured at the first and last step."""
+    """Steps between measurements of the held-out loss. The start and the last step are measured too."""
     held_out_samples: int = Field(32, ge=0)
     """Samples in each measurement of the held-out loss."""
     sample_every: int = Field(100, ge=0)
-    """Steps between sample videos, which are also made at the last step; 0 makes none."""
+    """Steps between sample videos, which are also made before the first step and at the last; 0 makes none."""
     samples: int = Field(2, ge=0)
     """Sample videos made each time, from held-out clips if there are any."""
     wandb: str | None = Field(None, pattern=r"^([\w.-]+/)?[\w. -]+$")
@@ -99,6 +110,7 @@ class TrainConfig(Schema):
     loss: LossConfig = LossConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     sampling: SamplingConfig = SamplingConfig()
+    validation: ValidationConfig = ValidationConfig()
 
     @model_validator(mode="after")
     def _can_train(self) -> Self:

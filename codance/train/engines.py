@@ -67,9 +67,9 @@ class TorchEngine:
         finally:
             self.model.train()
 
-    def weights(self) -> dict[str, Tensor]:
-        """The adapter's weights, or their EMA: whole, and on the first rank alone. Every rank calls it."""
-        return self._collect(EMA if self._has_ema else "weight")
+    def weights(self, averaged: bool = True) -> dict[str, Tensor]:
+        """The adapter's weights, or if `averaged` any EMA: whole, and on the first rank alone. Every rank calls it."""
+        return self._collect(EMA if averaged and self._has_ema else "weight")
 
     def state(self) -> dict[str, Tensor]:
         """What resuming needs beside `weights`, gathered likewise."""

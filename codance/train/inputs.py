@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from codance.core.errors import CodanceError
 from codance.core.schema import dotted
@@ -12,6 +12,7 @@ from codance.distributed.ranks import Ranks
 from codance.model.adapter import Adapter, AdapterConfig
 from codance.model.reference_pose import ReferencePose
 from codance.train.config import OptimizerConfig, TrainConfig, preset_names
+from codance.train.data.mixture import Mixture
 from codance.train.data.windows import ClipWindows, dataset_windows
 from codance.wan.backbone import Backbone
 
@@ -29,7 +30,9 @@ class Inputs:
 
     backbone: Backbone
     clips: dict[ClipWindows, Path]  # each with the folder that it is cached in
+    mixture: Mixture
     fps: float  # of all the clips
+    frames: int  # in all the datasets, whether any window holds them or not
     reference_pose: ReferencePose | None = None  # of an import that is being fine-tuned
 
     def adapter_config(self, config: TrainConfig, drops_tokens: bool) -> AdapterConfig:
@@ -86,8 +89,7 @@ def check_inputs(config: TrainConfig, start: Adapter | None, ranks: Ranks) -> In
         )
     if config.steps and not config.data.animation:
         raise CodanceError("nothing to train on; give data.animation=DATASET, made by `codance prepare`")
-    folders: dict[Task, Path | None] = {"animation": config.data.animation, "text": config.data.text}
-    datasets = [_open_dataset(folder, task) for task, folder in folders.items() if folder]
+    datasets = [_open_dataset(folder, task) for task in get_args(Task) for folder in config.data.folders(task)]
     fps = _frame_rate(datasets, start)
 
     backbone = start.find_backbone(config.backbone) if start else Backbone(config.backbone)
@@ -95,16 +97,27 @@ def check_inputs(config: TrainConfig, start: Adapter | None, ranks: Ranks) -> In
         raise CodanceError(f"the defaults would ruin a run on {backbone.name}; name a config first: {preset_names()}")
 
     clips: dict[ClipWindows, Path] = {}
-    for dataset in datasets:
-        usable, too_short = dataset_windows(dataset, config.data, backbone.geometry)
-        clips |= dict.fromkeys(usable, config.data.cache or dataset.folder / "cache")
+    windowed = [dataset_windows(dataset, config.data, backbone.geometry) for dataset in datasets]
+    for each in windowed:
+        clips |= dict.fromkeys(each.clips, config.data.cache or each.dataset.folder / "cache")
         if ranks.is_first:
-            for message in too_short:
+            for message in each.too_short:
                 logger.info("Left out %s", message)
-    return Inputs(backbone, clips, fps, start.load_reference_pose(backbone) if start else None)
+    animation, text = ([each for each in windowed if each.dataset.record.task == task] for task in get_args(Task))
+    frames = sum(record.frames for each in windowed for record in each.records.values())
+    return Inputs(
+        backbone,
+        clips,
+        Mixture.of(animation, text, config.data),
+        fps,
+        frames,
+        start.load_reference_pose(backbone) if start else None,
+    )
 
 
 def _open_dataset(folder: Path, task: Task) -> Dataset:
+    if "," in str(folder) and not folder.exists():
+        raise CodanceError(f"{folder}: no such folder; several datasets are written data.{task}=[{folder}]")
     dataset = Dataset.open(folder)
     if dataset.record.task != task:
         raise CodanceError(f"data.{task}={folder} was prepared with --task {dataset.record.task}, not --task {task}")
@@ -117,5 +130,5 @@ def _frame_rate(datasets: list[Dataset], start: Adapter | None) -> float:
         return start.config.fps if start else WAN_FPS
     if len({dataset.record.fps for dataset in datasets}) > 1:
         mismatch = " but ".join(f"{dataset.folder} is at {dataset.record.fps:g} fps" for dataset in datasets)
-        raise CodanceError(f"{mismatch}; prepare both with one --fps")
+        raise CodanceError(f"{mismatch}; prepare them with one --fps")
     return datasets[0].record.fps

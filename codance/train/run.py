@@ -1,4 +1,4 @@
-"""A run's folder: its config, log, checkpoints, samples and, once it has finished, its adapter."""
+"""A run's folder: its config, log, checkpoints, samples, best adapter and, once it has finished, its adapter."""
 
 import contextlib
 import logging
@@ -16,6 +16,17 @@ from codance.media.signatures import is_generated_video
 from codance.model.adapter import CONFIG, Adapter, AdapterConfig
 from codance.train.checkpoints import Checkpoint, find_damage, is_checkpoint, is_unchanged
 from codance.train.config import RUN_CONFIG, RUN_LOG, TrainConfig, read_yaml
+from codance.train.history import (
+    ADAPTER,
+    BEST,
+    BEST_RECORD,
+    DATA_RECORD,
+    SAMPLE_NAME,
+    SAMPLED_ADAPTERS,
+    SAMPLES,
+    BestRecord,
+    DataRecord,
+)
 from codance.train.log import check_log
 
 logger = logging.getLogger(__name__)
@@ -24,13 +35,16 @@ logger = logging.getLogger(__name__)
 FREE_KEYS = {
     "output", "micro_batch_size", "activation_checkpointing", "zero_stage", "checkpoint_every", "keep_checkpoints",
     "compile", "offload", "held_out_every", "samples", "sample_every", "wandb", "data.cache", "data.workers",
-    "kept_attention_gb",
+    "kept_attention_gb", "validation.jobs", "validation.steps", "validation.guidance_scale",
 }  # fmt: skip
 # Paths that may change while a run is unfinished, since its checkpoints hold fingerprints of what is there.
 MOVABLE_KEYS = {"backbone", "data.animation", "data.text"}
+# How a run draws its windows is settled when it starts. One whose stored config lacks these keys had these values.
+DRAWING_KEYS = {"data.min_leftover": 0.5, "data.max_video_weight": None}
 # The config that a run stores lists every key. A config.yaml from another tool or a user is unlikely to have all these.
 TELLTALE_KEYS = {"backbone", "init", "output", "held_out_samples", "data.workers", "model.drawing.min_radius"}
 LOCK_SECONDS = 120  # for a stopped job to finish its save, or NFS to give up on a node that has gone
+SHOWN_GROUPS = 8
 JOB_LOG_SUFFIXES = {".log", ".out", ".err"}
 
 
@@ -39,7 +53,7 @@ class Run:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.adapter = folder / "adapter"
+        self.adapter, self.best = folder / ADAPTER, folder / BEST
         self.log_file = folder / RUN_LOG
         self.config_file = folder / RUN_CONFIG
         self.output = OutputFolder(folder, _recognise)
@@ -75,7 +89,11 @@ class Run:
 
     def sample(self, step: int, number: int) -> Path:
         """Return the file for one of a step's sample videos."""
-        return self.folder / f"samples/step-{step:08}-{number}.mp4"
+        return self.folder / f"{SAMPLES}/step-{step:08}-{number}.mp4"
+
+    def sampled_adapter(self, step: int) -> Path:
+        """Return the folder for the adapter that made a step's sample videos."""
+        return self.folder / f"{SAMPLED_ADAPTERS}/step-{step:08}"
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
@@ -116,6 +134,11 @@ class Run:
             raise CodanceError(f"{damaged[max(damaged)]}, and no earlier checkpoint is whole; choose another output")
         return None
 
+    def with_own_drawing(self, config: TrainConfig) -> TrainConfig:
+        """Return `config` with the run's stored values of `DRAWING_KEYS` as defaults."""
+        stored = self._stored_config().flat()
+        return config.with_defaults({key: stored[key] for key in DRAWING_KEYS})
+
     def check_continues(self, config: TrainConfig, done: int) -> None:
         """Refuse a config that differs from the stored one in a way that matters, after `done` steps."""
         before, now = self._stored_config().flat(), config.flat()
@@ -135,14 +158,19 @@ class Run:
     def check_can_write(self, config: TrainConfig, done: int) -> None:
         """Refuse now whatever is in the way of the files that the steps after `done` will write."""
         check_log(self.log_file)
-        for name in ("checkpoints", "samples"):
+        for name in ("checkpoints", SAMPLES, SAMPLED_ADAPTERS):
             check_writable_folder(self.folder / name)
-        for sample in self.folder.glob("samples/*"):
-            step = re.fullmatch(r"step-(\d{8,})-\d+\.mp4", sample.name)
-            if step and int(step[1]) > done:
-                self.output.check_replaceable(sample)
+        self.output.check_replaceable(self.best, self.folder / DATA_RECORD, *self._sampled_after(done))
         if not self._has_edited_config_for(config):
             self.output.check_replaceable(self.config_file)
+
+    def _sampled_after(self, done: int) -> list[Path]:
+        """The sample videos and adapters of the steps that are yet to be taken. With none done, step 0's too."""
+        named = [(file, SAMPLE_NAME.fullmatch(file.name)) for file in self.folder.glob(f"{SAMPLES}/*")]
+        named += [
+            (each, re.fullmatch(r"step-(\d{8,})", each.name)) for each in self.folder.glob(f"{SAMPLED_ADAPTERS}/*")
+        ]
+        return [path for path, step in named if step and (int(step[1]) > done or done == 0)]
 
     def _has_edited_config_for(self, config: TrainConfig) -> bool:
         """Whether the user has edited `config.yaml` and it describes this run, so that it need not be written."""
@@ -152,19 +180,28 @@ class Run:
         return all(stored[key] == now[key] for key in now if key not in FREE_KEYS)
 
     def _stored_config(self) -> TrainConfig:
-        return TrainConfig.from_flat(read_yaml(self.config_file), self.config_file)
+        return TrainConfig.from_flat(DRAWING_KEYS | read_yaml(self.config_file), self.config_file)
 
     def way_on(self) -> str:
         """Return the advice that ends a message about a run that cannot resume: how to go on from its weights."""
         weights = self.adapter if self.adapter.exists() else self.checkpoints()[-1]
         return f"choose another output, with init={weights} to go on from its weights"
 
-    def start(self, config: TrainConfig) -> None:
-        """Clear what a killed job half wrote, and store the config."""
-        for folder in (self.folder, self.folder / "checkpoints", self.folder / "samples"):
-            remove_partials(folder)
+    def start(self, config: TrainConfig, done: int, held_out: list[Path], groups: list[Path]) -> None:
+        """Clear what a killed job half wrote, and store the config and the folders of these clips."""
+        for name in ("", "checkpoints", SAMPLES, SAMPLED_ADAPTERS):
+            remove_partials(self.folder / name)
+        if done == 0:  # with no checkpoint to check them against, what is there may be of other settings
+            for path in (self.best, *self._sampled_after(done)):
+                self.output.remove(path)
+
+        def relative(folders: list[Path]) -> tuple[str, ...]:
+            return tuple(Path(os.path.relpath(each.resolve(), self.folder.resolve())).as_posix() for each in folders)
+
         if not self._has_edited_config_for(config):
             self.output.write_text(self.config_file, config.to_yaml())
+        with self.output.writing(self.folder / DATA_RECORD) as partial:
+            DataRecord(held_out=relative(held_out), groups=relative(groups[:SHOWN_GROUPS])).write(partial)
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         """Write a checkpoint, and delete all but the newest `keep`. One that has been changed or added to stays."""
@@ -174,6 +211,20 @@ class Run:
             with contextlib.suppress(OSError):  # a reader may hold it; the next save tries again
                 if old not in self._kept_checkpoints and not self.output.remove(old):
                     self._kept_checkpoints.add(old)
+
+    def keep_best(self, adapter: Adapter, record: BestRecord) -> None:
+        """Replace the best adapter. If the user has changed the last one, that stays and the run goes on."""
+        try:
+            with self.output.writing(self.best) as partial:
+                adapter.write(partial)
+                record.write(partial / BEST_RECORD)
+        except NotOurs as error:
+            logger.warning("Step %d is the best so far, but %s", record.step, error)
+
+    def keep_sampled(self, adapter: Adapter, step: int) -> None:
+        """Write the adapter that makes a step's sample videos."""
+        with self.output.writing(self.sampled_adapter(step)) as partial:
+            adapter.write(partial)
 
     @contextlib.contextmanager
     def writing_samples(self, files: list[Path], ranks: Ranks) -> Iterator[list[Path]]:

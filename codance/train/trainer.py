@@ -2,13 +2,14 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
-from codance.core.errors import CodanceError
+from codance.core.errors import CodanceError, listed
 from codance.distributed.devices import local_device
 from codance.distributed.ranks import Ranks, join_ranks
 from codance.distributed.watchdog import SAVING
@@ -17,14 +18,16 @@ from codance.train.checkpoints import Checkpoint
 from codance.train.config import TrainConfig
 from codance.train.data.loader import TrainData
 from codance.train.engines import TorchEngine, start_engine
+from codance.train.history import HELD_OUT, HELD_OUT_AT_START, BestRecord, read_best
 from codance.train.inputs import Inputs, check_inputs, inherit
 from codance.train.log import Log, open_log
 from codance.train.memory import check_host_can_train
 from codance.train.objective import FlowMatching, Objective, describe_objective
+from codance.train.report import LiveReport
 from codance.train.run import Run
 from codance.train.step import held_out_loss, learning_rate, train_step
 from codance.train.stopping import Stopped, stoppable
-from codance.train.validation import write_samples
+from codance.train.validation import Example, clip_example, job_examples, prepare_jobs, write_samples
 from codance.wan.speed.blocks import check_compiler
 
 logger = logging.getLogger(__name__)
@@ -82,6 +85,9 @@ class Trainer:
         self._objective_description = describe_objective(self.objective)  # now, as an objective may count its calls
         self.step = self._saved_step = 0
         self._drops_tokens = False
+        self._lowest_loss = math.inf  # on the held-out clips, so far
+        self._own_examples: list[Example] = []
+        self._report = LiveReport(config.output)
 
     def train(self) -> Path:
         """Carry the run through to its end, and return the adapter's folder."""
@@ -103,28 +109,40 @@ class Trainer:
 
     def _train_steps(self) -> None:
         config, ranks = self.config, self.ranks
+        at_start = {}
+        if self.step == 0 and self.data.held_out_specs:
+            at_start[HELD_OUT_AT_START] = self._held_out_loss()
+        if self.step == 0 and self._samples_are_due():
+            self._validate()
+
         steps = self.data.steps(after=self.step)
         progress = tqdm(steps, "Training", config.steps, initial=self.step, unit="step", disable=not ranks.is_first)
         for step, batches in progress:
             lr = learning_rate(step, config.steps, config.optimizer)
             row = train_step(self.engine, self.objective, batches, lr, ranks, step)
+            row |= at_start if step == 1 else {}
             self.step = step
             self._drops_tokens = self._drops_tokens or self.data.is_on_regions(step)
             progress.set_postfix(loss=f"{row['loss']:.3f}", refresh=False)
             try:
                 if self.data.held_out_specs and (step == 1 or self._is_due(config.held_out_every)):
-                    row["held_out_loss"] = held_out_loss(self.engine, self.objective, self.data.held_out(), ranks, step)
+                    row[HELD_OUT] = self._held_out_loss()
                 for callback in self.callbacks:
                     callback.on_step_end(self, row)
             finally:
                 self.log.add(row)  # even after a signal, since the step is done and will be saved
 
+            if row.get(HELD_OUT, math.inf) < self._lowest_loss:
+                self._keep_best(row[HELD_OUT])
+
             # Sample videos need memory that a step does not, so a checkpoint comes first in case they fail.
-            validates = bool(self.data.shown) and self._is_due(config.sample_every)
+            validates = self._samples_are_due()
             if config.checkpoint_every and (step % config.checkpoint_every == 0 or validates):
                 self.save_checkpoint()
             if validates:
                 self._validate()
+            if ranks.is_first:
+                self._report.update(now=validates)
 
     def save_checkpoint(self) -> None:
         """Save the steps so far, unless they already are. Every rank must call it."""
@@ -142,16 +160,19 @@ class Trainer:
         for callback in self.callbacks:
             callback.on_checkpoint(self, self.run.checkpoint(self.step))
 
-    def adapter(self) -> Adapter:
-        """The adapter as it now is. Every rank must call it, and only the first gets the weights."""
+    def adapter(self, averaged: bool = True) -> Adapter:
+        """The adapter as it now is: with any EMA, if `averaged`. All ranks must call it; the first gets the weights."""
         frozen = self.inputs.reference_pose.weights() if self.inputs.reference_pose else {}
-        return Adapter(self.inputs.adapter_config(self.config, self._drops_tokens), self.engine.weights() | frozen)
+        weights = self.engine.weights(averaged) | frozen
+        return Adapter(self.inputs.adapter_config(self.config, self._drops_tokens), weights)
 
     def _start(self, held: contextlib.ExitStack) -> None:
         """Check all that can be checked, fill the cache, and only then load the model."""
         run, ranks = self.run, self.ranks
         checkpoint = run.newest_checkpoint(ranks)
         start = checkpoint.adapter if checkpoint else None
+        if checkpoint:
+            self.config = run.with_own_drawing(self.config)
         if self.config.init:
             start = start or Adapter.read(self.config.init)
             self.config = inherit(self.config, start)
@@ -168,15 +189,23 @@ class Trainer:
         check_host_can_train(self.inputs.backbone, config, ranks)
         if config.compile:
             check_compiler(local_device())
+        jobs = prepare_jobs(config, self.inputs, ranks) if config.steps and config.sample_every else []
 
         self.log = held.enter_context(open_log(run.log_file, config)) if ranks.is_first else Log()
         self.data = TrainData(config, self.inputs, ranks)
         self._drops_tokens = bool(start and start.config.drops_tokens)
         if checkpoint and checkpoint.data_fingerprint != self.data.fingerprint:
             raise CodanceError(f"{run.folder}: its datasets have changed since step {self.step}; {run.way_on()}")
+        self._own_examples = job_examples(jobs, config, self.inputs, ranks)
+        best = None
         if ranks.is_first:
-            run.start(config)
+            held_out = [each.clip.folder for each in self.inputs.mixture.held_out]
+            run.start(config, self.step, held_out, groups=[each.windows.clip.folder for each in self.data.groups])
             self.log.rewind(self.step)
+            best = read_best(run.folder)
+            if held_out:
+                logger.info("Held out: %s", listed([folder.name for folder in held_out]))
+        self._lowest_loss = ranks.broadcast(best.held_out_loss if best else math.inf)
 
         torch.manual_seed(config.seed)
         if checkpoint:
@@ -192,29 +221,50 @@ class Trainer:
     def _is_due(self, every: int) -> bool:
         return every > 0 and (self.step % every == 0 or self.step == self.config.steps)
 
+    def _samples_are_due(self) -> bool:
+        return bool(self.data.shown or self._own_examples) and self._is_due(self.config.sample_every)
+
+    def _held_out_loss(self) -> float:
+        return held_out_loss(self.engine, self.objective, self.data.held_out(), self.ranks, self.step)
+
+    def _keep_best(self, loss: float) -> None:
+        self._lowest_loss, adapter = loss, self.adapter(averaged=False)  # the weights that were measured
+        if self.ranks.is_first:
+            with SAVING:
+                self.run.keep_best(adapter, BestRecord(step=self.step, held_out_loss=loss))
+        self.ranks.barrier()
+
     def _validate(self) -> None:
-        files = [self.run.sample(self.step, number) for number in range(len(self.data.shown))]
+        adapter = self.adapter(averaged=False)
+        if self.ranks.is_first:
+            with SAVING:
+                self.run.keep_sampled(adapter, self.step)
+        examples = [clip_example(spec, self.config) for spec in self.data.shown] + self._own_examples
+        files = [self.run.sample(self.step, number) for number in range(len(examples))]
         with self.run.writing_samples(files, self.ranks) as partials:
-            write_samples(self.engine, self.data, self.inputs, partials, self.ranks)
+            write_samples(self.engine, examples, partials, self.config, self.inputs, self.ranks)
         self.log.add_videos(files, self.step)
 
     def _save_on_signal(self, stop: Stopped) -> None:
         self.save_checkpoint()
         if self.ranks.is_first:
             logger.info("Stopped by %s, with every finished step saved; the same command resumes", stop.signal.name)
+            self._report.update(now=True)
 
     def _finish(self) -> None:
         adapter = self.adapter()
         if self.ranks.is_first:
             with SAVING:
                 self.run.finish(adapter)
+            self._report.update(now=True)
         self.ranks.barrier()
         for callback in self.callbacks:
             callback.on_end(self)
 
     def _report_finished(self) -> None:
         """A finished run is never trained further. Settings that differ from its own are refused."""
-        config = inherit(self.config, Adapter.read(self.run.adapter)) if self.config.init else self.config
+        config = self.run.with_own_drawing(self.config)
+        config = inherit(config, Adapter.read(self.run.adapter)) if config.init else config
         self.run.check_continues(config, done=0)
         if self.ranks.is_first:
             logger.info("Nothing was trained, as %s had already finished; %s", self.run.folder, self.run.way_on())

@@ -11,8 +11,8 @@ from codance.core.errors import CodanceError
 from codance.media.canvas import Fit, Size
 from codance.media.palette import MAX_LABEL
 from codance.media.pictures import read_picture
-from codance.subjects.boxes import find_people
 from codance.subjects.choose import WORKING_AREA, label_subjects
+from codance.subjects.detector import find_people
 from codance.subjects.labels import coloured, label_numbers, preview_labels
 from codance.subjects.masks import Segmenter
 from codance.subjects.places import Point

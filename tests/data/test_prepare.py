@@ -49,7 +49,10 @@ def assert_is_the_scene_at_half_rate(clip, frames=15):
     assert clip.record().references == 4
     for number in range(4):
         frame = read_mask(clip.mask(number))[0].argmax()
-        np.testing.assert_array_equal(read_picture(clip.reference(number)), video.frames[frame // 2])
+        assert (
+            np.abs(video.frames - read_picture(clip.reference(number)).astype(int)).mean((1, 2, 3)).argmin()
+            == frame // 2
+        )
 
 
 @pytest.mark.parametrize("poses", [UNTIMED, replace(SCENE.poses, fps=32), replace(SCENE.poses[::2], fps=16)])
@@ -105,7 +108,7 @@ def test_files_as_users_name_and_save_them(tmp_path):
     (source / "train/My Clip [1].v2.mp4").rename(source / "train/MY CLIP [1].V2.MOV")
     (source / "train/my clip [1].v2.TXT").write_bytes("\ufeffZoë\r\ndances \r\n\r\n".encode())
     (source / "train/._My Clip [1].v2.mp4").write_bytes(b"from macOS")
-    dataset = prepare(source)
+    dataset = prepare(source, "--no-clean")
     assert [clip.caption() for clip in dataset.clips()] == ["Two people are dancing", "Zoë dances"]
     assert not dataset.record.left_out
 
@@ -121,7 +124,7 @@ def test_every_clip_that_is_left_out_is_listed_with_its_reason(tmp_path, capsys)
     source = tmp_path / "source"
     for name in ("good", "damaged", "ambiguous", "mask-missing"):
         write_clip(source, name)
-    write_clip(source, "short", frames=10)
+    write_clip(source, "short", frames=10, poses=UNTIMED[:10])
     write_clip(source, "no-keypoints", poses=None)
     write_clip(source, "nobody", poses=replace(UNTIMED, joints=UNTIMED.joints * 0))
     write_clip(source, "sideways", poses=replace(UNTIMED, size=Size(64, 48)))
@@ -164,13 +167,13 @@ def test_an_interrupted_job_resumes_and_redoes_only_what_changed(tmp_path, monke
         if len(written) == stop_at:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("codance.data.prepare.footage.write_video", counted)
+    monkeypatch.setattr("codance.data.prepare.clips.write_video", counted)
     with pytest.raises(SystemExit):
-        prepare(source)
+        prepare(source, "--no-clean")
     assert "did not finish" in refusal("train", f"data.animation={tmp_path}/dataset", f"output={tmp_path}/run")
-    assert (len(prepare(source).clips()), len(written)) == (3, 4)
+    assert (len(prepare(source, "--no-clean").clips()), len(written)) == (3, 4)
     (source / "b.txt").write_text("A new caption")
-    assert (prepare(source).clip("b").caption(), len(written)) == ("A new caption", 5)
+    assert (prepare(source, "--no-clean").clip("b").caption(), len(written)) == ("A new caption", 5)
 
 
 def test_a_clip_is_not_replaced_by_another_of_its_name(tmp_path, refusal):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
-from playwright.sync_api import sync_playwright
+from support.browser import HOSTILE, assert_fits, assert_plays, open_browser
 from torch import nn
 
 from codance import read_video, write_video
@@ -20,8 +20,6 @@ from codance.evaluate.pixels import mean_psnr
 from codance.media.pictures import list_pictures, read_picture, write_picture
 from codance.pose.dwpose import DETECTOR, ESTIMATOR
 from codance.pose.files import read_poses, write_poses
-
-HOSTILE = '<img src=x onerror="document.title=1"> & </section><script>document.title=2</script>'
 
 
 @pytest.fixture
@@ -52,6 +50,29 @@ def test_means_intervals_and_what_is_missing(bench, capsys):
     )
     assert "needs i3d_pretrained_400.pt" in scores["missing"]["fvd"] and "DWPose" in scores["missing"]["oks"]
     assert "Missing FVD: needs i3d" in capsys.readouterr().out
+
+
+def test_two_systems_are_compared_case_by_case(bench, capsys):
+    for darkening, case in zip((2, 3, 5), sorted((bench / "cases").iterdir()), strict=True):
+        for file in list_pictures(case / "target"):
+            write_picture(bench / "peer" / case.name / file.name, read_picture(file) - darkening)
+    evaluate(bench, "l1", "peer")
+    paired = json.loads((bench / "peer/metrics.json").read_text())["paired"]
+    assert paired["l1"]["interval"] == pytest.approx(scipy.stats.ttest_rel([2, 3, 5], [1, 2, 3]).confidence_interval())
+    for text in (capsys.readouterr().out, (bench / "ours/report.html").read_text()):
+        assert "+1.33 ± 1.43 (no clear difference)" in text
+
+
+def test_a_datasets_held_out_clips_are_cases(own_dataset, trained, tmp_path, refusal):
+    (own_dataset / "held-out.txt").write_text("wide-00001\ntall-00000")
+    main(["batch", str(own_dataset), "--model", str(trained / "best"), "--out", str(tmp_path / "ours")])
+    assert sorted(file.name for file in tmp_path.glob("ours/*.mp4")) == ["tall-00000.mp4", "wide-00001.mp4"]
+    for name in ("wide-00001", "tall-00000"):
+        shutil.copy(own_dataset / f"clips/{name}/video.mp4", tmp_path / f"ours/{name}.mp4")
+    main(["evaluate", str(own_dataset), str(tmp_path / "ours"), "--metrics", "l1"])
+    assert json.loads((tmp_path / "ours/metrics.json").read_text())["mean"] == {"l1": 0}
+    (own_dataset / "held-out.txt").write_text("")
+    assert "no clip is held out" in refusal("batch", own_dataset, "--out", tmp_path / "ours")
 
 
 def test_keypoints_beside_the_results_need_no_estimator(bench):
@@ -119,20 +140,19 @@ def test_a_case_is_never_dropped_from_the_mean(bench, refusal, spoil, cause):
 
 @pytest.mark.slow
 def test_the_report_plays_in_a_browser_and_text_stays_text(bench):
-    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium or Chrome")
     (bench / "cases/00000/prompt.txt").write_text(HOSTILE)
     shutil.copytree(bench / "ours", bench / "<b>peer")
     evaluate(bench, "l1,fid", "<b>peer")
     alone, requests = shutil.copy(bench / "ours/report.html", bench / "alone.html"), []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=browser).new_page()
+    with open_browser() as browser:
+        page = browser.new_page()
         page.on("request", lambda request: requests.append(request.url[:5]))
         page.goto(alone.as_uri())
-        page.locator("video").first.scroll_into_view_if_needed()
-        page.wait_for_function("() => document.querySelector('video').currentTime > 0")
+        assert_fits(page)
+        assert_plays(page.locator("video").first)
+        assert page.locator("video[controls]").count() == 0
         assert page.locator("video").first.evaluate("video => video.videoWidth") == 5 * 320
-        assert (page.locator(".prompt").first.inner_text(), page.locator("img, script, b").count()) == (HOSTILE, 0)
+        assert (page.locator(".prompt").first.inner_text(), page.locator("img, b").count()) == (HOSTILE, 0)
         assert page.locator("#means td").first.inner_text() == "2.00 ± 2.48"
     assert [each for each in requests if each != "data:"] == ["file:"]
 

@@ -65,8 +65,9 @@ def test_the_recommended_preset_has_the_nano_adapters_method_and_the_papers_has_
     )
     switches = [key for key, value in nano.items() if isinstance(value, bool) and key.startswith(("model.", "unbind."))]
     additions = ["data.composed", "model.lora.feed_forward", "model.lora.output", "model.latent_size_layers"]
+    assert recommended["model.drawing.extremities"]  # which drawn figures do not have
     assert all(
-        recommended[key] == nano[key]
+        recommended[key] == (nano | {"model.drawing.extremities": True})[key]
         for key in [*switches, *additions, "model.encoder_growth", "data.different_dances"]
     )
     assert {key for key in switches + additions if not paper[key]} == {*additions, "model.drawing.extremities"}

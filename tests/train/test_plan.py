@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import pytest
 from support.real_shapes import write_real_configs
 
 from codance.cli import main
 from codance.model.adapter import Adapter
 from codance.train.config import TrainConfig
+from codance.train.history import History
 from codance.train.plan import plan_run
 from codance.wan.layouts.diffusers_folder import DiffusersFolder
 
@@ -21,7 +24,9 @@ def test_the_plan_is_what_a_run_then_does(small, train, backbone, tmp_path, monk
         patch.setattr(DiffusersFolder, "folder", property(lambda _: pytest.fail("the weights were fetched")))
         planned = plan_run(TrainConfig.from_arguments([*small, *settings]), gpus=1)
     run = train(*settings)
-    assert (planned.clips, planned.windows, planned.tokens) == ({"animation": 5, "text": 5}, 20, 2 * 6 * 9)
+    assert (planned.clips, planned.windows, planned.tokens) == ({"animation": 5, "text": 5}, 30, 2 * 6 * 9)
+    assert planned.epochs == pytest.approx(2 * 4 * 0.6 / (4 * 3)) and planned.unused_seconds == 0
+    assert planned.held_out == [Path(folder).name for folder in History.read(run).data.held_out]
     assert planned.trainable == sum(weight.numel() for weight in Adapter.read(run).weights.values())
     assert planned.cache_bytes == pytest.approx(size(tmp_path.glob("clip-*")), rel=0.1)
     assert planned.checkpoint_bytes == pytest.approx(size(run.glob("checkpoints/*/*")), rel=0.05)
@@ -41,6 +46,11 @@ def test_operations_follow_the_closed_formula(small, tmp_path):
     # Each checkpointed block keeps its input, and the other activations of only one are alive at a time.
     inputs, one_block = 30 * 2 * tokens * width, 4 * 30 * tokens * width
     assert inputs < planned.memory["activations"] / 2 < inputs + 4 * one_block
+
+
+def test_footage_that_fits_no_window_is_counted(small):
+    planned = plan_run(TrainConfig.from_arguments([*small, "data.frames=13"]))
+    assert (planned.footage_seconds, planned.unused_seconds) == (10 * 11 / 16, 10 * 2 / 16)
 
 
 def test_the_command_prints_a_plan_or_what_training_would_refuse(small, refusal, tmp_path, capsys):

@@ -35,7 +35,7 @@ def test_a_run_logs_every_step(trained):
     assert [row["step"] for row in log] == [1, 2, 3, 4]
     assert [row["step"] for row in log if "held_out_loss" in row] == [1, 4]
     names = {entry.name for entry in trained.iterdir()} - {".codance"}
-    assert names == {"config.yaml", "log.jsonl", "checkpoints", "adapter"}
+    assert names == {"config.yaml", "log.jsonl", "checkpoints", "adapter", "best", "data.json", "report.html"}
 
 
 def test_held_out_loss_is_measured_on_fixed_samples(train):

@@ -19,6 +19,7 @@ from codance.data.synthetic.scenes import FPS
 from codance.model.adapter import Adapter
 from codance.model.network import CoDanceModel
 from codance.train.config import TrainConfig
+from codance.train.data.mixture import Mixture
 from codance.train.inputs import Inputs
 from codance.wan.backbone import Backbone
 
@@ -46,7 +47,8 @@ def save_start(model: Pretraining, config: TrainConfig, work: Path) -> None:
     start.mask_encoder.load_state_dict(model.mask_encoder.state_dict())
     start.reference_embedding.load_state_dict(model.reference_embedding.state_dict())
     weights = {key: weight.detach() for key, weight in start.trainable().items()}
-    Adapter(Inputs(backbone, {}, FPS).adapter_config(config, drops_tokens=True), weights).write(work / "start")
+    inputs = Inputs(backbone, {}, Mixture.of([], [], config.data), FPS, frames=0)
+    Adapter(inputs.adapter_config(config, drops_tokens=True), weights).write(work / "start")
 
 
 def main(work: Path) -> None:

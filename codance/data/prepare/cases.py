@@ -1,5 +1,6 @@
 """Making a benchmark's cases from videos of groups."""
 
+import math
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
@@ -13,14 +14,17 @@ from codance.core.fingerprint import fingerprint
 from codance.core.ownership import OutputFolder, claim_folder
 from codance.core.schema import Record
 from codance.data.cases import TARGET_VIDEO, Case
-from codance.data.prepare.footage import Settings, write_footage
+from codance.data.dataset import CRF
+from codance.data.prepare.footage import Footage, Settings, load_estimator
 from codance.data.prepare.sources import Source, name_clashes
 from codance.distributed.ranks import Ranks
+from codance.media.canvas import Fit, Size
 from codance.media.pictures import write_picture
-from codance.media.video import count_frames, stream_video
+from codance.media.video import count_frames, stream_video, write_video
 from codance.pose.dwpose import DWPose
 from codance.pose.files import write_poses
 from codance.pose.keypoints import Poses
+from codance.pose.motion import estimate_video
 from codance.subjects.boxes import skeleton_boxes
 from codance.subjects.masks import Segmenter
 from codance.subjects.prompt import counting_prompt
@@ -76,7 +80,8 @@ def make_cases(
 
 def _origin_of(source: Source, settings: Settings, frames: int | None) -> CaseOrigin:
     shape = [float(settings.fps), float(settings.folder_fps), settings.max_short_side, frames]
-    return CaseOrigin(footage=fingerprint(source.footage), options=fingerprint(*source.poses, source.caption, shape))
+    caption = source.caption or source.listed_caption
+    return CaseOrigin(footage=fingerprint(source.footage), options=fingerprint(*source.poses, caption, shape))
 
 
 def _check_is_made_from(
@@ -103,7 +108,7 @@ def _shows_footage(target: Path, source: Source, settings: Settings, output: Out
         return False
     with output.scratch() as scratch:
         video = scratch / TARGET_VIDEO
-        write_footage(source, video, replace(settings, task="text"), None, count_frames(target))
+        _write_target(Footage.read(source, replace(settings, task="text")), video, settings, count_frames(target))
         for ours, theirs in zip_longest(stream_video(video), stream_video(target)):
             if ours is None or theirs is None or ours[1].shape != theirs[1].shape:
                 return False
@@ -113,13 +118,30 @@ def _shows_footage(target: Path, source: Source, settings: Settings, output: Out
     return True
 
 
+def _write_target(footage: Footage, video: Path, settings: Settings, frames: int | None) -> Fit:
+    """Write the first `frames` of the footage, no larger than the settings allow. Returns how they were resized."""
+    scale = min(1, settings.max_short_side / min(footage.size))
+    fit = Fit(footage.size, Size(*(max(2, math.floor(side * scale / 2 + 1e-6) * 2) for side in footage.size)))
+    ticks = range(len(footage.numbers))[:frames]
+    pictures = (fit.picture(frame.pixels()) for frame in footage.frames(ticks))
+    write_video(video, pictures, settings.fps, CRF, generated=False)
+    return fit
+
+
 def _write_case(
     source: Source, case: Case, settings: Settings, frames: int | None, segment: Segmenter, estimator: DWPose | None
 ) -> None:
     """The first frame is the reference, and whoever has a skeleton in it is a subject."""
     video = case.folder / TARGET_VIDEO
-    poses, _, _ = write_footage(source, video, settings, estimator, frames)
-    assert poses
+    if source.poses:
+        footage = Footage.read(source, settings)
+        assert footage.poses is not None
+        poses = footage.poses[:frames]
+        poses = poses.fitted(_write_target(footage, video, settings, len(poses)))
+    else:
+        estimator = load_estimator(estimator, source)
+        _write_target(Footage.read(source, settings), video, settings, frames)
+        poses = estimate_video(video, estimator, settings.fps)
     is_subject = poses.present[0]
     if not is_subject.any():
         raise CodanceError("nobody has a skeleton in its first frame; trim it to start where the dancers show")

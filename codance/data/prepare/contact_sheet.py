@@ -13,14 +13,13 @@ from codance.core.errors import CodanceError, describe
 from codance.core.files import printable
 from codance.core.ownership import OutputFolder
 from codance.data.dataset import Clip, Dataset
+from codance.data.prepare.previews import Preview
 from codance.distributed.ranks import Ranks
 from codance.media.canvas import Fit, Size
 from codance.media.masks import read_mask
 from codance.media.pictures import read_picture
-from codance.media.video import stream_video
-from codance.pose.draw import COLOURS, draw_poses
-from codance.pose.files import read_poses
-from codance.pose.style import DrawingStyle
+from codance.media.video import decode_video
+from codance.pose.draw import COLOURS
 
 logger = logging.getLogger(__name__)
 
@@ -32,16 +31,16 @@ TILE_HEIGHT, TITLE_HEIGHT, PAGE_WIDTH, GAP = 176, 20, 1600, 12
 ROW_HEIGHT = TITLE_HEIGHT + TILE_HEIGHT + GAP
 
 
-def write_contact_sheets(dataset: Dataset, output: OutputFolder, ranks: Ranks) -> None:
+def write_contact_sheets(dataset: Dataset, previews: dict[Clip, Preview], output: OutputFolder, ranks: Ranks) -> None:
     """Draw every clip: its caption, frames under their skeletons, and each reference under its mask."""
-    clips = dataset.clips()
+    clips = list(previews)
     page_count = math.ceil(len(clips) / CLIPS_PER_PAGE)
     pages = ranks.broadcast(_free_pages(dataset.sheets_folder, page_count, output) if ranks.is_first else None)
     for number in ranks.shard(range(page_count)):
         strips = []
         for clip in clips[number * CLIPS_PER_PAGE : (number + 1) * CLIPS_PER_PAGE]:
             try:
-                strips.append(_draw_strip(clip))
+                strips.append(_draw_strip(clip, previews[clip]))
             except (CodanceError, FileNotFoundError) as error:
                 logger.warning("%s is not on the contact sheets: %s", clip.folder.name, describe(error))
         with output.writing(pages[number]) as partial:
@@ -67,20 +66,14 @@ def _free_pages(folder: Path, page_count: int, output: OutputFolder) -> list[Pat
     return list(islice((name for name in names if name not in taken), page_count))
 
 
-def _draw_strip(clip: Clip) -> Image.Image:
+def _draw_strip(clip: Clip, preview: Preview) -> Image.Image:
     """One clip's tiles in a row, under its title."""
     record = clip.record()
     tile_size = Size(TILE_HEIGHT, max(1, round(TILE_HEIGHT * record.width / record.height)))
     fit = Fit(record.size, tile_size)
     stride = max(1, (record.frames - 1) // (FRAMES_SHOWN - 1))
-    frames = islice(stream_video(clip.video), 0, stride * (FRAMES_SHOWN - 1) + 1, stride)
-    tiles = [fit.picture(frame) for _, frame in frames]
-    if record.references:
-        skeletons = draw_poses(read_poses(clip.poses)[::stride].fitted(fit), DrawingStyle())
-        tiles = [
-            np.where(skeleton.any(-1, keepdims=True), skeleton, tile)
-            for tile, skeleton in zip(tiles, skeletons, strict=False)
-        ]
+    frames = islice(decode_video(preview.file), 0, stride * (FRAMES_SHOWN - 1) + 1, stride)
+    tiles = [fit.picture(frame.pixels()) for frame in frames]
     tiles += [_draw_reference(clip, number, tile_size) for number in range(record.references)]
 
     strip = Image.new("RGB", (len(tiles) * tile_size.width, TITLE_HEIGHT + TILE_HEIGHT), "white")

@@ -1,27 +1,29 @@
-"""Writing a source clip at the dataset's frame rate and size, with its poses kept in step."""
+"""A source at the dataset's frame rate, with its keypoints kept in step.
 
-import math
-from collections.abc import Iterator
+A *tick* is a frame at that rate. Each shows the source's frame that is nearest in time.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice, takewhile
-from pathlib import Path
+from functools import cache
+from itertools import groupby
+from typing import Self
 
 import numpy as np
 
 from codance.core.errors import CodanceError, ModelUnavailable
-from codance.data.dataset import CRF, Task
+from codance.data.dataset import Task
 from codance.data.prepare.sources import Source
-from codance.media.canvas import Fit, Size
-from codance.media.pictures import list_pictures, read_picture
-from codance.media.timing import at_rate, evenly_timed
-from codance.media.video import stream_video, write_video
+from codance.media.canvas import Size
+from codance.media.decode import decode_pictures
+from codance.media.frames import TimedFrame
+from codance.media.pictures import list_pictures
+from codance.media.timing import at_rate
+from codance.media.video import decode_video
 from codance.pose.dwpose import DWPose
 from codance.pose.files import read_poses
 from codance.pose.keypoints import Poses
-from codance.pose.motion import estimate_video
 from codance.pose.numbering import ClipFrames
-
-NumberedFrames = Iterator[tuple[int, np.ndarray]]  # each frame's number in its source, and its pixels [H, W, 3]
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,59 @@ class Settings:
     min_frames: int
     max_short_side: int  # in pixels
     references: int  # reference frames with masks, for each clip
+    clean: bool = True  # whether `prepare` splits, crops and drops footage
+
+
+@dataclass(frozen=True)
+class Footage:
+    """A source whose frames have been counted and timed, and whose keypoints have been read."""
+
+    source: Source
+    size: Size
+    fps: float  # of the ticks
+    starts: np.ndarray  # [N + 1]: when each of the source's frames starts and the last one ends, in seconds
+    numbers: np.ndarray  # [ticks]: the source's frame for each tick
+    poses: Poses | None  # the given keypoints, for each tick or only the first ones; for the text task, as they are
+
+    @classmethod
+    def read(cls, source: Source, settings: Settings, watch: Callable[[TimedFrame], None] | None = None) -> Self:
+        """Go through the source once, showing each frame to `watch`. Keypoints that do not fit it are refused."""
+        if len(source.poses) > 1:
+            raise CodanceError(f"several keypoint files match: {', '.join(file.name for file in source.poses)}")
+        size, starts = Size(0, 0), list[float]()
+        for frame in _decode(source):
+            if not starts:
+                size = frame.size
+            if watch:
+                _check_size(frame, len(starts), size)
+                watch(frame)
+            starts.append(frame.start)
+        times = np.array([*starts, frame.start + frame.duration])
+
+        poses = None
+        if source.poses:
+            poses = read_poses(source.poses[0], size, clip=cache(lambda: _clip_frames(source, len(starts))))
+            _check_placed_on(poses, size)
+        if source.footage.is_dir():
+            times = times / _folder_fps(source, len(starts), poses, settings)
+        timed = zip(times[:-1].tolist(), np.diff(times).tolist(), range(len(starts)), strict=True)
+        numbers = np.array(list(at_rate(timed, settings.fps)))
+        if poses is not None and settings.task == "animation":
+            poses = _on_ticks(poses, numbers, len(starts), settings.fps)
+        return cls(source, size, settings.fps, times, numbers, poses)
+
+    @property
+    def frame_count(self) -> int:
+        """The number of frames at the source's own rate."""
+        return len(self.starts) - 1
+
+    def frames(self, ticks: np.ndarray | range) -> Iterator[TimedFrame]:
+        """Decode the source, and yield the frame of each of `ticks`, which ascend."""
+        frames = enumerate(_decode(self.source))
+        for wanted, repeats in groupby(self.numbers[ticks].tolist()):
+            frame = next(frame for number, frame in frames if number == wanted)
+            _check_size(frame, wanted, self.size)
+            yield from (frame for _ in repeats)
 
 
 def check_length(frames: int, settings: Settings) -> None:
@@ -42,97 +97,7 @@ def check_length(frames: int, settings: Settings) -> None:
         raise CodanceError(f"too short: {frames} frames at {settings.fps:g} fps, of {settings.min_frames} needed")
 
 
-def write_footage(
-    source: Source, video: Path, settings: Settings, estimator: DWPose | None, limit: int | None = None
-) -> tuple[Poses | None, Fit, list[int]]:
-    """Write at most `limit` frames of a source to `video`, and read or estimate their poses.
-
-    Returns the poses on the new video, the fit from the source's frames to its own, and each frame's number in the
-    source. For the text task, the poses are None or as the source has them.
-    """
-    if len(source.poses) > 1:
-        raise CodanceError(f"several keypoint files match: {', '.join(file.name for file in source.poses)}")
-    needs_poses = settings.task == "animation"
-    estimator = _load_estimator(estimator, source) if needs_poses and not source.poses else None
-    _, first_frame = next(_stream_frames(source, settings.fps, settings.folder_fps))
-    size = Size.of(first_frame)
-    poses = None
-    if source.poses:
-        poses = read_poses(source.poses[0], size, clip=lambda: _clip_frames(source))
-        _check_placed_on(poses, size)
-
-    frames = _stream_frames(source, settings.fps, _folder_fps(source, poses, settings))
-    if poses is not None and needs_poses:
-        frames = _while_poses_last(frames, poses, settings.fps)
-    fit = Fit(size, _even_size(size, settings.max_short_side))
-    numbers = _write_fitted(video, islice(frames, limit), fit, settings.fps)
-    check_length(len(numbers), settings)
-
-    if estimator:
-        return estimate_video(video, estimator, settings.fps), fit, numbers
-    if poses is None or not needs_poses:
-        return poses, fit, numbers
-    if len(numbers) != limit:
-        _check_not_longer(poses, source, len(numbers), settings.fps)
-    on_video = poses.resampled(settings.fps)[: len(numbers)] if poses.fps else poses[numbers].with_fps(settings.fps)
-    if not on_video.present.any():
-        raise CodanceError("nobody is in the frames that the video and the keypoints share")
-    return on_video.fitted(fit), fit, numbers
-
-
-def _folder_fps(source: Source, poses: Poses | None, settings: Settings) -> float:
-    """The rate of a folder of frames: that of its keypoints, if they have an entry for each frame."""
-    if poses is None or not poses.fps or not source.footage.is_dir():
-        return settings.folder_fps
-    return poses.fps if source.is_case or len(poses) == source.frame_count else settings.folder_fps
-
-
-def _while_poses_last(frames: NumberedFrames, poses: Poses, fps: float) -> NumberedFrames:
-    """Keypoints may cover only the start of a clip. Without a rate, they have an entry for each source frame."""
-    if poses.fps:
-        return islice(frames, len(poses.resampled(fps)))
-    return takewhile(lambda frame: frame[0] < len(poses), frames)
-
-
-def _even_size(size: Size, max_short_side: int) -> Size:
-    """The size scaled down to `max_short_side` if it is larger, with the even sides that H.264 needs."""
-    scale = min(1, max_short_side / min(size))
-    return Size(*(max(2, math.floor(side * scale / 2 + 1e-6) * 2) for side in size))
-
-
-def _write_fitted(video: Path, frames: NumberedFrames, fit: Fit, fps: float) -> list[int]:
-    """Write the frames on the canvas of `fit`, and return their numbers in the source."""
-    numbers = []
-
-    def fitted() -> Iterator[np.ndarray]:
-        for number, frame in frames:
-            if Size.of(frame) != fit.source:
-                raise CodanceError(f"frame {number} is {Size.of(frame)}, but the first is {fit.source}")
-            numbers.append(number)
-            yield fit.picture(frame)
-
-    write_video(video, fitted(), fps, CRF, generated=False)
-    return numbers
-
-
-def _check_not_longer(poses: Poses, source: Source, written: int, fps: float) -> None:
-    """Refuse keypoints that outlast their clip, of which `written` frames were kept: their rate must be wrong."""
-    if poses.fps:
-        pose_frames, clip_frames = len(poses.resampled(fps)), written
-    else:
-        pose_frames, clip_frames = len(poses), source.frame_count
-    if pose_frames > 1.05 * clip_frames + 1:
-        raise CodanceError(
-            f"the keypoints last {pose_frames} frames but the clip only {clip_frames}; is their `fps` right?"
-        )
-
-
-def _clip_frames(source: Source) -> ClipFrames:
-    pictures = list_pictures(source.footage) if source.footage.is_dir() else []
-    return ClipFrames(source.frame_count, [picture.stem for picture in pictures])
-
-
-def _load_estimator(estimator: DWPose | None, source: Source) -> DWPose:
+def load_estimator(estimator: DWPose | None, source: Source) -> DWPose:
     """Load DWPose. If it is not at hand, only this clip is left out, since the others may have keypoints."""
     missing = f"no keypoints: no {source.stem}.json, {source.stem}.*.json or {source.stem}/"
     if estimator is None:
@@ -144,6 +109,54 @@ def _load_estimator(estimator: DWPose | None, source: Source) -> DWPose:
     return estimator
 
 
+def _decode(source: Source) -> Iterator[TimedFrame]:
+    """The frames of a video, or of a folder of pictures at one a second."""
+    if not source.footage.is_dir():
+        return decode_video(source.footage)
+    files = list_pictures(source.footage)
+    if not files:
+        raise CodanceError(f"{source.footage}: holds no pictures")
+    return decode_pictures(files, fps=1)
+
+
+def _check_size(frame: TimedFrame, number: int, first: Size) -> None:
+    if frame.size != first:
+        raise CodanceError(f"frame {number} is {frame.size}, but the first is {first}")
+
+
+def _folder_fps(source: Source, frame_count: int, poses: Poses | None, settings: Settings) -> float:
+    """The rate of a folder of frames: that of its keypoints, if they have an entry for each frame."""
+    if poses is not None and poses.fps and (source.is_case or len(poses) == frame_count):
+        return poses.fps
+    return settings.folder_fps
+
+
+def _on_ticks(poses: Poses, numbers: np.ndarray, frame_count: int, fps: float) -> Poses:
+    """Keypoints for the first ticks, as far as they last. Without a rate, they have an entry for each source frame.
+
+    Those that outlast their clip are refused, since their rate must be wrong.
+    """
+    if poses.fps:
+        on_ticks = poses.resampled(fps)
+        pose_frames, clip_frames = len(on_ticks), len(numbers)
+    else:
+        on_ticks = poses[numbers[numbers < len(poses)]].with_fps(fps)
+        pose_frames, clip_frames = len(poses), frame_count
+    if pose_frames > 1.05 * clip_frames + 1:
+        raise CodanceError(
+            f"the keypoints last {pose_frames} frames but the clip only {clip_frames}; is their `fps` right?"
+        )
+    on_ticks = on_ticks[: len(numbers)]
+    if not on_ticks.present.any():
+        raise CodanceError("nobody is in the frames that the video and the keypoints share")
+    return on_ticks
+
+
+def _clip_frames(source: Source, frame_count: int) -> ClipFrames:
+    pictures = list_pictures(source.footage) if source.footage.is_dir() else []
+    return ClipFrames(frame_count, [picture.stem for picture in pictures])
+
+
 def _check_placed_on(poses: Poses, size: Size) -> None:
     """Refuse keypoints that were found on frames of another shape or size than the clip's."""
     if not poses.size.has_shape_of(size):
@@ -152,13 +165,3 @@ def _check_placed_on(poses: Poses, size: Size) -> None:
     outside = ((points < 0) | (points > poses.size[::-1])).any(1).mean()
     if outside > 0.5:
         raise CodanceError(f"{outside:.0%} of the joints are outside the {poses.size} frame; give their canvas size")
-
-
-def _stream_frames(source: Source, fps: float, folder_fps: float) -> NumberedFrames:
-    """The frames of a video or a folder of pictures, at `fps`."""
-    if not source.footage.is_dir():
-        return stream_video(source.footage, fps)
-    files = list_pictures(source.footage)
-    if not files:
-        raise CodanceError(f"{source.footage}: holds no pictures")
-    return ((number, read_picture(file)) for number, file in at_rate(evenly_timed(enumerate(files), folder_fps), fps))

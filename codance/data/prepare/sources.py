@@ -3,15 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 from codance.core.errors import CodanceError
 from codance.core.files import check_size, folded, list_folder, printable, read_text
 from codance.data.cases import Case
 from codance.data.dataset import INDEX
+from codance.data.prepare.metadata import listed_captions
 from codance.media.pictures import list_pictures
-from codance.media.video import MAX_BYTES, count_frames, is_video
+from codance.media.video import MAX_BYTES, is_video
 from codance.pose.formats import KEYPOINT_SUFFIXES
 
 
@@ -24,6 +25,7 @@ class Source:
     name: str = ""
     poses: tuple[Path, ...] = ()  # more than one is ambiguous
     caption: Path | None = None
+    listed_caption: str | None = None  # from a table, for a clip that has no caption file
     masks: Path | None = None  # a folder with one for each frame
     is_case: bool = False
 
@@ -31,11 +33,6 @@ class Source:
     def stem(self) -> str:
         """The clip's file name without its suffix, or its folder's name."""
         return self.path.name if self.path.is_dir() else self.path.stem
-
-    @cached_property
-    def frame_count(self) -> int:
-        """The number of frames at the source's own rate."""
-        return len(list_pictures(self.footage)) if self.footage.is_dir() else count_frames(self.footage)
 
     def check_usable(self) -> None:
         """Refuse a name that cannot be stored, or a file that is over the size limit, before anything is read."""
@@ -45,7 +42,7 @@ class Source:
 
     def read_caption(self) -> str:
         """Read the caption as one line, which is empty if there is none."""
-        return " ".join(read_text(self.caption).split()) if self.caption else ""
+        return " ".join(read_text(self.caption).split()) if self.caption else self.listed_caption or ""
 
 
 def find_sources(root: Path, poses: Path | None = None) -> list[Source]:
@@ -64,6 +61,10 @@ def find_sources(root: Path, poses: Path | None = None) -> list[Source]:
         found = list(_from_folder(root, _entries(root.parent)))
     if not found:
         raise CodanceError(f"{root}: holds no videos, folders of frames or cases")
+    captions = listed_captions([source.path for source in found], root if root.is_dir() else root.parent)
+    found = [
+        source if source.caption else replace(source, listed_caption=captions.get(source.path)) for source in found
+    ]
     itself = [source for source in found if source.path == root]
     inside = [source for source in found if source.path != root]
     return _with_names_and_poses(itself, root.parent, poses) + _with_names_and_poses(inside, root, poses)

@@ -115,7 +115,7 @@ def build_cache(
 
     @cache
     def register_prompt(folder: Path, prompt: str) -> Path:
-        file = folder / f"text-{fingerprint(LAYOUT, backbone.text_fingerprint, str(dtype), prompt)}.safetensors"
+        file = _prompt_entry(folder, prompt, backbone, dtype)
         prompts[file] = prompt
         return file
 
@@ -135,6 +135,19 @@ def build_cache(
     load_vae = partial(VideoVAE.load, backbone, antialias_clip=reference_pose is None)
     _write_missing("clips", videos, load_vae, partial(_encode_clip, reference_pose=reference_pose), ranks)
     return cached
+
+
+def cached_prompts(
+    prompts: list[str], folder: Path, backbone: Backbone, dtype: torch.dtype, ranks: Ranks
+) -> dict[str, Tensor]:
+    """Return umT5's embeddings [L, C_text] of each prompt, through the cache in `folder`. Every rank must call it."""
+    files = {_prompt_entry(folder, prompt, backbone, dtype): prompt for prompt in prompts}
+    _write_missing("prompts", files, partial(TextEncoder, backbone, dtype), _encode_prompt, ranks)
+    return {prompt: read_entry(file, "text")[0] for file, prompt in files.items()}
+
+
+def _prompt_entry(folder: Path, prompt: str, backbone: Backbone, dtype: torch.dtype) -> Path:
+    return folder / f"text-{fingerprint(LAYOUT, backbone.text_fingerprint, str(dtype), prompt)}.safetensors"
 
 
 def _write_missing(

@@ -11,7 +11,7 @@ from codance.distributed.ranks import Ranks
 from codance.model.conditioning import Conditioner
 from codance.train.config import TrainConfig
 from codance.train.data.batches import Batch, BatchMaker
-from codance.train.data.cache import build_cache
+from codance.train.data.cache import CachedClip, build_cache
 from codance.train.data.groups import compose_groups
 from codance.train.data.regions import build_regions
 from codance.train.data.sampler import (
@@ -20,7 +20,6 @@ from codance.train.data.sampler import (
     SampleSpec,
     fixed_specs,
     shard_micro_batches,
-    split_held_out,
 )
 from codance.train.inputs import Inputs
 
@@ -32,6 +31,7 @@ class TrainData:
 
     Attributes:
         fingerprint: Of the clips' contents. A checkpoint stores it, so that a run never resumes on other data.
+        groups: The clips that were composed.
         shown: The samples that validation videos are made from.
         held_out_specs: This rank's micro-batches for the held-out loss. Empty if no clip is held out.
         sampler: Draws each step's global batch.
@@ -44,23 +44,28 @@ class TrainData:
         backbone, dtype = inputs.backbone, getattr(torch, config.precision)
         cached = partial(build_cache, backbone=backbone, dtype=dtype, ranks=ranks, reference_pose=inputs.reference_pose)
         clips = cached(inputs.clips, negative_prompt=config.sampling.negative_prompt) if config.steps else []
-        self.fingerprint = fingerprint([clip.content for clip in clips])
+        mixture, held_out_windows = inputs.mixture, set(inputs.mixture.held_out)
+        animation = {clip: mixture.animation[clip.windows] for clip in clips if clip.windows in mixture.animation}
+        text = {clip: mixture.text[clip.windows] for clip in clips if clip.windows in mixture.text}
+        held_out = [clip for clip in clips if clip.windows in held_out_windows]
+        chosen = [clip.content for clip in held_out] if mixture.is_chosen else []
+        self.fingerprint = fingerprint([clip.content for clip in clips] + chosen)
 
-        animation = [clip for clip in clips if clip.windows.task == "animation"]
-        text = [clip for clip in clips if clip.windows.task == "text"]
-        animation, held_out = split_held_out(animation, config.data.held_out)
-        self.shown = fixed_specs(held_out or animation, config.samples)
+        self.shown = fixed_specs(held_out or list(animation), config.samples)
         held_out_specs = fixed_specs(held_out, config.held_out_samples)
         self.held_out_specs = shard_micro_batches(held_out_specs, config.micro_batch_size, ranks)
 
         # Groups are composed after the split, so that no held-out clip appears in one.
+        self.groups: list[CachedClip] = []
         if config.data.composed and animation:
-            groups = compose_groups(animation, config.data, config.seed, backbone.geometry, ranks)
-            animation += cached(groups)
+            solos = {clip: weight * len(clip.windows.starts) for clip, weight in animation.items() if clip.dancers == 1}
+            self.groups = cached(compose_groups(solos, config.data, config.seed, backbone.geometry, ranks))
+            group_windows = sum(len(group.windows.starts) for group in self.groups)
+            animation |= {group: config.data.composed * sum(solos.values()) / group_windows for group in self.groups}
         whole_frames = MixedSampler(animation, text, config.data.p_animation, config.seed)
         self.sampler: MixedSampler | RegionSampler = whole_frames
         if config.data.p_region and animation:
-            needs = build_regions(animation, backbone.geometry, ranks)
+            needs = build_regions(list(animation), backbone.geometry, ranks)
             self.sampler = RegionSampler(
                 whole_frames, needs, backbone.geometry, config.data.p_region, config.unbind.is_on
             )

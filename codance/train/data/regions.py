@@ -30,7 +30,7 @@ from codance.train.data.windows import ClipWindows
 from codance.wan.backbone import Geometry
 
 LAYOUT = 1  # raise it when the region, or what an entry holds, changes
-# The camera moves if, in some frame, over this share of the background's cells differ from the window's first frame by
+# The background changes if, in some frame, over this share of its cells differ from the window's first frame by
 # over so many levels of 255.
 MAX_CHANGED_SHARE, MAX_STILL_CHANGE = 0.1, 12
 
@@ -38,7 +38,7 @@ MAX_CHANGED_SHARE, MAX_STILL_CHANGE = 0.1, 12
 class TokenNeed(NamedTuple):
     """How many tokens a window needs, with whichever reference needs most."""
 
-    region: int  # all of its tokens if the camera moves
+    region: int  # all of its tokens if the camera moves or the background changes
     skeleton: int  # the lead's, which unbinding may move out of the region
 
 
@@ -76,14 +76,15 @@ def find_regions(windows: ClipWindows, geometry: Geometry) -> dict[str, Tensor]:
         regions = [motion_region(mask, poses[frames], grid) for mask in masks]
         entry |= {f"region.{window}.{reference}": torch.from_numpy(each) for reference, each in enumerate(regions)}
         count = max(needed_tokens(region, poses[frames], geometry).sum() for region in regions)
-        if _camera_moves(thumbnails[frames], is_background=~with_rim(regions[0]).max(axis=0)):
+        is_background = ~with_rim(regions[0]).max(axis=0)
+        if windows.camera_moves or _background_changes(thumbnails[frames], is_background):
             count = geometry.tokens(windows.frames, *windows.size)
         needs.append(TokenNeed(count, needed_tokens(np.zeros_like(regions[0]), poses[frames].lead(), geometry).sum()))
     return entry | {"needs": torch.tensor(needs)}
 
 
-def _camera_moves(thumbnails: np.ndarray, is_background: np.ndarray) -> bool:
-    """Whether frames [F, h, w, 3] change where no subject ever is, [h, w]. A busy background counts as well."""
+def _background_changes(thumbnails: np.ndarray, is_background: np.ndarray) -> bool:
+    """Whether frames [F, h, w, 3] change where no subject ever is, [h, w], as in a brief pan or a busy street."""
     changed = max(
         (max_channel(cv2.absdiff(frame, thumbnails[0]))[is_background] > MAX_STILL_CHANGE).sum() for frame in thumbnails
     )
@@ -91,4 +92,4 @@ def _camera_moves(thumbnails: np.ndarray, is_background: np.ndarray) -> bool:
 
 
 def _entry(clip: CachedClip) -> Path:
-    return clip.file.with_name(f"region-{fingerprint(LAYOUT, clip.file.name)}.safetensors")
+    return clip.file.with_name(f"region-{fingerprint(LAYOUT, clip.file.name, clip.windows.camera_moves)}.safetensors")

@@ -4,7 +4,6 @@ Every draw is a function of (seed, step, place in the global batch). So a run do
 or the micro-batch size, and resuming needs nothing but the step.
 """
 
-import math
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -32,26 +31,28 @@ class SampleSpec:
 
 
 class WindowPool:
-    """The windows of several clips as one sequence, so that each window is drawn as often as any other."""
+    """The windows of several clips as one sequence, in which each takes up as much as its clip's weight."""
 
-    def __init__(self, clips: Sequence[CachedClip]) -> None:
-        self.clips = clips
-        self.ends = np.cumsum([len(clip.windows.starts) for clip in clips])
+    def __init__(self, weights: Mapping[CachedClip, float]) -> None:
+        self.weights, self.clips = weights, list(weights)
+        self.ends = np.cumsum([weight * len(clip.windows.starts) for clip, weight in weights.items()])
 
     def at(self, fraction: float) -> tuple[CachedClip, int]:
         """Return the clip and window index that lie `fraction`, from 0 up to 1, of the way through the sequence."""
-        position = int(fraction * self.ends[-1])
-        index = int(np.searchsorted(self.ends, position, side="right"))
-        clip = self.clips[index]
-        first_position = self.ends[index] - len(clip.windows.starts)
-        return clip, int(position - first_position)
+        position = fraction * self.ends[-1]
+        index = int(np.searchsorted(self.ends[:-1], position, side="right"))
+        clip, start = self.clips[index], self.ends[index - 1] if index else 0
+        return clip, min(int((position - start) / self.weights[clip]), len(clip.windows.starts) - 1)
 
 
 class MixedSampler:
-    """Draws windows with replacement: from `animation` with probability `p_animation`, and otherwise from `text`."""
+    """Draws windows with replacement: from `animation` with probability `p_animation`, and otherwise from `text`.
+
+    Within each, a window is drawn in proportion to its clip's weight.
+    """
 
     def __init__(
-        self, animation: Sequence[CachedClip], text: Sequence[CachedClip], p_animation: float, seed: int
+        self, animation: Mapping[CachedClip, float], text: Mapping[CachedClip, float], p_animation: float, seed: int
     ) -> None:
         self.animation, self.text = WindowPool(animation), WindowPool(text)
         self.p_animation = p_animation if text else 1
@@ -84,12 +85,12 @@ class RegionSampler:
         self.whole_frames, self.p_region = whole_frames, p_region
         self.windows, costs = [], []
         for pool, probability in ((animation, whole_frames.p_animation), (text, 1 - whole_frames.p_animation)):
-            for clip in pool.clips:
+            for clip, weight in pool.weights.items():
                 total = geometry.tokens(clip.windows.frames, *clip.windows.size)
                 for window in range(len(clip.windows.starts)):
                     self.windows.append((clip, window))
                     need = needs[clip][window] if clip in needs else None
-                    costs.append(WindowCost(probability / pool.ends[-1], total, need))
+                    costs.append(WindowCost(probability * weight / pool.ends[-1], total, need))
         self.buckets = make_buckets(costs, unbinds)
 
     def draw(self, step: int, batch_size: int) -> list[SampleSpec]:
@@ -106,25 +107,11 @@ class RegionSampler:
         ]
 
 
-def split_held_out(clips: Sequence[CachedClip], fraction: float) -> tuple[list[CachedClip], list[CachedClip]]:
-    """Split clips into (training, held out), always leaving some to train on.
-
-    The split goes by the footage's fingerprint and not by a seed. So runs can be compared, and copies of a clip stay
-    on one side.
-    """
-    footage = sorted({clip.windows.footage for clip in clips})
-    count = min(math.ceil(fraction * len(footage)), len(footage) - 1)
-    held_out_footage = set(footage[:count])
-    training = [clip for clip in clips if clip.windows.footage not in held_out_footage]
-    held_out = [clip for clip in clips if clip.windows.footage in held_out_footage]
-    return training, held_out
-
-
 def fixed_specs(clips: Sequence[CachedClip], count: int) -> list[SampleSpec]:
     """Return `count` samples for validation, the same in every run, spread evenly over windows and noise levels."""
     if not clips:
         return []
-    pool = WindowPool(clips)
+    pool = WindowPool(dict.fromkeys(clips, 1))
     fractions = (np.arange(count) + 0.5) / count
     quantiles = np.random.default_rng(0).permutation(fractions)
     specs = []

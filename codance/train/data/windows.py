@@ -1,5 +1,6 @@
 """How a dataset's clips are divided into training windows, for one backbone and frame size."""
 
+import math
 from dataclasses import dataclass
 
 from codance.core.errors import CodanceError
@@ -19,6 +20,12 @@ class ClipWindows:
     size: Size  # of a frame in training, in pixels
     frames: int  # in each window
     starts: tuple[int, ...]  # each window's first frame
+    camera_moves: bool = False  # as `prepare` measured it
+
+    @property
+    def frames_used(self) -> int:
+        """How many of the clip's frames are in some window."""
+        return min(self.starts[-1] + self.frames, len(self.starts) * self.frames)
 
     @property
     def task(self) -> Task:
@@ -26,21 +33,31 @@ class ClipWindows:
         return "animation" if self.references else "text"
 
 
-def dataset_windows(dataset: Dataset, config: DataConfig, geometry: Geometry) -> tuple[list[ClipWindows], list[str]]:
-    """Return the windows of every clip that is long enough, and a message for each clip that is not."""
+@dataclass(frozen=True)
+class WindowedDataset:
+    """A dataset, as one run divides it."""
+
+    dataset: Dataset
+    records: dict[Clip, ClipRecord]  # of all its clips
+    clips: list[ClipWindows]  # those that are long enough
+    too_short: list[str]  # a message for each of the others
+
+
+def dataset_windows(dataset: Dataset, config: DataConfig, geometry: Geometry) -> WindowedDataset:
+    """Divide every clip that is long enough into windows."""
     if geometry.frames(geometry.latent_frames(config.frames)) != config.frames:
         raise CodanceError(f"data.frames={config.frames} is not 1 more than a multiple of {geometry.time_stride}")
     needed = min(config.min_frames, config.frames)
     usable, too_short = [], []
-    for clip in dataset.clips():
-        record = clip.record()
+    records = {clip: clip.record() for clip in dataset.clips()}
+    for clip, record in records.items():
         if record.frames < needed:
             too_short.append(f"{clip.folder}: {record.frames} frames at {dataset.record.fps:g} fps, of {needed} needed")
         else:
             usable.append(clip_windows(clip, record, config, geometry))
     if not usable:
         raise CodanceError(f"no clip is as long as data.min_frames; for one, {too_short[0]}")
-    return usable, too_short
+    return WindowedDataset(dataset, records, usable, too_short)
 
 
 def clip_windows(clip: Clip, record: ClipRecord, config: DataConfig, geometry: Geometry) -> ClipWindows:
@@ -48,12 +65,12 @@ def clip_windows(clip: Clip, record: ClipRecord, config: DataConfig, geometry: G
     encodable_frames = record.frames - (record.frames - 1) % geometry.time_stride  # the VAE takes 4n + 1
     frames = min(config.frames, encodable_frames)
     size = choose_canvas(record.size, config.height * config.width, geometry.size_multiple)
-    starts = _window_starts(record.frames, frames)
-    return ClipWindows(clip, record.footage_fingerprint, record.references, size, frames, starts)
+    starts = _window_starts(record.frames, frames, config.min_leftover) if frames == config.frames else (0,)
+    return ClipWindows(clip, record.footage_fingerprint, record.references, size, frames, starts, record.camera_moves)
 
 
-def _window_starts(clip_frames: int, window_frames: int) -> tuple[int, ...]:
-    """Spread windows evenly from end to end of a clip. Their number skips or repeats the fewest frames."""
-    count = round(clip_frames / window_frames)
+def _window_starts(clip_frames: int, window_frames: int, min_leftover: float) -> tuple[int, ...]:
+    """Spread windows evenly from end to end of a clip."""
+    count = math.ceil(clip_frames / window_frames - min_leftover)
     last_start = clip_frames - window_frames
     return tuple(round(index * last_start / max(1, count - 1)) for index in range(count))

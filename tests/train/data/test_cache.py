@@ -32,9 +32,9 @@ NO_DROPOUT = DropoutConfig(pose=0, mask=0, reference=0, text=0)
 
 def cache(folder, backbone, **settings):
     wan = Backbone(backbone)
-    clips, _ = dataset_windows(
+    clips = dataset_windows(
         Dataset.open(folder), DataConfig(**{"frames": 5, "height": 32, "width": 48} | settings), wan.geometry
-    )
+    ).clips
     return build_cache(dict.fromkeys(clips, folder / "cache"), wan, torch.float32, Ranks())
 
 
@@ -51,8 +51,8 @@ def test_a_second_run_loads_no_encoder(datasets, trained, train, monkeypatch):
 
 def test_latents_are_those_of_the_windows_frames(datasets, t2v):
     cached = cache(datasets / "animation", t2v)[0]
-    assert (cached.windows.size, cached.windows.starts) == ((48, 32), (0, 6))
-    latents, _, poses, _ = cached.load(window=1, reference=0)
+    assert (cached.windows.size, cached.windows.starts) == ((48, 32), (0, 3, 6))
+    latents, _, poses, _ = cached.load(window=2, reference=0)
     expected = VideoVAE.load(Backbone(t2v)).encode(read_video(cached.windows.clip.video).frames[6:])
     torch.testing.assert_close(latents, expected)
     np.testing.assert_allclose(poses.joints, read_poses(cached.windows.clip.poses).joints[6:])

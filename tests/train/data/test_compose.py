@@ -1,13 +1,19 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support.runs import assert_same_run, interrupt
 
 from codance import read_video
 from codance.core.fingerprint import fingerprint
 from codance.data.dataset import Clip, ClipRecord, Dataset
+from codance.data.groups.compose import Group, write_group
+from codance.data.groups.panels import Solo, choose_group_canvas, lay_out
+from codance.data.held_out import held_out_clips
 from codance.distributed.ranks import Ranks
 from codance.media.canvas import Size
 from codance.media.masks import read_mask
@@ -18,8 +24,6 @@ from codance.pose.keypoints import Poses
 from codance.train.data.cache import build_cache
 from codance.train.data.config import DataConfig
 from codance.train.data.groups import compose_groups
-from codance.train.data.panels import Solo, lay_out
-from codance.train.data.sampler import split_held_out
 from codance.train.data.windows import dataset_windows
 from codance.wan.backbone import Backbone
 
@@ -54,11 +58,11 @@ def compose(t2v, tmp_path_factory):
         swinging_bar(dataset.clip(name).folder, size, rng)
     swinging_bar(dataset.clip("duo").folder, Size(48, 48), rng, tracks=2)
     backbone = Backbone(t2v)
-    clips, _ = dataset_windows(dataset, DataConfig(frames=5, height=32, width=32), backbone.geometry)
+    clips = dataset_windows(dataset, DataConfig(frames=5, height=32, width=32), backbone.geometry).clips
     cached = build_cache(dict.fromkeys(clips, dataset.folder / "cache"), backbone, torch.float32, Ranks())
 
     def run(names=("wide", "tall", "small", "duo"), seed=0, config=CONFIG):
-        clips = [clip for clip in cached if clip.windows.clip.folder.name in names]
+        clips = {clip: 1 for clip in cached if clip.windows.clip.folder.name in names and clip.dancers == 1}
         return [windows.clip for windows in compose_groups(clips, config, seed, backbone.geometry, Ranks())]
 
     return run
@@ -71,7 +75,10 @@ def members(clip):
 def test_skeletons_and_masks_stay_on_their_dancers(compose):
     for clip in compose():
         video, poses = read_video(clip.video).frames, read_poses(clip.poses)
-        assert video.shape[1:] == (96, 160, 3) and len(video) == len(poses) == clip.record().frames
+        assert (
+            video[0, ..., 0].size == pytest.approx(96 * 160, rel=0.2)
+            and len(video) == len(poses) == clip.record().frames
+        )
         x, y = np.moveaxis(poses.joints[..., :2].astype(int), -1, 0)
         assert video[np.arange(len(video))[:, None, None], y, x].min() > 150
         for number in range(2):
@@ -114,33 +121,55 @@ def test_a_seed_makes_the_same_groups_again(compose):
     assert fingerprint(*(clip.folder for clip in compose(seed=6, config=few))) != before
 
 
+@given(st.integers(0, 2**32), st.integers(2, 5))
+def test_every_pixel_of_a_group_lies_within_its_source(seed, count):
+    rng, solos = np.random.default_rng(seed), []
+    for _ in range(count):
+        size = Size(*rng.integers(32, 1300, 2).tolist())
+        low, high = np.sort(rng.random((2, 2)), axis=0) * size[::-1]
+        solos.append(Solo(Clip(Path()), 1, 0, Poses(np.zeros((1, 1, 18, 3)), size, (0,)), low, high))
+    canvas = choose_group_canvas(solos, Size(480, 832), 16)
+    panels = lay_out(solos, canvas, rng)
+    assert sum(panel.crop.size.width for panel in panels) == canvas.width
+    for crop in (panel.crop for panel in panels):
+        assert np.ones(crop.scaled, bool)[crop.window].shape == (canvas.height, crop.size.width)
+        assert crop.scaled.has_shape_of(crop.source) or min(crop.scaled) < 50
+
+
+def test_a_copy_has_the_colours_of_its_source(own_dataset, tmp_path):
+    solo, colour = Dataset.open(own_dataset).clips()[0], (224, 172, 140)
+    write_video(solo.video, np.full((11, *solo.record().size, 3), colour, np.uint8), 16)
+    write_group(Group([solo] * 3, [], seed=0), Clip(tmp_path / "group"), Size(48, 80), 16, 9)
+    assert len(read_poses(Clip(tmp_path / "group").all_poses).ids) > 1
+    assert np.abs(read_video(Clip(tmp_path / "group").video).frames - np.array(colour)).max() <= 4
+
+
 def test_real_dancers_are_whole_in_their_strips(footage, tmp_path):
     solos = []
     for file in sorted(footage.glob("poses/solo_*.json")):
         poses = read_poses(file)
         low, high = (corner.clip(0, poses.size[::-1]) for corner in poses.bounds())
-        solos.append(Solo(Clip(tmp_path), 1, poses, low, high))
+        solos.append(Solo(Clip(tmp_path), 1, 0, poses, low, high))
     for seed in range(20):
         rng = np.random.default_rng(seed)
-        for panel in lay_out([solos[n] for n in rng.permutation(6)[: 2 + seed % 4]], Size(480, 832), rng):
-            own, moved = panel.solo.poses, panel.poses(Size(480, 832))
+        chosen = [solos[n] for n in rng.permutation(6)[: 2 + seed % 4]]
+        canvas = choose_group_canvas(chosen, Size(480, 832), 16)
+        for panel in lay_out(chosen, canvas, rng):
+            own, moved = panel.solo.poses, panel.poses(canvas)
             points = moved.joints[
                 own.visible & ((own.joints[..., :2] >= 0) & (own.joints[..., :2] <= own.size[::-1])).all(-1)
             ]
-            assert (points[:, :2] > (panel.left - 2, -2)).all()
-            assert (points[:, :2] < (panel.left + len(panel.columns) + 2, 482)).all()
+            assert (points[:, :2] > (panel.left - 5, -5)).all()
+            assert (points[:, :2] < (panel.left + panel.crop.size.width + 5, canvas.height + 5)).all()
 
 
-def test_training_composes_from_no_held_out_clip_and_resumes(train, own_dataset, t2v):
+def test_training_composes_from_no_held_out_clip_and_resumes(train, own_dataset):
     settings = [f"data.animation={own_dataset}", "data.composed=2"]
     run = train(*settings)
-    backbone, config = Backbone(t2v), DataConfig(frames=5, height=32, width=48)
-    clips, _ = dataset_windows(Dataset.open(own_dataset), config, backbone.geometry)
-    training, _ = split_held_out(
-        build_cache(dict.fromkeys(clips, own_dataset / "cache"), backbone, torch.float32, Ranks()), 0.05
-    )
+    dataset = Dataset.open(own_dataset)
+    training = set(dataset.clips()) - set(held_out_clips(dataset))
     used = {name for folder in own_dataset.glob("cache/composed/*") for name in members(Clip(folder))}
-    assert used == {clip.windows.clip.folder.name for clip in training} and len(used) == 4
+    assert used == {clip.folder.name for clip in training} and len(used) == 4
 
     again = interrupt(shutil.copytree(run, own_dataset.with_name("again")), after=2)
     shutil.rmtree(own_dataset / "cache")

@@ -46,7 +46,9 @@ def test_a_steps_samples_run_as_many_tokens_and_every_window_is_drawn_as_often_a
     animation, text = [FakeClip(3) for _ in range(50)], [FakeClip(2)]
     needs = {clip: [TokenNeed(int(n), 900) for n in rng.integers(5000, 25000, 3)] for clip in animation}
     needs[animation[0]] = [TokenNeed(32760, 900)] * 3  # its camera moves
-    sampler = RegionSampler(MixedSampler(animation, text, 0.8, 0), needs, Geometry(4, 8, 16, (1, 2, 2)), 0.9, True)
+    sampler = RegionSampler(
+        MixedSampler(dict.fromkeys(animation, 1), {text[0]: 1}, 0.8, 0), needs, Geometry(4, 8, 16, (1, 2, 2)), 0.9, True
+    )
     steps = [sampler.draw(step, 4) for step in range(3000)]
     assert all(len({spec.token_budget for spec in specs}) == 1 for specs in steps)
     specs = [spec for specs in steps for spec in specs]

@@ -1,5 +1,4 @@
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from codance.data.dataset import Clip
 from codance.distributed.ranks import Ranks
 from codance.media.canvas import Size
 from codance.train.data.cache import CachedClip
-from codance.train.data.sampler import MixedSampler, shard_micro_batches, split_held_out
+from codance.train.data.sampler import MixedSampler, shard_micro_batches
 from codance.train.data.windows import ClipWindows
 
 
@@ -21,8 +20,8 @@ def clip(name, references=1, size=(32, 48), windows=1):
     )
 
 
-ANIMATION = [clip("wide", windows=3), clip("tall", size=(48, 32)), clip("square", size=(32, 32), windows=2)]
-TEXT = [clip("text", references=0)]
+ANIMATION = {clip("wide", windows=3): 1, clip("tall", size=(48, 32)): 1, clip("square", size=(32, 32), windows=2): 1}
+TEXT = {clip("text", references=0): 1}
 
 
 @pytest.mark.parametrize("batch_size", [1, 8])
@@ -35,7 +34,7 @@ def test_the_fraction_of_animation_follows_p_animation(p_animation, batch_size):
 
 
 def test_every_window_is_as_likely_as_any_other():
-    drawn = Counter((spec.clip.content, spec.window) for spec in MixedSampler(ANIMATION, [], 0.5, 0).draw(1, 6000))
+    drawn = Counter((spec.clip.content, spec.window) for spec in MixedSampler(ANIMATION, {}, 0.5, 0).draw(1, 6000))
     assert drawn.keys() == {("wide", 0), ("wide", 1), ("wide", 2), ("tall", 0), ("square", 0), ("square", 1)}
     assert list(drawn.values()) == pytest.approx([1000] * 6, abs=90)
 
@@ -50,15 +49,7 @@ def test_ranks_get_equally_many_micro_batches_and_each_sample_counts_once(step, 
     assert all(len(batch) <= micro_batch_size and len({p.clip.windows.size for p in batch}) == 1 for batch in batches)
 
 
-@pytest.mark.parametrize(("count", "fraction", "held"), [(1, 0.05, 0), (2, 0.05, 1), (100, 0.05, 5), (9, 0, 0)])
-def test_held_out_clips_are_never_trained_on(count, fraction, held):
-    clips = [clip(str(number)) for number in range(count)]
-    training, held_out = split_held_out(clips, fraction)
-    assert len(held_out) == held
-    assert Counter(training + held_out) == Counter(clips)
-
-
-def test_copies_of_a_clip_are_held_out_together():
-    copy = replace(ANIMATION[0], content="the same footage, under another name")
-    for fraction in (0.1, 0.5, 0.9):
-        assert any({ANIMATION[0], copy} <= set(side) for side in split_held_out([*ANIMATION, copy], fraction))
+def test_windows_are_drawn_in_proportion_to_their_weights():
+    sampler = MixedSampler({clip("long", windows=4): 0.25, clip("short"): 2}, {}, 1, 0)
+    drawn = Counter((spec.clip.content, spec.window) for spec in sampler.draw(1, 6000))
+    assert [drawn["short", 0], *(drawn["long", n] for n in range(4))] == pytest.approx([4000, *[500] * 4], abs=100)

@@ -1,0 +1,68 @@
+"""Which of a dataset's clips are held out: never trained on, so that they can measure what training has done."""
+
+import difflib
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import PurePath
+
+from codance.core.errors import CodanceError
+from codance.core.files import folded, read_text
+from codance.data.dataset import Clip, ClipRecord, Dataset
+
+CHOICE_FILE = "held-out.txt"
+DEFAULT_FRACTION = 0.05
+
+
+def held_out_footage(
+    dataset: Dataset, records: Mapping[Clip, ClipRecord], fraction: float = DEFAULT_FRACTION
+) -> set[str]:
+    """Return the fingerprints of the source videos that are held out, so that all of a video's clips go together.
+
+    They are those that the dataset's `held-out.txt` names, or else the first `fraction` of them. A fraction of 0 holds
+    out nothing. `records` has those of all the dataset's clips.
+    """
+    if fraction == 0:
+        return set()
+    if is_chosen(dataset):
+        return _named_footage(dataset, records)
+    return first_fraction((record.footage_fingerprint for record in records.values()), fraction)
+
+
+def held_out_clips(dataset: Dataset) -> list[Clip]:
+    """List the clips that a run with the default `data.held_out` never trains on."""
+    records = {clip: clip.record() for clip in dataset.clips()}
+    footage = held_out_footage(dataset, records)
+    return [clip for clip, record in records.items() if record.footage_fingerprint in footage]
+
+
+def is_chosen(dataset: Dataset) -> bool:
+    """Whether the user has named the clips to hold out."""
+    return (dataset.folder / CHOICE_FILE).exists()
+
+
+def first_fraction(footage: Iterable[str], fraction: float) -> set[str]:
+    """The first `fraction` of these fingerprints in their own order, rounded up, but never all of them.
+
+    No seed is involved, so that runs can be compared.
+    """
+    ordered = sorted(set(footage))
+    return set(ordered[: min(math.ceil(fraction * len(ordered)), len(ordered) - 1)])
+
+
+def _named_footage(dataset: Dataset, records: Mapping[Clip, ClipRecord]) -> set[str]:
+    """Each line names a clip, or its source video with or without the suffix."""
+    footage_by_name: dict[str, set[str]] = {}
+    for clip, record in records.items():
+        source = PurePath(record.source)
+        for name in (clip.folder.name, source.name, source.stem, record.source):
+            footage_by_name.setdefault(folded(name), set()).add(record.footage_fingerprint)
+
+    file, footage = dataset.folder / CHOICE_FILE, set()
+    for number, line in enumerate(read_text(file).splitlines(), 1):
+        name = folded(line.strip().strip('"').removesuffix("/"))
+        if name in footage_by_name:
+            footage |= footage_by_name[name]
+        elif name and not name.startswith("#"):
+            hint = "".join(f"; did you mean '{each}'?" for each in difflib.get_close_matches(name, footage_by_name, 1))
+            raise CodanceError(f"{file}, line {number}: no clip or video is called '{line.strip()}'{hint}")
+    return footage

@@ -1,0 +1,71 @@
+"""Which clips a run trains on and which it holds out, and how often each window is drawn."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median_low
+from typing import Self
+
+from codance.core.errors import CodanceError
+from codance.data.held_out import CHOICE_FILE, first_fraction, held_out_footage, is_chosen
+from codance.train.data.config import DataConfig
+from codance.train.data.windows import ClipWindows, WindowedDataset
+
+Weights = dict[ClipWindows, float]
+"""For each clip, how likely each of its windows is to be drawn. Only the ratios within one task matter."""
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """A run's clips, from all of its datasets."""
+
+    animation: Weights
+    text: Weights
+    held_out: list[ClipWindows]
+    is_chosen: bool  # whether the user named any of those
+
+    @classmethod
+    def of(cls, animation: Sequence[WindowedDataset], text: Sequence[WindowedDataset], config: DataConfig) -> Self:
+        """Hold out whole source videos, and weigh the rest. A video that one dataset holds out is held out of all."""
+        footage: set[str] = set()
+        for each in animation:
+            footage |= held_out_footage(each.dataset, each.records, config.held_out)
+            if not is_chosen(each.dataset):  # some of those may be too short for this run
+                footage |= first_fraction((clip.footage for clip in each.clips), config.held_out)
+        training = [[clip for clip in each.clips if clip.footage not in footage] for each in animation]
+        for each, clips in zip(animation, training, strict=True):
+            if not clips:
+                advice = f"name fewer in its {CHOICE_FILE}, or give data.held_out=0"
+                raise CodanceError(f"{each.dataset.folder}: every clip that is long enough is held out; {advice}")
+        return cls(
+            animation=_weigh(training, config.animation_weights, config.max_video_weight),
+            text=_weigh([each.clips for each in text], config.text_weights, config.max_video_weight),
+            held_out=[clip for each in animation for clip in each.clips if clip.footage in footage],
+            is_chosen=any(is_chosen(each.dataset) for each in animation),
+        )
+
+
+def total_weight(weights: Weights) -> float:
+    """The sum over all the windows."""
+    return sum(weight * len(clip.starts) for clip, weight in weights.items())
+
+
+def _weigh(datasets: list[list[ClipWindows]], shares: Sequence[float] | None, max_video: float | None) -> Weights:
+    weights: Weights = defaultdict(float)
+    for number, clips in enumerate(datasets):
+        own = _limit_long_videos(clips, max_video)
+        scale = 1 if shares is None else shares[number] / total_weight(own)
+        for clip, weight in own.items():
+            weights[clip] += scale * weight
+    return dict(weights)
+
+
+def _limit_long_videos(clips: list[ClipWindows], max_video: float | None) -> Weights:
+    """Every window weighs 1, unless its source video has over `max_video` times as many as the median one."""
+    if max_video is None:
+        return dict.fromkeys(clips, 1.0)
+    windows = Counter[str]()
+    for clip in clips:
+        windows[clip.footage] += len(clip.starts)
+    limit = max_video * median_low(windows.values())
+    return {clip: min(1.0, limit / windows[clip.footage]) for clip in clips}

@@ -1,0 +1,103 @@
+"""An adapter as a folder that can be shared: its weights, a config with no local path, and a model card."""
+
+import logging
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from huggingface_hub import ModelCardData
+
+from codance.core.errors import CodanceError
+from codance.core.files import check_writable_folder, real_path, write_text
+from codance.core.hub import is_hub_name, shipped
+from codance.core.hub_names import WAN
+from codance.core.ownership import claim_beside
+from codance.model.adapter import Adapter
+from codance.train.config import RUN_CONFIG, RUN_LOG
+from codance.train.history import ADAPTER, BEST, HELD_OUT, History, read_best
+
+logger = logging.getLogger(__name__)
+
+UNPUBLISHED = "unpublished-backbone"
+# The training keys that go on the card. Each is a number or a choice, so none can hold a path or a name.
+SHOWN_KEYS = re.compile(
+    r"batch_size|seed|precision|data\.(p_\w+|composed|different_dances)|(optimizer|loss|unbind)\..*"
+)
+
+
+def export_adapter(source: Path, out: Path, base_model: str | None = None, licence: str | None = None) -> Path:
+    """Export a run's best adapter, or else its finished one; or any adapter. Returns the folder that was taken.
+
+    Args:
+        source: A run, or the folder of an adapter or a checkpoint.
+        out: The folder to write. An earlier export there is replaced, unless it has been changed.
+        base_model: The backbone's hub name. By default, the one that the adapter records or that its path ends in.
+        licence: The hub's identifier. By default, that of the backbone.
+    """
+    if base_model and not re.fullmatch(r"\w[\w.-]*/[\w.-]+", base_model):
+        raise CodanceError(f"--base-model {base_model}: expected a hub name, as in {WAN[0]}")
+    if licence and not re.fullmatch(r"[\w.+-]+", licence):
+        raise CodanceError(f"--license {licence}: expected one of the hub's identifiers, as in cc-by-4.0")
+    folder = next((source / name for name in (BEST, ADAPTER) if (source / name).is_dir()), source)
+    adapter = Adapter.read(folder)
+    if adapter.is_stock:
+        raise CodanceError(f"{source}: is a backbone, and no adapter")
+    config = adapter.config
+    name = base_model or _public_name(config.backbone.name)
+    if name == UNPUBLISHED:
+        logger.warning("The backbone is a local copy, so users will need --backbone; --base-model gives its hub name")
+    config = config.model_copy(update={"backbone": config.backbone.model_copy(update={"name": name})})
+
+    is_shipped = shipped("backbones", name) is not None
+    is_apache = (is_shipped or name in WAN) and not config.reference_pose
+    metadata = ModelCardData(
+        base_model=None if is_shipped or name == UNPUBLISHED else name,
+        license=(licence or ("apache-2.0" if is_apache else "other")).lower(),
+        library_name="codance",
+        pipeline_tag="image-to-video",
+        tags=["codance", "lora", "character-animation"],
+    )
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("codance", "templates"), trim_blocks=True)
+    card = templates.get_template("model_card.md").render(
+        metadata=metadata,
+        config=config,
+        is_shipped=is_shipped,
+        is_published=name != UNPUBLISHED,
+        training=_training_facts(folder),
+    )
+    check_writable_folder(out)
+    out = real_path(out)
+    with claim_beside(out.with_name(f"{out.name}.export")) as output, output.writing(out) as partial:
+        replace(adapter, config=config).write(partial)
+        write_text(partial / "README.md", card + "\n")
+    return folder
+
+
+def _public_name(name: str) -> str:
+    """A backbone's name without any local path. A download is recognised by the name of its folder."""
+    if shipped("backbones", name) or name in WAN or (not Path(name).is_absolute() and is_hub_name(name)):
+        return name
+    folders = {part.lower().removeprefix("models--wan-ai--").removesuffix("-diffusers") for part in Path(name).parts}
+    return next((each for each in WAN if Path(each).name.lower().removesuffix("-diffusers") in folders), UNPUBLISHED)
+
+
+def _training_facts(adapter: Path) -> dict[str, Any]:
+    """How an adapter was trained, if it still lies in its run."""
+    adapter = adapter.resolve()
+    runs = [run for run in adapter.parents[:2] if (run / RUN_LOG).is_file() and (run / RUN_CONFIG).is_file()]
+    if not runs:
+        return {}
+    history, best = History.read(runs[0]), read_best(runs[0])
+    step = history.step
+    if adapter.name == BEST and best:
+        step = best.step
+    elif numbered := re.fullmatch(r"step-(\d+)", adapter.name):
+        step = int(numbered[1])
+    facts: dict[str, Any] = {"steps": step}
+    losses = dict(history.curves[HELD_OUT].tolist()) if HELD_OUT in history.curves else {}
+    for label, at in (("held-out loss at the start", 0), ("held-out loss", step)):
+        if at in losses:
+            facts[label] = f"{losses[at]:.4g}"
+    return facts | {key: value for key, value in history.settings.items() if SHOWN_KEYS.fullmatch(key)}
