@@ -16,7 +16,7 @@ import pytest
 import typer
 from support.paths import ROOT
 
-from codance import CodanceError
+from codance import CodanceError, read_video
 from codance.cli import app, main
 from codance.core.hub import SHIPPED
 from codance.data.cases import write_case
@@ -42,7 +42,7 @@ PROGRAMS = {
     "infer/batch.py": ["batch"], "infer/zero_shot.py": ["zero-shot"],
 }  # fmt: skip
 SHORTER = {
-    "train": "steps=1 batch_size=2 sample_every=0 held_out_samples=0 data.frames=5 data.height=32 data.width=48",
+    "train": "steps=1 batch_size=2 sample_every=0 held_out_samples=1 data.frames=5 data.height=32 data.width=48",
     "synth": "--count 2 --frames 9",
     "prepare": "--references 1",
     "zero-shot": "ddim fit.steps=1",
@@ -164,6 +164,8 @@ def test_a_pages_commands_and_python_run_in_order(page, users_files, datasets, s
             shutil.copytree(datasets / "animation", f"data/{name}", ignore=shutil.ignore_patterns("cache"))
         for name in ("dance", "wan"):
             shutil.copytree(SHIPPED / "adapters/nano", f"runs/{name}/adapter")
+    if page.stem == "fine-tuning":  # with a second video, to hold out
+        write_video("videos/duet.mp4", DUET.frames, 16)
     if "synth" not in names:
         shutil.copytree("drawn-groups", "drawn")
 
@@ -174,6 +176,19 @@ def test_a_pages_commands_and_python_run_in_order(page, users_files, datasets, s
         else:
             for command in filter(is_runnable, commands(source)):
                 run_command(command)
+
+    if page.stem == "fine-tuning":
+        assert_animates_elsewhere("my-adapter", users_files, tmp_path / "elsewhere", monkeypatch)
+
+
+def assert_animates_elsewhere(adapter, users_files, folder, monkeypatch):
+    """With nothing left of the folder that it was made in."""
+    home, expected = Path.cwd(), read_video("result.mp4").frames
+    shutil.move(adapter, shutil.copytree(users_files, folder) / "received")
+    monkeypatch.chdir(folder)
+    shutil.rmtree(home)
+    main(["animate", "--model", "received", "--image", "group.png", "--motion", "dance.mp4", "--out", "result.mp4"])
+    np.testing.assert_array_equal(read_video("result.mp4").frames, expected)
 
 
 @pytest.mark.parametrize("page", list(filter(page_commands, PAGES)), ids=lambda page: page.stem)

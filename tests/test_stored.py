@@ -1,5 +1,6 @@
 """What earlier releases wrote. These samples are never regenerated."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -35,3 +36,22 @@ def test_a_run_resumes_on_its_dataset_to_the_same_end(stored, tmp_path, monkeypa
     run = interrupt(Path("run"), after=2)
     main(["train", "run/config.yaml"])
     assert_same_run(run, stored / "run", 1e-3, ignored=["animation_loss"] if stored.name == "1" else [])
+
+
+def test_a_run_from_before_the_drawing_keys_goes_on_drawing_as_it_did(train, tmp_path):
+    expected = train("data.min_leftover=0.5", "data.max_video_weight=null")
+    run = interrupt(shutil.copytree(expected, tmp_path / "run", ignore=shutil.ignore_patterns("best", "*.html")), 2)
+    config = re.sub(r"  (min_leftover|max_video_weight):.*\n", "", (run / "config.yaml").read_text())
+    (run / "config.yaml").write_text(config)
+    shutil.rmtree(run / ".codance")
+    (run / "data.json").unlink()
+    assert_same_run(train(f"output={run}"), expected, 0)
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda folder: folder.name)
+def test_a_run_and_its_dataset_can_be_reported_on_and_exported(stored, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(stored, tmp_path / "copy"))
+    for command in ("report dataset", "report run", "export run --out shared"):
+        main(command.split())
+    assert Path("dataset/report.html").read_text().count("<article") == len(list(Path("dataset/clips").iterdir()))
+    assert Adapter.read("shared").weights.keys() == Adapter.read("run").weights.keys()

@@ -160,6 +160,14 @@ class Record(Schema):
         return cls.from_json(read_text(path), path)
 
     @classmethod
+    def is_written_in(cls, path: Path) -> bool:
+        """Whether a file holds such a record exactly as `write` lays it out."""
+        try:
+            return read_text(path) == cls.read(path).model_dump_json(indent=2) + "\n"
+        except CodanceError:
+            return False
+
+    @classmethod
     def from_json(cls, text: str, origin: object) -> Self:
         """Validate JSON text. A format that is newer than this release's raises `FromLaterRelease`."""
         try:

@@ -2,8 +2,10 @@
 
 import difflib
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
+from statistics import median_low
 
 from codance.core.errors import CodanceError
 from codance.core.files import folded, read_text
@@ -11,6 +13,7 @@ from codance.data.dataset import Clip, ClipRecord, Dataset
 
 CHOICE_FILE = "held-out.txt"
 DEFAULT_FRACTION = 0.05
+LONG_VIDEO = 3  # times the median length
 
 
 def held_out_footage(
@@ -25,7 +28,7 @@ def held_out_footage(
         return set()
     if is_chosen(dataset):
         return _named_footage(dataset, records)
-    return first_fraction((record.footage_fingerprint for record in records.values()), fraction)
+    return first_fraction(records.values(), fraction)
 
 
 def held_out_clips(dataset: Dataset) -> list[Clip]:
@@ -40,12 +43,17 @@ def is_chosen(dataset: Dataset) -> bool:
     return (dataset.folder / CHOICE_FILE).exists()
 
 
-def first_fraction(footage: Iterable[str], fraction: float) -> set[str]:
-    """The first `fraction` of these fingerprints in their own order, rounded up, but never all of them.
+def first_fraction(records: Iterable[ClipRecord], fraction: float) -> set[str]:
+    """The fingerprints of `fraction` of these clips' videos, rounded up, but never of all.
 
-    No seed is involved, so that runs can be compared.
+    They are taken in the fingerprints' order and with no seed, so that runs can be compared. Long videos come last,
+    since one may be most of the footage. Stored runs rely on clips of format 1 all counting as short.
     """
-    ordered = sorted(set(footage))
+    frames = Counter[str]()
+    for record in records:
+        frames[record.footage_fingerprint] += record.frames if record.format_version > 1 else 0
+    long = LONG_VIDEO * median_low([count for count in frames.values() if count] or [0])
+    ordered = sorted(frames, key=lambda footage: (frames[footage] > long, footage))
     return set(ordered[: min(math.ceil(fraction * len(ordered)), len(ordered) - 1)])
 
 

@@ -11,7 +11,7 @@ from codance.core.errors import CodanceError
 from codance.core.files import real_path
 from codance.core.hub_names import DWPOSE
 from codance.core.ownership import OutputFolder, claim_folder
-from codance.core.pages import REPORT, free_name
+from codance.core.pages import REPORT, free_name, is_report
 from codance.data.cases import Case, find_cases
 from codance.evaluate.judge import score_cases
 from codance.evaluate.names import choose_metrics
@@ -82,9 +82,9 @@ def _recognise(file: Path) -> bool:
     """Whether scores or a report that have no checksum on record are in codance's own form."""
     if not file.is_file():
         return False
-    content = file.read_bytes()
     if file.suffix == ".html":
-        return b"<title>codance report</title>" in content and content.rstrip().endswith(b"</html>")
+        return is_report(file)
+    content = file.read_bytes()
     try:
         scores = json.loads(content)
         has_our_keys = {"mean", "interval", "samples", "missing", "cases", "still"} <= set(scores)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from codance.core.errors import CodanceError
 from codance.core.files import check_writable_folder, list_folder, remove_partials
-from codance.core.ownership import ADVICE, NotOurs, OutputFolder, claim_folder
+from codance.core.ownership import ADVICE, NotOurs, OutputFolder, claim_folder, files_in
 from codance.distributed.ranks import Ranks
 from codance.media.signatures import is_generated_video
-from codance.model.adapter import CONFIG, Adapter, AdapterConfig
+from codance.model.adapter import CONFIG, ENCODERS, LORA, Adapter, AdapterConfig
 from codance.train.checkpoints import Checkpoint, find_damage, is_checkpoint, is_unchanged
 from codance.train.config import RUN_CONFIG, RUN_LOG, TrainConfig, read_yaml
 from codance.train.history import (
@@ -160,7 +160,7 @@ class Run:
         check_log(self.log_file)
         for name in ("checkpoints", SAMPLES, SAMPLED_ADAPTERS):
             check_writable_folder(self.folder / name)
-        self.output.check_replaceable(self.best, self.folder / DATA_RECORD, *self._sampled_after(done))
+        self.output.check_replaceable(self.folder / DATA_RECORD, *self._sampled_after(done))
         if not self._has_edited_config_for(config):
             self.output.check_replaceable(self.config_file)
 
@@ -242,13 +242,23 @@ class Run:
 
 
 def _recognise(path: Path) -> bool:
-    """Whether a run's checkpoint, config or sample that has no checksum on record is as codance wrote it."""
+    """Whether a part of a run that has no checksum on record is as codance wrote it."""
+    if path.is_dir() and path.name == BEST:
+        return _is_bare_adapter(path, BEST_RECORD) and BestRecord.is_written_in(path / BEST_RECORD)
     if path.is_dir():
-        return is_unchanged(path)
+        return _is_bare_adapter(path) if path.parent.name == SAMPLED_ADAPTERS else is_unchanged(path)
+    if path.name == DATA_RECORD:
+        return DataRecord.is_written_in(path)
     if path.name == RUN_CONFIG:
         has_comments = re.search(rb"(^|\s)#", path.read_bytes()) is not None
         return _is_run_config(path) and not has_comments
     return is_generated_video(path)
+
+
+def _is_bare_adapter(folder: Path, *other_files: str) -> bool:
+    return set(files_in(folder)) <= {CONFIG, LORA, ENCODERS, *other_files} and AdapterConfig.is_written_in(
+        folder / CONFIG
+    )
 
 
 def _is_run_config(file: Path) -> bool:

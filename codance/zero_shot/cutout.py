@@ -16,8 +16,8 @@ from codance.pose.keypoints import STANDING, Poses
 from codance.pose.motion import estimate, read_motion
 from codance.pose.retarget import retarget
 from codance.pose.silhouette import measure_masks
-from codance.subjects.choreography import match_to_subjects
 from codance.subjects.boxes import skeleton_boxes
+from codance.subjects.choreography import match_to_subjects
 from codance.subjects.detector import find_people
 from codance.subjects.masks import Segmenter
 from codance.zero_shot.scene import Person

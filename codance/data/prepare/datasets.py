@@ -8,7 +8,8 @@ from tqdm import tqdm
 from codance.core.errors import CodanceError, ModelUnavailable, describe
 from codance.core.files import check_writable_folder, list_folder, printable
 from codance.core.ownership import OutputFolder, claim_folder
-from codance.data.dataset import INDEX, Clip, Dataset, DatasetRecord, Stretch
+from codance.core.pages import is_report
+from codance.data.dataset import INDEX, Clip, Dataset, DatasetRecord, SourceRecord, Stretch
 from codance.data.prepare.clips import is_uncorrected
 from codance.data.prepare.contact_sheet import is_contact_sheet, write_contact_sheets
 from codance.data.prepare.convert import convert, without_part
@@ -144,9 +145,11 @@ def _write_record(dataset: Dataset, output: OutputFolder) -> None:
 
 
 def _recognise(path: Path) -> bool:
-    """Whether a dataset's index, clip or contact sheet that has no checksum on record is as codance wrote it."""
+    """Whether a part of a dataset that has no checksum on record is as codance wrote it."""
     if path.is_dir():
         return is_uncorrected(Clip(path))
     if path.name == INDEX:
         return True  # `_check_destination` has read it
-    return is_contact_sheet(path)
+    if path.suffix == ".json":
+        return SourceRecord.is_written_in(path)
+    return is_report(path) if path.suffix == ".html" else is_contact_sheet(path)

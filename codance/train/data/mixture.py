@@ -31,7 +31,7 @@ class Mixture:
         for each in animation:
             footage |= held_out_footage(each.dataset, each.records, config.held_out)
             if not is_chosen(each.dataset):  # some of those may be too short for this run
-                footage |= first_fraction((clip.footage for clip in each.clips), config.held_out)
+                footage |= first_fraction((each.records[windows.clip] for windows in each.clips), config.held_out)
         training = [[clip for clip in each.clips if clip.footage not in footage] for each in animation]
         for each, clips in zip(animation, training, strict=True):
             if not clips:

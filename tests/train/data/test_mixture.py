@@ -73,6 +73,10 @@ def test_whole_videos_are_held_out_and_never_trained_on(count, fraction, held):
     assert not {clip.footage for clip in mixture.held_out} & {clip.footage for clip in mixture.animation}
 
 
+def test_the_video_that_is_most_of_the_footage_is_not_the_one_held_out():
+    assert names(mix(dataset("a", {"0": 1280, "1": 81, "2": 81}), held_out=0.05).held_out) == {"1"}
+
+
 def test_what_batch_takes_as_cases_is_held_out_even_if_a_run_finds_some_clips_too_short():
     lengths = {f"{n:02}": 81 for n in range(20)} | {"99": 9}
     assert names(mix(dataset("a", lengths), held_out=0.05).held_out) == {"00", "01"}
