@@ -38,7 +38,7 @@ def test_a_run_resumes_on_its_dataset_to_the_same_end(stored, tmp_path, monkeypa
     assert_same_run(run, stored / "run", 1e-3, ignored=["animation_loss"] if stored.name == "1" else [])
 
 
-def test_a_run_from_before_the_drawing_keys_goes_on_drawing_as_it_did(train, tmp_path):
+def test_a_run_from_before_the_window_keys_goes_on_choosing_windows_as_it_did(train, tmp_path):
     expected = train("data.min_leftover=0.5", "data.max_video_weight=null")
     run = interrupt(shutil.copytree(expected, tmp_path / "run", ignore=shutil.ignore_patterns("best", "*.html")), 2)
     config = re.sub(r"  (min_leftover|max_video_weight):.*\n", "", (run / "config.yaml").read_text())

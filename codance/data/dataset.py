@@ -82,6 +82,10 @@ class SourceRecord(Record):
     """The time at which each shot but the first starts."""
     clips: tuple[str, ...]
     dropped: tuple[Stretch, ...]
+    min_frames: int = 0
+    has_caption: bool = False
+    bytes_per_second: float = 0
+    """Of the source's file. With `has_caption`, it decides which of two copies stays."""
     is_deduplicated: bool = False
     """Whether its clips have been compared with the dataset's others."""
 

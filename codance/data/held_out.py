@@ -58,7 +58,7 @@ def first_fraction(records: Iterable[ClipRecord], fraction: float) -> set[str]:
 
 
 def _named_footage(dataset: Dataset, records: Mapping[Clip, ClipRecord]) -> set[str]:
-    """Each line names a clip, or its source video with or without the suffix."""
+    """Each line names a clip, or its source video with or without the suffix and the path."""
     footage_by_name: dict[str, set[str]] = {}
     for clip, record in records.items():
         source = PurePath(record.source)
@@ -67,7 +67,9 @@ def _named_footage(dataset: Dataset, records: Mapping[Clip, ClipRecord]) -> set[
 
     file, footage = dataset.folder / CHOICE_FILE, set()
     for number, line in enumerate(read_text(file).splitlines(), 1):
-        name = folded(line.strip().strip('"').removesuffix("/"))
+        name = folded(line.strip().strip('"').replace("\\", "/").removesuffix("/"))
+        if name not in footage_by_name and not name.startswith("#"):
+            name = name.rpartition("/")[2]
         if name in footage_by_name:
             footage |= footage_by_name[name]
         elif name and not name.startswith("#"):

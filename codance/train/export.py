@@ -13,13 +13,14 @@ from codance.core.errors import CodanceError
 from codance.core.files import check_writable_folder, real_path, write_text
 from codance.core.hub import is_hub_name, shipped
 from codance.core.hub_names import WAN
-from codance.core.ownership import claim_beside
-from codance.model.adapter import Adapter
+from codance.core.ownership import ADVICE, NotOurs, claim_beside
+from codance.model.adapter import CONFIG, Adapter
 from codance.train.config import RUN_CONFIG, RUN_LOG
-from codance.train.history import ADAPTER, BEST, HELD_OUT, History, read_best
+from codance.train.history import ADAPTER, BEST, HELD_OUT, MIN_GAIN, SAMPLED_ADAPTERS, History, read_best
 
 logger = logging.getLogger(__name__)
 
+CARD = "README.md"
 UNPUBLISHED = "unpublished-backbone"
 # The training keys that go on the card. Each is a number or a choice, so none can hold a path or a name.
 SHOWN_KEYS = re.compile(
@@ -69,9 +70,11 @@ def export_adapter(source: Path, out: Path, base_model: str | None = None, licen
     )
     check_writable_folder(out)
     out = real_path(out)
+    if (out / CONFIG).exists() and not (out / CARD).exists():  # codance wrote a run's adapters too
+        raise NotOurs(f"{out}: holds an adapter that is no export, so it is kept; {ADVICE}")
     with claim_beside(out.with_name(f"{out.name}.export")) as output, output.writing(out) as partial:
         replace(adapter, config=config).write(partial)
-        write_text(partial / "README.md", card + "\n")
+        write_text(partial / CARD, card + "\n")
     return folder
 
 
@@ -97,7 +100,11 @@ def _training_facts(adapter: Path) -> dict[str, Any]:
         step = int(numbered[1])
     facts: dict[str, Any] = {"steps": step}
     losses = dict(history.curves[HELD_OUT].tolist()) if HELD_OUT in history.curves else {}
-    for label, at in (("held-out loss at the start", 0), ("held-out loss", step)):
-        if at in losses:
-            facts[label] = f"{losses[at]:.4g}"
+    is_averaged = history.settings.get("optimizer.ema") and not (
+        adapter.name == BEST or adapter.parent.name == SAMPLED_ADAPTERS
+    )
+    if 0 in losses and step in losses and not is_averaged:  # it was the raw weights that were measured
+        facts["held-out loss"] = f"{losses[step]:.4g}, from {losses[0]:.4g} at the start"
+        if losses[step] > (1 - MIN_GAIN) * losses[0]:
+            logger.warning("This adapter is no better than the start of its run: %s", facts["held-out loss"])
     return facts | {key: value for key, value in history.settings.items() if SHOWN_KEYS.fullmatch(key)}

@@ -80,7 +80,7 @@ class History:
             text = f"Training helped: the held-out loss fell by {gain:.0%}, from {start} to {best}"
         else:
             text = f"Training did not help: the held-out loss was {start}, and at best {best}"
-        if lowest != len(losses) - 1:
+        if losses[-1] > (1 + MIN_GAIN) * losses[lowest]:
             text += f", and then rose to {losses[-1]:.4g}"
         if self.best:
             text += f". The best adapter kept, of step {self.best.step:,}, is in {self.folder / BEST}"

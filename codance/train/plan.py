@@ -56,7 +56,7 @@ class Plan:
 
     def lines(self) -> list[str]:
         """As `codance plan` prints it."""
-        clips = " and ".join(f"{count:,} {task} clips" for task, count in self.clips.items())
+        clips = " and ".join(f"{count:,} {task} clip{'' if count == 1 else 's'}" for task, count in self.clips.items())
         shape = " x ".join(map(str, (self.largest.frames, *self.largest.size)))
         rows = {
             "data": f"{clips}, in {self.windows:,} windows",

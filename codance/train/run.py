@@ -39,8 +39,8 @@ FREE_KEYS = {
 }  # fmt: skip
 # Paths that may change while a run is unfinished, since its checkpoints hold fingerprints of what is there.
 MOVABLE_KEYS = {"backbone", "data.animation", "data.text"}
-# How a run draws its windows is settled when it starts. One whose stored config lacks these keys had these values.
-DRAWING_KEYS = {"data.min_leftover": 0.5, "data.max_video_weight": None}
+# How a run chooses its windows is settled when it starts. One whose stored config lacks these keys had these values.
+WINDOW_KEYS = {"data.min_leftover": 0.5, "data.max_video_weight": None}
 # The config that a run stores lists every key. A config.yaml from another tool or a user is unlikely to have all these.
 TELLTALE_KEYS = {"backbone", "init", "output", "held_out_samples", "data.workers", "model.drawing.min_radius"}
 LOCK_SECONDS = 120  # for a stopped job to finish its save, or NFS to give up on a node that has gone
@@ -134,10 +134,10 @@ class Run:
             raise CodanceError(f"{damaged[max(damaged)]}, and no earlier checkpoint is whole; choose another output")
         return None
 
-    def with_own_drawing(self, config: TrainConfig) -> TrainConfig:
-        """Return `config` with the run's stored values of `DRAWING_KEYS` as defaults."""
+    def with_stored_windows(self, config: TrainConfig) -> TrainConfig:
+        """Return `config` with the run's stored values of `WINDOW_KEYS` as defaults."""
         stored = self._stored_config().flat()
-        return config.with_defaults({key: stored[key] for key in DRAWING_KEYS})
+        return config.with_defaults({key: stored[key] for key in WINDOW_KEYS})
 
     def check_continues(self, config: TrainConfig, done: int) -> None:
         """Refuse a config that differs from the stored one in a way that matters, after `done` steps."""
@@ -180,7 +180,7 @@ class Run:
         return all(stored[key] == now[key] for key in now if key not in FREE_KEYS)
 
     def _stored_config(self) -> TrainConfig:
-        return TrainConfig.from_flat(DRAWING_KEYS | read_yaml(self.config_file), self.config_file)
+        return TrainConfig.from_flat(WINDOW_KEYS | read_yaml(self.config_file), self.config_file)
 
     def way_on(self) -> str:
         """Return the advice that ends a message about a run that cannot resume: how to go on from its weights."""

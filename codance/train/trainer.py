@@ -172,7 +172,7 @@ class Trainer:
         checkpoint = run.newest_checkpoint(ranks)
         start = checkpoint.adapter if checkpoint else None
         if checkpoint:
-            self.config = run.with_own_drawing(self.config)
+            self.config = run.with_stored_windows(self.config)
         if self.config.init:
             start = start or Adapter.read(self.config.init)
             self.config = inherit(self.config, start)
@@ -263,7 +263,7 @@ class Trainer:
 
     def _report_finished(self) -> None:
         """A finished run is never trained further. Settings that differ from its own are refused."""
-        config = self.run.with_own_drawing(self.config)
+        config = self.run.with_stored_windows(self.config)
         config = inherit(config, Adapter.read(self.run.adapter)) if config.init else config
         self.run.check_continues(config, done=0)
         if self.ranks.is_first:

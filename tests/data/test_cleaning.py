@@ -26,6 +26,7 @@ from codance.pose.dwpose import DWPose
 from codance.pose.files import read_poses, write_poses
 from codance.pose.keypoints import Poses
 from codance.subjects.masks import Segmenter
+from codance.train import TrainConfig, plan_run
 
 SIZE = Size(64, 96)
 A, B, C = (draw_scene(rng := np.random.default_rng(seed), Dance.random(rng, 40, 16), SIZE, 1) for seed in (1, 2, 3))
@@ -83,7 +84,8 @@ def test_each_piece_has_its_own_frames_keypoints_and_reference(tmp_path):
         np.testing.assert_allclose(read_poses(clip.poses).joints, scene.poses.joints[: len(frames)], atol=1e-2)
     (record,) = dataset.source_records().values()
     assert record.cuts == (20 / 16, 25 / 16)
-    assert list(map(str, record.dropped)) == ["1.2 to 1.6 s: a piece of under 9 frames"]
+    assert list(map(str, record.dropped)) == ["1.2 to 1.6 s: too short a piece"]
+    assert len(prepare(tmp_path / "x.mp4", tmp_path / "data", "--min-frames", 5).clips()) == 3
     assert lengths(prepare(tmp_path / "x.mp4", tmp_path / "data", "--no-clean")) == {"x": 37}
 
 
@@ -100,6 +102,8 @@ def test_a_deleted_piece_stays_deleted_and_a_corrected_one_is_never_lost(tmp_pat
     video = write(tmp_path / "x.mp4", (A, slice(12)), (B, slice(12)), (C, slice(12)))
     dataset = prepare(video, tmp_path / "data")
     shutil.rmtree(dataset.clip("x.part2").folder)
+    video.with_suffix(".txt").write_text("A new caption")
+    assert [clip.caption() for clip in prepare(video, tmp_path / "data").clips()] == ["A new caption"] * 2
     dataset.clip("x.part3").caption_file.write_text("Corrected")
     assert lengths(prepare(video, tmp_path / "data")) == {"x.part1": 12, "x.part3": 12}
     before = fingerprint(dataset.clips_folder)
@@ -119,6 +123,7 @@ def test_only_a_long_gap_in_the_skeletons_splits_a_clip(tmp_path):
 
 def test_bars_are_cropped_with_the_keypoints_but_a_black_stage_is_not(tmp_path):
     boxed = np.pad(A.frames, ((0, 0), (10, 10), (24, 24), (0, 0)))
+    boxed[:, -6:-3, 60:80] = 255  # a watermark
     write(tmp_path / "in/boxed.mp4", (replace(A, frames=boxed, poses=A.poses.moved(1, (24, 10))), slice(12)))
     is_figure = np.abs(B.frames - np.median(B.frames, axis=0)).max(-1, keepdims=True) > 40
     write(tmp_path / "in/stage.mp4", (replace(B, frames=np.uint8(200) * is_figure.repeat(3, -1)), slice(12)))
@@ -138,7 +143,37 @@ def test_a_copy_is_dropped_and_another_dance_in_the_same_place_is_not(tmp_path, 
         assert "a-copy.mp4: a duplicate of the clip first" in capsys.readouterr().err
     shutil.rmtree(dataset.clip("first").folder)
     (tmp_path / "in/first.mp4").unlink()
-    assert lengths(prepare(tmp_path / "in", tmp_path / "data")) == {"a-copy": 17, "second": 18}
+    assert lengths(prepare(tmp_path / "in", tmp_path / "data")) == {"second": 18}
+
+
+def test_of_two_whole_copies_the_one_with_a_caption_stays_or_else_the_better(tmp_path):
+    for name, crf in (("poor", 35), ("good", 12)):
+        write(tmp_path / f"in/{name}.mp4", (A, slice(20)), crf=crf)
+    assert lengths(prepare(tmp_path / "in", tmp_path / "a")) == {"good": 20}
+    (tmp_path / "in/poor.txt").write_text("A caption")
+    assert lengths(prepare(tmp_path / "in", tmp_path / "b")) == {"poor": 20}
+
+
+def test_a_copy_in_another_dataset_is_held_out_with_its_original(tmp_path, small):
+    for folder, crf, other in (("one", 12, B), ("two", 30, C)):
+        write(tmp_path / f"in-{folder}/a.mp4", (A, slice(20)), crf=crf)
+        write(tmp_path / f"in-{folder}/b.mp4", (other, slice(20)))
+        (prepare(tmp_path / f"in-{folder}", tmp_path / folder).folder / "held-out.txt").write_text("")
+    (tmp_path / "one/held-out.txt").write_text("./videos/a.mp4")
+    config = TrainConfig.from_arguments([*small, f"data.animation=[{tmp_path}/one, {tmp_path}/two]"])
+    assert plan_run(config).held_out == ["a", "a"]
+
+
+def test_a_fade_through_black_parts_two_dancers_and_stage_lights_do_not(tmp_path):
+    fade = np.clip(np.arange(20)[::-1] / 6, 0, 1)[:, None, None, None]
+    first, second = (
+        replace(scene, frames=(scene.frames[:20] * gain).astype(np.uint8))
+        for scene, gain in ((A, fade), (B, fade[::-1]))
+    )
+    video = write(tmp_path / "x.mp4", (first, slice(20)), (second, slice(20)))
+    assert lengths(prepare(video, tmp_path / "data")) == pytest.approx({"x.part1": 14, "x.part2": 14}, abs=1)
+    lights = np.resize(np.repeat([1, 0.6], 8), 40)[:, None, None, None]
+    assert cuts_in((A.frames * lights).astype(np.uint8)) == []
 
 
 @pytest.mark.parametrize(

@@ -52,4 +52,5 @@ def test_an_export_replaces_nothing_of_the_users(trained, tmp_path, refusal):
     (tmp_path / "shared/README.md").write_text("Mine")
     assert "README.md: has been changed" in refusal("export", trained, "--out", tmp_path / "shared")
     assert "was not written by codance" in refusal("export", trained, "--out", tmp_path)
+    assert "is no export" in refusal("export", trained / "adapter", "--out", trained / "best")
     assert "is one of the inputs" in refusal("export", trained, "--out", trained)

@@ -17,7 +17,7 @@ DANCER_MARGIN = 0.1  # of a skeleton's box, for skirts, hair and shadows
 
 
 class CameraMeter:
-    """Is shown every frame of a clip in order, and follows the corners that lie outside its `poses`."""
+    """Measures a clip a frame at a time, by following the corners that lie outside its `poses`."""
 
     def __init__(self, poses: Poses, fps: float) -> None:
         self._poses = poses.fitted(Fit(poses.size, poses.size.within(GREY_SIDE)))
@@ -31,7 +31,9 @@ class CameraMeter:
             return
         grey = frame.grey(self._poses.size)
         if number > 0:
-            self._distance += _shift(self._last_grey, grey, _background(self._poses[[self._last_number, number]]))
+            self._distance += _displacement(
+                self._last_grey, grey, _background(self._poses[[self._last_number, number]])
+            )
         self._last_number, self._last_grey = number, grey
 
     def speed(self) -> float:
@@ -51,7 +53,7 @@ def _background(poses: Poses) -> np.ndarray:
     return background
 
 
-def _shift(grey: np.ndarray, later: np.ndarray, background: np.ndarray) -> float:
+def _displacement(grey: np.ndarray, later: np.ndarray, background: np.ndarray) -> float:
     """How far the background has moved between two frames, in pixels: the median over its corners.
 
     The median ignores passers-by, and also sees a zoom or a roll.

@@ -5,17 +5,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
 from codance.core.errors import CodanceError
-from codance.core.files import printable
+from codance.core.files import list_folder, printable
 from codance.core.fingerprint import fingerprint
 from codance.core.ownership import OutputFolder
 from codance.data.dataset import Clip, Dataset, SourceRecord
 from codance.data.prepare.clips import Origin, is_uncorrected, write_clip
 from codance.data.prepare.footage import Settings, check_length
-from codance.data.prepare.pieces import edit_source
+from codance.data.prepare.pieces import TOO_SHORT, edit_source
 from codance.data.prepare.sources import Source
 from codance.pose.dwpose import DWPose
 from codance.subjects.masks import Segmenter
@@ -60,9 +61,11 @@ def convert(
     edit = edit_source(source, settings, estimator)
     clips = [dataset.clip(piece_name(source.name, number)) for number, _ in enumerate(edit.pieces, 1)]
     clips = clips if len(clips) > 1 else [whole]
-    frames = edit.footage.frames(np.concatenate([piece.ticks for piece in edit.pieces]))
+    deleted = _deleted_pieces(source_file, clips, own, origin)
+    pieces = {clip: piece for clip, piece in zip(clips, edit.pieces, strict=True) if clip not in deleted}
+    frames = edit.footage.frames(np.concatenate([piece.ticks for piece in pieces.values()]))
     with contextlib.ExitStack() as writing:  # no clip takes its name until all are whole
-        for clip, piece in zip(clips, edit.pieces, strict=True):
+        for clip, piece in pieces.items():
             _check_replaceable(clip, source, origin)
             partial = Clip(writing.enter_context(output.writing(clip.folder)))
             write_clip(partial, piece, islice(frames, len(piece.ticks)), edit.footage, origin, settings, segment)
@@ -70,19 +73,24 @@ def convert(
     for clip in set(own) - set(clips):
         output.remove(clip.folder)
     if settings.clean:
+        seconds = len(edit.footage.numbers) / settings.fps
+        files = list_folder(source.footage) if source.footage.is_dir() else [source.footage]
         with output.writing(source_file) as partial_file:
             SourceRecord(
                 source=printable(source.path),
                 inputs_fingerprint=origin.inputs,
-                seconds=len(edit.footage.numbers) / settings.fps,
+                seconds=seconds,
                 cuts=tuple(edit.cuts),
                 clips=tuple(clip.folder.name for clip in clips),
                 dropped=tuple(edit.dropped),
+                min_frames=settings.min_frames,
+                has_caption=bool(source.read_caption()),
+                bytes_per_second=round(sum(file.stat().st_size for file in files) / seconds),
             ).write(partial_file)
 
 
 def _origin_of(source: Source, settings: Settings, sam: str) -> Origin:
-    """`min_frames` is left out, so that changing it redoes nothing. Stored clips rely on these parts' order."""
+    """`min_frames` is left out, since it changes no clip. Stored clips rely on these parts' order."""
     footage = fingerprint(source.footage)
     extras = source.path if source.is_case else source.masks
     options = asdict(replace(settings, min_frames=0))
@@ -98,11 +106,13 @@ def _is_up_to_date(source: Source, origin: Origin, dataset: Dataset, earlier: li
     if source_file.exists():
         record = SourceRecord.read(source_file)
         clips = [clip for clip in earlier if clip.folder.name in record.clips]
-        originals = [dataset.clip(stretch.copy_of) for stretch in record.dropped if stretch.copy_of]
-        if record.inputs_fingerprint != origin.inputs or not all(clip.exists() for clip in originals):
+        if record.inputs_fingerprint != origin.inputs:
             return False
         if not clips:
-            return bool(originals)
+            return not record.clips  # all of it is a duplicate
+        has_short_piece = any(stretch.reason == TOO_SHORT for stretch in record.dropped)
+        if settings.min_frames < record.min_frames and has_short_piece:
+            return False
     else:
         # A clip that has thumbnails was cleaned, so the command was killed before it wrote the source's record.
         if whole not in earlier or whole.record().inputs_fingerprint != origin.inputs or whole.thumbnails.exists():
@@ -110,6 +120,17 @@ def _is_up_to_date(source: Source, origin: Origin, dataset: Dataset, earlier: li
         clips = [whole]
     check_length(max(clip.record().frames for clip in clips), settings)
     return True
+
+
+def _deleted_pieces(source_file: Path, clips: list[Clip], own: list[Clip], origin: Origin) -> set[Clip]:
+    """Those of `clips` that the user has deleted, if the same footage was cut into the same pieces before."""
+    if not (source_file.exists() and own and own[0].record().footage_fingerprint == origin.footage):
+        return set()
+    record = SourceRecord.read(source_file)
+    copies = sum(stretch.copy_of is not None for stretch in record.dropped)
+    if len(record.clips) + copies != len(clips):
+        return set()
+    return {clip for clip in clips if clip.folder.name in record.clips and not clip.exists()}
 
 
 def _is_from(clip: Clip, source: Source, origin: Origin) -> bool:

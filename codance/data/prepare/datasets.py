@@ -13,7 +13,7 @@ from codance.data.dataset import INDEX, Clip, Dataset, DatasetRecord, SourceReco
 from codance.data.prepare.clips import is_uncorrected
 from codance.data.prepare.contact_sheet import is_contact_sheet, write_contact_sheets
 from codance.data.prepare.convert import convert, without_part
-from codance.data.prepare.duplicates import find_duplicates
+from codance.data.prepare.duplicates import find_copies
 from codance.data.prepare.footage import Settings
 from codance.data.prepare.previews import Previews, write_previews
 from codance.data.prepare.report import write_report
@@ -87,10 +87,15 @@ def _drop_duplicates(dataset: Dataset, output: OutputFolder) -> dict[str, str]:
     """Delete the new clips that another already holds. Returns why each source that is all duplicates has no clip."""
     records = dataset.source_records()
     unchecked = {name: record for name, record in records.items() if not record.is_deduplicated}
-    new_names = {name for record in unchecked.values() for name in record.clips}
+    source_of = {dataset.clip(name): record for record in unchecked.values() for name in record.clips}
     clips = [clip for clip in dataset.clips() if clip.thumbnails.exists()] if unchecked else []
-    new = [clip for clip in clips if clip.folder.name in new_names]
-    duplicates = find_duplicates(new, earlier=[clip for clip in clips if clip.folder.name not in new_names])
+
+    def preference(clip: Clip) -> tuple[bool, float]:
+        """A copy stays if it has a caption, and then by the bytes that its source spent on it."""
+        return source_of[clip].has_caption, source_of[clip].bytes_per_second * clip.record().frames
+
+    new = sorted((clip for clip in clips if clip in source_of), key=preference, reverse=True)
+    duplicates = find_copies(new, originals=[clip for clip in clips if clip not in source_of] + new)
 
     for name, record in unchecked.items():
         kept, dropped = [], list(record.dropped)

@@ -24,36 +24,24 @@ class _Probe(NamedTuple):
     frame: int
 
 
-def find_duplicates(new: Sequence[Clip], earlier: Sequence[Clip]) -> dict[Clip, Clip]:
-    """Return each `new` clip that is to be dropped, with a clip that holds it and stays.
+def find_copies(clips: Sequence[Clip], originals: Sequence[Clip]) -> dict[Clip, Clip]:
+    """Return each of `clips` that is contained in one of the `originals`, with the first such one.
 
-    Earlier clips always stay. Of new copies, the longest does, and then the largest and the most detailed.
+    A clip may be in both. Once it has been found to be a copy, it is no longer an original.
     """
-    order = [*earlier, *sorted(new, key=_worth, reverse=True)]
-    probes, vectors = _probes(new)
-    if not probes:
-        return {}
-    rank = {clip: place for place, clip in enumerate(order)}
-    duplicates: dict[Clip, Clip] = {}
-    for original in order:
-        if original in duplicates:
-            continue
+    probes, vectors = _probes(clips)
+    copies: dict[Clip, Clip] = {}
+    for original in originals if probes else []:
         thumbnails = _read(original)
-        if len(thumbnails) <= LAG:
+        if original in copies or len(thumbnails) <= LAG:
             continue
         correlations = vectors @ _unit(_changes(thumbnails)).T  # [probes, frames]
         for index in np.flatnonzero(correlations.max(axis=1) > MIN_PROBE_CORRELATION):
             clip, frame = probes[index]
-            if rank[clip] > rank[original] and clip not in duplicates:
-                offset = int(correlations[index].argmax()) - frame
-                if _is_held(_read(clip), thumbnails, offset):
-                    duplicates[clip] = original
-    return duplicates
-
-
-def _worth(clip: Clip) -> tuple[int, int, int]:
-    record = clip.record()
-    return round(record.frames / LAG), record.size.area, clip.video.stat().st_size
+            offset = int(correlations[index].argmax()) - frame
+            if clip != original and clip not in copies and _is_contained(_read(clip), thumbnails, offset):
+                copies[clip] = original
+    return copies
 
 
 def _probes(clips: Sequence[Clip]) -> tuple[list[_Probe], np.ndarray]:
@@ -69,7 +57,7 @@ def _probes(clips: Sequence[Clip]) -> tuple[list[_Probe], np.ndarray]:
     return probes, np.array(vectors)
 
 
-def _is_held(clip: np.ndarray, original: np.ndarray, offset: int) -> bool:
+def _is_contained(clip: np.ndarray, original: np.ndarray, offset: int) -> bool:
     """Whether a clip's thumbnails [T, pixels] are the original's from frame `offset` on, which may be negative."""
     start, end = max(0, -offset), min(len(clip), len(original) - offset)
     if end - start < MIN_SHARED * len(clip):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from codance.core.errors import CodanceError
+from codance.core.errors import CodanceError, listed
 from codance.core.files import folded, list_folder
 from codance.core.tables import read_table
 
@@ -40,8 +40,11 @@ def listed_captions(clips: Sequence[Path], root: Path) -> dict[Path, str]:
                     raise
                 logger.warning("%s, so it gives no captions", error)  # it may belong to other work
                 continue
-            if is_inside and not found:
-                logger.warning("%s: names none of the clips, so it gives no captions", table)
+            missing = [
+                clip.name for clip in below[folder] if clip not in found and not clip.with_suffix(".txt").exists()
+            ]
+            if missing and (is_inside or found):
+                logger.warning("%s: has no caption for %s", table, listed(missing))
             captions |= found
     return captions
 
@@ -61,7 +64,8 @@ def _match(table: Path, clips: Sequence[Path], is_inside: bool) -> dict[Path, st
     best: dict[Path, tuple[int, int, str]] = {}  # how many folders agree, the row's line, and its caption
     for line, name, caption in _read(table):
         *folders, file_name = _parts(name) or ("",)
-        fits = [(_agreement(tuple(folders), own), clip) for clip, own in by_name.get(file_name, [])]
+        named = by_name.get(file_name) or by_name.get(file_name.rpartition(".")[0], [])  # it may have been converted
+        fits = [(_agreement(tuple(folders), own), clip) for clip, own in named]
         closest = max((agreement for agreement, _ in fits), default=-1)
         chosen = [clip for agreement, clip in fits if agreement == closest >= 0]
         if len(chosen) > 1:
@@ -84,14 +88,16 @@ def _agreement(listed: Parts, own: Parts) -> int:
 
 def _read(table: Path) -> list[tuple[int, str, str]]:
     """The line, the video and the caption of each row that has a caption."""
-    listed = []
+    rows = []
     for line, row in read_table(table, [VIDEO_COLUMNS], MAX_ROWS, "captions", other_columns=[CAPTION_COLUMNS]):
         video, caption = (next(filter(None, map(row.get, keys)), "") for keys in (VIDEO_COLUMNS, CAPTION_COLUMNS))
+        if not row.keys() & set(CAPTION_COLUMNS) and table.suffix.lower() == ".jsonl":
+            raise CodanceError(f"{table}, line {line}: has no `caption`, `prompt` or `text`")
         if caption and not (isinstance(video, str) and video and isinstance(caption, str)):
             raise CodanceError(f"{table}, line {line}: expected a `video` and its `caption`, both as text")
         if caption:
-            listed.append((line, video, " ".join(caption.split())))
-    return listed
+            rows.append((line, video, " ".join(caption.split())))
+    return rows
 
 
 def _parts(path: str) -> Parts:

@@ -20,7 +20,9 @@ from codance.pose.keypoints import Poses
 from codance.pose.motion import check_shows_a_dancer, estimate
 
 MIN_EMPTY_SECONDS = 0.5  # a shorter gap in the skeletons is a detector's miss, and does not split a clip
-FROZEN, NOBODY, NO_KEYPOINTS = "the picture is frozen", "nobody is in it", "the keypoints have ended"
+FROZEN, FADED = "the picture is frozen", "the picture fades or is blank"
+NOBODY, NO_KEYPOINTS = "nobody is in it", "the keypoints have ended"
+TOO_SHORT = "too short a piece"
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def edit_source(source: Source, settings: Settings, estimator: DWPose | None) ->
     if finder:
         shots = finder.shots()
         reasons[finder.frozen(footage.starts)[footage.numbers]] = FROZEN
+        reasons[finder.faded()[footage.numbers]] = FADED
     if footage.poses is not None and settings.task == "animation":
         reasons[len(footage.poses) :] = NO_KEYPOINTS
     check_length(int((reasons != NO_KEYPOINTS).sum()), settings)
@@ -73,19 +76,22 @@ def edit_source(source: Source, settings: Settings, estimator: DWPose | None) ->
         if reason
     ]
     if not pieces:
-        raise CodanceError("; ".join(dict.fromkeys(stretch.reason for stretch in dropped)))
+        causes = dict.fromkeys(stretch.reason for stretch in dropped if stretch.reason != TOO_SHORT)
+        raise CodanceError("; ".join(causes) or f"no shot between its cuts has {settings.min_frames} frames")
     return Edit(footage, pieces, [float(footage.starts[shot.frames.start]) for shot in shots[1:]], dropped)
 
 
 def _candidates(footage: Footage, shots: list[Shot], reasons: np.ndarray, settings: Settings) -> list[Piece]:
-    """The parts of each shot that no reason has dropped so far, without their poses."""
+    """The parts of each shot that are left so far, without their poses. Short ones are noted in `reasons`."""
     candidates = []
     for shot in shots:
         start, end = np.searchsorted(footage.numbers, (shot.frames.start, shot.frames.stop)).tolist()
         left, top, right, bottom = np.ceil(shot.bars * (footage.size[::-1] * 2) - 1e-6).astype(int).tolist()
         bars = (left, top, right, bottom)
         crop = _crop_within(footage.size, bars, settings.max_short_side)
-        candidates += [Piece(ticks, crop, bars, None) for ticks in _usable(range(start, end), reasons, settings)]
+        candidates += [
+            Piece(ticks, crop, bars, None) for ticks in _drop_short_runs(range(start, end), reasons, settings)
+        ]
     return candidates
 
 
@@ -114,20 +120,20 @@ def _split_where_empty(candidate: Piece, reasons: np.ndarray, settings: Settings
         if is_long and not shows_somebody:
             reasons[ticks] = NOBODY
     pieces = []
-    for ticks in _usable(candidate.ticks, reasons, settings):
+    for ticks in _drop_short_runs(candidate.ticks, reasons, settings):
         own = poses[ticks.start - first : ticks.stop - first].without_absent()
         pieces.append(Piece(ticks, candidate.crop, candidate.bars, own))
     return pieces
 
 
-def _usable(ticks: range, reasons: np.ndarray, settings: Settings) -> list[range]:
-    """The runs among `ticks` that have no reason to be dropped. Those that are too short are given that one."""
+def _drop_short_runs(ticks: range, reasons: np.ndarray, settings: Settings) -> list[range]:
+    """Note in `reasons` the runs among `ticks` that are too short, and return those that are left."""
     usable = []
     for reason, run in _runs(reasons[ticks], ticks.start):
         if not reason and len(run) >= settings.min_frames:
             usable.append(run)
         elif not reason:
-            reasons[run] = f"a piece of under {settings.min_frames} frames"
+            reasons[run] = TOO_SHORT
     return usable
 
 

@@ -8,6 +8,7 @@ from typing import Self
 
 from codance.core.errors import CodanceError
 from codance.data.held_out import CHOICE_FILE, first_fraction, held_out_footage, is_chosen
+from codance.data.prepare.duplicates import find_copies
 from codance.train.data.config import DataConfig
 from codance.train.data.windows import ClipWindows, WindowedDataset
 
@@ -32,6 +33,8 @@ class Mixture:
             footage |= held_out_footage(each.dataset, each.records, config.held_out)
             if not is_chosen(each.dataset):  # some of those may be too short for this run
                 footage |= first_fraction((each.records[windows.clip] for windows in each.clips), config.held_out)
+        if len(animation) > 1:
+            footage |= _copies_of(footage, [clip for each in animation for clip in each.clips])
         training = [[clip for clip in each.clips if clip.footage not in footage] for each in animation]
         for each, clips in zip(animation, training, strict=True):
             if not clips:
@@ -50,11 +53,19 @@ def total_weight(weights: Weights) -> float:
     return sum(weight * len(clip.starts) for clip, weight in weights.items())
 
 
-def _weigh(datasets: list[list[ClipWindows]], shares: Sequence[float] | None, max_video: float | None) -> Weights:
+def _copies_of(footage: set[str], clips: list[ClipWindows]) -> set[str]:
+    """The videos that have a clip which repeats one of these videos'. `prepare` finds copies only within a dataset."""
+    footage_of = {each.clip: each.footage for each in clips if each.clip.thumbnails.exists()}
+    held_out = [clip for clip, own in footage_of.items() if own in footage]
+    others = [clip for clip, own in footage_of.items() if own not in footage]
+    return {footage_of[copy] for copy in find_copies(others, held_out)}
+
+
+def _weigh(datasets: list[list[ClipWindows]], given: Sequence[float] | None, max_video: float | None) -> Weights:
     weights: Weights = defaultdict(float)
     for number, clips in enumerate(datasets):
         own = _limit_long_videos(clips, max_video)
-        scale = 1 if shares is None else shares[number] / total_weight(own)
+        scale = 1 if given is None else given[number] / total_weight(own)
         for clip, weight in own.items():
             weights[clip] += scale * weight
     return dict(weights)
