@@ -113,6 +113,12 @@ def trained(train):
 
 
 @pytest.fixture
+def at_any_size(monkeypatch):
+    """Lets a toy adapter, whose own size is tiny, work at any size that it is asked for."""
+    monkeypatch.setattr("codance.finishing.framing.MAX_AREA_RATIO", 1000)
+
+
+@pytest.fixture
 def refusal(monkeypatch):
     """Runs a command that must stop with one line before it loads any of a backbone's models, and returns the line."""
 

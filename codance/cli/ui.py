@@ -28,8 +28,8 @@ def ui(
 ) -> None:
     """Open a web page that animates pictures and composes scenes."""
     check_writable_folder(out)
-    if not importlib.util.find_spec("gradio"):
-        raise CodanceError("the page needs Gradio; install codance with its extra, as in `pip install '.[ui]'`")
+    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
+        raise CodanceError("the page needs FastAPI; install codance with its extra, as in `pip install '.[ui]'`")
 
     from codance.jobs.lazy_pipeline import LazyPipeline
     from codance.ui.server import serve

@@ -2,18 +2,21 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option, echo
 
 from codance.cli import options
+from codance.cli.flags import flags_from, given
 from codance.core.files import check_output, check_writable_folder
 from codance.core.hub_names import DWPOSE, SAM
 from codance.core.ownership import claim_beside
+from codance.finishing.options import ClipOptions
 
 SETTINGS = "Presets (paper, ddim, null-text, stage-2, stages-2-3) and keys, as in fit.steps=30."
 
 
+@flags_from(ClipOptions)
 def zero_shot(
     file: Annotated[Path, Argument(metavar="SCENE.yaml", help="Who stands where, and what each dances.")],
     out: Annotated[Path, Option(help="The .mp4 to write.")],
@@ -23,8 +26,10 @@ def zero_shot(
     sam: options.Sam = SAM,
     dwpose: options.Dwpose = DWPOSE,
     local_rank: options.LocalRank = 0,
+    **flags: Any,
 ) -> None:
     """Compose people on a background and make them dance, with no training."""
+    clip = ClipOptions.parse(given(flags), "zero-shot")
     check_output(out, ".mp4", file)
 
     from codance.distributed.devices import local_device
@@ -47,18 +52,18 @@ def zero_shot(
 
     with join_ranks() as ranks, claim_beside(out, ranks, partial(job.is_derived_picture, pipeline, scene)) as output:
         pipeline.to(local_device()).set_progress_bar_config(disable=not ranks.is_first)
-        poses = fit = None
+        performance = fit = None
         if ranks.is_first:
-            prepared = job.prepare_scene(pipeline, scene, settings, fit_file, preview, output)
-            poses = prepared.poses
+            prepared = job.prepare_scene(pipeline, scene, settings, clip, fit_file, preview, output)
+            performance = prepared.performance
             if until != "preview":
                 fit = pipeline.finish_fit(scene, settings, fit_file, prepared.stored_fit, prepared.composition)
-        poses = ranks.broadcast(poses)
+        performance = ranks.broadcast(performance)
         if until == "video":
             ranks.wait_for_files([fit_file])
             if fit is None:  # the other ranks read what the first has written
                 fit = pipeline.fit(scene, settings, fit_file)
-            job.render_video(pipeline, scene, settings, fit, fit_file, poses, out, frames, output, ranks)
+            job.render_video(pipeline, scene, settings, fit, fit_file, performance, out, frames, output, ranks)
     if ranks.is_first:
         written = {"preview": preview, "fit": fit_file, "video": out}
         echo(f"Wrote {written[until]}")

@@ -3,14 +3,16 @@
 [H, W] is the model's canvas in pixels, and [h, w] its latent grid.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from codance.media.canvas import Size
+from codance.media.canvas import Fit, Size
 from codance.media.flat_colours import max_channel
 from codance.subjects.region import Grid, with_rim
 
@@ -30,6 +32,22 @@ class Background:
     offset: tuple[float, float]
     region: np.ndarray  # bool [T, h, w], the cells that are generated
     grid: Grid
+    still: np.ndarray  # uint8 [H, W, 3], the picture on the canvas
+    labels: np.ndarray  # [H, W], above 0 where it shows a subject, who must not show through once they have moved
+
+    @classmethod
+    def of(
+        cls, source: np.ndarray, labels: np.ndarray, to_result: Fit, to_canvas: Fit, region: np.ndarray, grid: Grid
+    ) -> Self:
+        """From the user's picture, its subjects on the canvas, and how it is laid on the result and on the canvas."""
+        scale = to_canvas.scale / to_result.scale
+        x, y = np.array(to_canvas.offset) - scale * np.array(to_result.offset)
+        return cls(to_result.picture(source), scale, (x, y), region, grid, to_canvas.picture(source), labels)
+
+    def region_at(self, moment: float) -> np.ndarray:
+        """The cells [h, w] that are generated at a moment, in the model's frames. Between two, those of both."""
+        around = [self.grid.latent_frame(frame) for frame in (math.floor(moment + 1e-6), math.ceil(moment - 1e-6))]
+        return self.region.take(around, axis=0, mode="clip").max(axis=0)
 
     def on_picture(self, pixels: np.ndarray, resample: Image.Resampling) -> tuple[tuple[slice, slice], np.ndarray]:
         """The rows and columns of `picture` that the canvas covers, and `pixels` [H, W, ...] resized to those."""
@@ -40,35 +58,30 @@ class Background:
         resized = Image.fromarray(pixels).resize((end - start).tolist(), resample, box.ravel().tolist())
         return (slice(start[1], end[1]), slice(start[0], end[0])), np.asarray(resized)
 
-    def shown(self, latent_frame: int) -> np.ndarray:
-        """The region and its rim in the pixels of `picture`, as bool. No other pixel is ever changed."""
-        cells = with_rim(self.region[[latent_frame]])[0]
+    def shown(self, moment: float) -> np.ndarray:
+        """That moment's region and its rim in the pixels of `picture`, as bool. No other pixel is ever changed."""
+        cells = with_rim(self.region_at(moment)[None])[0]
         window, resized = self.on_picture(_in_pixels(cells, self.grid.cell), Image.Resampling.NEAREST)
         is_shown = np.zeros(Size.of(self.picture), bool)
         is_shown[window] = resized
         return is_shown
 
 
-def composite(
-    frames: Iterable[np.ndarray], still: np.ndarray, labels: np.ndarray, background: Background
-) -> Iterator[np.ndarray]:
+def composite(frames: Iterable[np.ndarray], background: Background, step: float = 1) -> Iterator[np.ndarray]:
     """Yield `background.picture` with the region of each generated frame blended in.
 
     Args:
         frames: uint8 [H, W, 3], as they are decoded.
-        still: The picture on the canvas, [H, W, 3].
-        labels: [H, W], above 0 where the subjects are in it.
         background: Where the frames go.
+        step: The time from one of them to the next, in the model's frames.
     """
-    cell, still = background.grid.cell, still.astype(np.float32)
-    was_a_subject = _grown((labels > 0).astype(np.float32), cell)
-    previous_latent_frame = None
+    cell, still = background.grid.cell, background.still.astype(np.float32)
+    was_a_subject = _grown((background.labels > 0).astype(np.float32), cell)
+    region = np.zeros(0, bool)
     for number, frame in enumerate(frames):
-        latent_frame = background.grid.latent_frame(number)
-        if latent_frame != previous_latent_frame:
-            previous_latent_frame = latent_frame
-            region = background.region[latent_frame]
-            fade, is_shown = _fade(region, cell), background.shown(latent_frame)
+        if not np.array_equal(region, background.region_at(number * step)):
+            region = background.region_at(number * step)
+            fade, is_shown = _fade(region, cell), background.shown(number * step)
 
         matched = frame + _colour_error(still - frame, region)
         # Where nothing has changed, even within the region, the picture is sharper than the model's copy of it.

@@ -1,12 +1,26 @@
 """Where the output's frame lies on the user's picture, so that no subject is cropped away."""
 
+import math
+
 import cv2
 import numpy as np
 
 from codance.media.canvas import Fit, Size, choose_canvas
 
+MAX_AREA_RATIO = 2.5  # to a model's own area, up to which it generates a result at the size that is asked for
+WORKING_SIDE = 1920  # a larger picture is reduced to this before its subjects are measured or shown
 SUBJECT_MARGIN = 0.15  # of their height: the room that a crop leaves beside the subjects, where the picture has it
 UNKNOWN_SUBJECTS_MARGIN = 0.05  # of the picture: what a crop may take from each side when there is no mask
+
+
+def working_canvas(result: Size, native_area: int, multiple: int) -> Size:
+    """The canvas on which a model makes a result of this size: the smallest that holds it, or else one of its own area.
+
+    A model draws nonsense far above the area that it was trained at, so such a result is enlarged from that.
+    """
+    if result.area > MAX_AREA_RATIO * native_area:
+        return choose_canvas(result, native_area, multiple)
+    return Size(*(math.ceil(side / multiple) * multiple for side in result))
 
 
 def frame_subjects(picture: Size, canvas: Size, labels: np.ndarray | None) -> Fit:
@@ -31,6 +45,11 @@ def frame_subjects(picture: Size, canvas: Size, labels: np.ndarray | None) -> Fi
 def frame_picture(picture: Size, canvas: Size) -> Fit:
     """All of the picture, with its edges repeated where the canvas has another shape."""
     return Fit(picture, canvas, keep=(0, 0, picture.width, picture.height))
+
+
+def on_canvas_instead(fit: Fit, canvas: Size) -> Fit:
+    """All that `fit` shows, centred on another canvas."""
+    return fit if canvas == fit.canvas else fit.then(Fit(fit.canvas, canvas, (0, 0, *fit.canvas[::-1]), zoom=True))
 
 
 def frame_region(region: np.ndarray, fit: Fit, multiple: int) -> Fit:

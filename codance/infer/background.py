@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch.nn.functional import pad
 
-from codance.infer.compositing import Background
-from codance.infer.framing import frame_region
+from codance.finishing.compositing import Background
+from codance.finishing.framing import frame_region
 from codance.infer.prepared import PreparedInputs
 from codance.infer.windows import Window, window_poses, with_first_latents
 from codance.media.canvas import Fit
@@ -27,7 +27,7 @@ def keep_background(
     labels: np.ndarray,
     geometry: Geometry,
     drops_tokens: bool,
-    at_own_size: bool,
+    to_result: Fit,
 ) -> PreparedInputs:
     """The same inputs, with the region to generate.
 
@@ -39,17 +39,10 @@ def keep_background(
         geometry: The backbone's.
         drops_tokens: Whether the adapter was trained on regions. If not, it is given the box around the region, as an
             ordinary picture.
-        at_own_size: Whether the result has the picture's size, or else that of the canvas.
+        to_result: How the picture is laid on the result.
     """
     assert prepared.labels is not None
     grid, fit = latent_grid(geometry), prepared.fit
-    if at_own_size:
-        result = prepared.whole_picture
-        result_scale, result_offset = result.shape[1] / fit.source.width, (0.0, 0.0)
-    else:
-        result = prepared.picture
-        result_scale, result_offset = fit.scale, fit.offset
-
     region = motion_region(prepared.labels, placed, grid)
     if not drops_tokens:
         box = frame_region(with_rim(region), fit, geometry.size_multiple)
@@ -63,9 +56,9 @@ def keep_background(
             prepared, picture=box.picture(picture), labels=in_box, poses=poses, reference_pose=pose, fit=box
         )
 
-    scale = prepared.fit.scale / result_scale
-    x, y = np.array(prepared.fit.offset) - scale * np.array(result_offset)
-    return replace(prepared, background=Background(result, scale, (x, y), region, grid))
+    assert prepared.labels is not None
+    background = Background.of(picture, prepared.labels, to_result, prepared.fit, region, grid)
+    return replace(prepared, finish=replace(prepared.finish, background=background))
 
 
 def held_still(

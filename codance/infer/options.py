@@ -1,4 +1,4 @@
-"""The options of one video, each declared once.
+"""The options of one video, each declared once: here, or in `finishing/options.py` if `zero-shot` has it too.
 
 A field here is a flag of `codance animate`, a column of a manifest and a key that the web page can set, with its
 docstring as the help. A field of `SamplingOptions` is a flag of `codance batch` too. This module does not import torch.
@@ -7,11 +7,12 @@ Give a new option the default None. An option that is None is left out of a batc
 were finished before it existed stay up to date.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from codance.core.schema import Schema, UserPath
+from codance.core.schema import UserPath
+from codance.finishing.options import ClipOptions, FrameOptions
 from codance.subjects.places import Box, Point, parse_places
 
 
@@ -33,13 +34,9 @@ Boxes = Annotated[list[Box], BeforeValidator(lambda value: parse_places(split_ce
 Points = Annotated[list[Point], BeforeValidator(lambda value: parse_places(split_cell(value), 2))]
 
 
-class SamplingOptions(Schema):
+class SamplingOptions(FrameOptions):
     """How a video is sampled. What is None comes from the adapter."""
 
-    height: int | None = None
-    """Of the video, with --width. [default: the picture's shape]"""
-    width: int | None = None
-    """Of the video, with --height."""
     steps: int | None = Field(None, ge=1, le=1000)
     """Denoising steps. [default: the adapter's]"""
     guidance: float | None = Field(None, ge=1)
@@ -48,11 +45,9 @@ class SamplingOptions(Schema):
     """The seed of the initial noise."""
     fast: bool | None = None
     """Trade some quality for under a third of the model's passes."""
-    background: Literal["keep", "generate"] | None = None
-    """Generate only the dancers and keep the picture around them, or whole frames. [default: the adapter's]"""
 
 
-class VideoOptions(SamplingOptions):
+class VideoOptions(SamplingOptions, ClipOptions):
     """All that shapes a video besides its picture, motion, mask, reference pose and roles."""
 
     box: Boxes = Field([], json_schema_extra=metavar("X0,Y0,X1,Y1"))

@@ -10,12 +10,11 @@ import torch
 from diffusers.utils.torch_utils import randn_tensor
 from diffusers.video_processor import VideoProcessor
 from torch import Tensor
-from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.core.hub_names import DWPOSE, SAM
+from codance.core.progress import Progress
 from codance.infer.background import held_still, window_regions
-from codance.infer.compositing import composite
 from codance.infer.conditions import EncodedConditions, VideoConditions, vace_controls
 from codance.infer.memory import MemoryPlan, WeightBytes, free_gigabytes
 from codance.infer.offload import OffloadedBlock, Offloader
@@ -87,7 +86,7 @@ class CoDancePipeline:
             sequence_parallel=self.parallel.sequence_parallel,
         )
         optimize(self.model.transformer, optimizations)
-        self._progress_options: dict[str, Any] = {"desc": "Sampling"}
+        self._progress_options: dict[str, Any] = {}
         self.to(device)
 
     @classmethod
@@ -163,6 +162,9 @@ class CoDancePipeline:
         retarget: bool | None = None,
         reference_pose: Motion | None = None,
         motion_fps: float | None = None,
+        start: float | None = None,
+        duration: float | None = None,
+        fps: float | None = None,
         num_frames: int | None = None,
         height: int | None = None,
         width: int | None = None,
@@ -192,8 +194,11 @@ class CoDancePipeline:
             retarget: Give each subject a skeleton of its own, or leave the skeletons as they are.
             reference_pose: The picture's keypoints, in any form that `motion` takes.
             motion_fps: The keypoints' frame rate.
+            start: Where in the dance to start, in seconds. Give `write_video` the same as `sound_start`.
+            duration: How much of it to use, in seconds.
+            fps: Of the result, by motion-compensated interpolation.
             num_frames: Use only so many frames of the motion, at the adapter's rate.
-            height: Of the video in pixels, with `width`. By default it has the picture's shape.
+            height: Of the video in pixels, with `width`; any even number. By default it has the picture's shape.
             width: Of the video in pixels, with `height`.
             num_inference_steps: Denoising steps.
             guidance_scale: Of classifier-free guidance. At 1 or less there is none.
@@ -215,6 +220,9 @@ class CoDancePipeline:
             "by_prompt": by_prompt,
             "retarget": retarget,
             "motion_fps": motion_fps,
+            "start": start,
+            "duration": duration,
+            "fps": fps,
             "frames": num_frames,
             "height": height,
             "width": width,
@@ -268,7 +276,7 @@ class CoDancePipeline:
                 latents[:, :, :length] = changed.get("latents", latents[:, :, :length])
             return latents
 
-        with self.offloader.model_on_device(self.model), tqdm(total=steps, **self._progress_options) as progress:
+        with self.offloader.model_on_device(self.model), Progress(**self._bar_options(steps)) as progress:
             encode = partial(conditions.encode, self.model, self.conditioner, self.device)
             cond = encode(texts[0])
             uncond = encode(texts[1], defaults.negative_drops) if guidance_scale > 1 else None
@@ -289,14 +297,15 @@ class CoDancePipeline:
         if output_type == "latent":
             return VideoOutput(clean[:, :, :length], self.config.fps)
         pieces = self._decode(clean, windows, frames)
-        stream: Iterator[np.ndarray] = (frame for piece in pieces for frame in to_frames(piece))
-        if prepared.background is not None:
-            assert prepared.labels is not None
-            stream = composite(stream, prepared.picture, prepared.labels, prepared.background)
+        finish = prepared.finish
+        stream = finish(frame for piece in pieces for frame in to_frames(piece))
         if output_type == "stream":
-            return VideoOutput([stream], self.config.fps)
-        video = torch.cat(list(pieces), 2) if prepared.background is None else from_frames(np.stack(list(stream)))
-        return VideoOutput(VideoProcessor().postprocess_video(video, output_type), self.config.fps)
+            return VideoOutput([stream], finish.fps)
+        video = torch.cat(list(pieces), 2) if finish.changes_nothing else from_frames(np.stack(list(stream)))
+        return VideoOutput(VideoProcessor().postprocess_video(video, output_type), finish.fps)
+
+    def _bar_options(self, steps: int) -> dict[str, Any]:
+        return {"desc": "Sampling", "total": steps} | self._progress_options
 
     def _velocity(self, latents: Tensor, timesteps: Tensor, conditions: EncodedConditions) -> Tensor:
         """The model's velocity for a whole video's latents [1, C, T, H, W], a window at a time."""

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from codance.infer.compositing import Background
-from codance.media.canvas import Fit, Size
+from codance.finishing.compositing import Background
+from codance.finishing.finish import Finish
+from codance.media.canvas import Fit
 from codance.pose.keypoints import Poses
 
 
@@ -22,7 +23,12 @@ class PreparedInputs:
     whole_picture: np.ndarray  # before any crop, and at most 1,920 pixels on its long side
     whole_labels: np.ndarray | None  # at that size
     is_placed: bool  # each subject has a skeleton of its own, which stands on it
-    background: Background | None = None  # None generates whole frames
+    finish: Finish
+
+    @property
+    def background(self) -> Background | None:
+        """The picture that is kept, or None if whole frames are generated."""
+        return self.finish.background
 
     def __str__(self) -> str:
         poses, labels = self.poses, self.labels
@@ -32,7 +38,9 @@ class PreparedInputs:
             skeletons = "\nOne skeleton drives every subject, wherever it stands; --retarget puts one on each"
         kept = ""
         if self.background is not None:
-            share, size = self.background.region.mean(), Size.of(self.background.picture)
-            kept = f"\n{share:.0%} of a frame is generated on average, and blended into the picture at {size}"
+            fraction = self.background.region.mean()
+            kept = f"\n{fraction:.0%} of a frame is generated on average, and blended into the picture"
+        if not self.finish.changes_nothing:
+            kept += f"\nThe result has {self.finish.frames} frames of {self.finish.size} at {self.finish.fps:g} fps"
         rate = f" at {poses.fps:g} fps" if poses.fps else ""
         return f'"{self.prompt}", {where}: {len(poses)} frames of {poses.size}{rate}{kept}{skeletons}'

@@ -11,8 +11,9 @@ import torch
 from codance.core.errors import CodanceError, ModelUnavailable
 from codance.core.hub_names import DWPOSE, SAM
 from codance.distributed.devices import local_device
+from codance.finishing.finish import Finish
+from codance.finishing.framing import WORKING_SIDE, frame_picture, frame_subjects, on_canvas_instead, working_canvas
 from codance.infer.background import keep_background
-from codance.infer.framing import frame_picture, frame_subjects
 from codance.infer.options import VideoOptions
 from codance.infer.prepared import PreparedInputs
 from codance.media.canvas import Fit, Size, choose_canvas
@@ -31,8 +32,6 @@ from codance.wan.backbone import Geometry
 
 logger = logging.getLogger(__name__)
 
-MAX_SIDE = 4096
-WORKING_SIDE = 1920  # a larger picture is reduced to this before its subjects are measured or shown
 MIN_FOUND_JOINTS = BODY // 2  # a skeleton that was found unasked and has fewer is probably not a person's
 
 
@@ -52,13 +51,11 @@ class Preprocessor:
         return cls(adapter.config, adapter.locate_backbone(backbone).geometry, local_device(), sam, dwpose)
 
     def canvas(self, picture: Size, height: int | None = None, width: int | None = None) -> Size:
-        """The output's size: as asked, or else the picture's shape at the adapter's area."""
-        multiple = self.geometry.size_multiple
-        if height is None and width is None:
-            return choose_canvas(picture, self.config.height * self.config.width, multiple)
-        if height is None or width is None or any(n % multiple or not 0 < n <= MAX_SIDE for n in (height, width)):
-            raise CodanceError(f"give both height and width, as multiples of {multiple} up to {MAX_SIDE}")
-        return Size(height, width)
+        """The size that the model works at: for a result of this size, or else the picture's shape at its own area."""
+        area, multiple = self.config.height * self.config.width, self.geometry.size_multiple
+        if height and width:
+            return working_canvas(Size(height, width), area, multiple)
+        return choose_canvas(picture, area, multiple)
 
     def to(self, device: torch.device) -> None:
         """Run SAM, DETR and DWPose on `device` from now on."""
@@ -93,8 +90,12 @@ class Preprocessor:
         )
         whole_labels = None if labels is None else reduce.mask(labels)
         keeps_background = labels is not None and (options.background or self.config.sampling.background) == "keep"
-        at_own_size = keeps_background and options.height is None
-        fit = frame_picture(size, canvas) if at_own_size else frame_subjects(size, canvas, whole_labels)
+        if keeps_background and options.height is None:
+            to_result, fit = reduce, frame_picture(size, canvas)
+        else:
+            result = Size(options.height or canvas.height, options.width or canvas.width)
+            to_result = frame_subjects(size, result, whole_labels)
+            fit = on_canvas_instead(to_result, canvas)
         if whole_labels is not None:
             check_roles(roles, whole_labels)
             self._warn_of_too_many(len(label_numbers(whole_labels)))
@@ -103,7 +104,8 @@ class Preprocessor:
 
         # The skeletons. By default the lead dancer drives every subject, unless these are the picture's own keypoints.
         fps = self.config.fps
-        dance = read_motion(motion, self.estimator, fps, options.motion_fps, options.frames, sound=options.sound)
+        read = partial(read_motion, estimator=self.estimator, fps=fps, excerpt=options.excerpt)
+        dance = read(motion, given_fps=options.motion_fps, frames=options.frames, sound=options.sound)
         is_own = len(dance.ids) > 1 and whole_labels is not None and stands_on_subjects(dance, whole_labels)
         follows_lead = options.retarget is None and not roles and not is_own
         retargets = bool(roles or options.retarget) or (follows_lead and self.config.sampling.retarget)
@@ -112,8 +114,7 @@ class Preprocessor:
         if whole_labels is not None and (retargets or (keeps_background and not is_own)):
             are_people = mask is None and not (options.box or options.point)
             known = self._known_poses(pose, whole_picture, whole_labels, may_download=are_people)
-            read = partial(read_motion, estimator=self.estimator, fps=fps, default_fps=options.motion_fps)
-            placed = choreograph(dance, whole_labels, roles, known, read, fit)
+            placed = choreograph(dance, whole_labels, roles, known, partial(read, default_fps=options.motion_fps), fit)
         if retargets and placed is not None:
             poses, pose = placed, _starting_poses(placed, known, fit)
         else:
@@ -121,8 +122,9 @@ class Preprocessor:
             pose = poses[:1] if pose is None else pose.fitted(fit)
 
         on_canvas = None if labels is None else fit.mask(labels)
+        finish = Finish.of(len(poses), fps, options, view=Fit(canvas, to_result.canvas))
         prepared = PreparedInputs(
-            fit.picture(picture), on_canvas, prompt, poses, pose, fit, whole_picture, whole_labels, is_placed
+            fit.picture(picture), on_canvas, prompt, poses, pose, fit, whole_picture, whole_labels, is_placed, finish
         )
         if not keeps_background:
             return prepared
@@ -130,7 +132,7 @@ class Preprocessor:
         if not (is_placed or follows_lead):  # a subject may follow a skeleton that happens to stand on it
             standing = match_to_subjects(poses, on_canvas).values()
             placed = Poses.join([placed, *(poses.track(poses.ids.index(each.ids[0])) for each in standing)])
-        return keep_background(prepared, placed, picture, labels, self.geometry, self.config.drops_tokens, at_own_size)
+        return keep_background(prepared, placed, picture, labels, self.geometry, self.config.drops_tokens, to_result)
 
     def _check_options(self, options: VideoOptions, roles: Mapping[int, Role]) -> None:
         self.config.model.check_can_choose(options.by_prompt)

@@ -29,6 +29,8 @@ class CaseJob(Job):
     @classmethod
     def of(cls, case: Case, protocol: str, options: dict[str, Any]) -> Self:
         """The job for `case`, with these values of `SamplingOptions`."""
+        if options.get("fps"):
+            raise CodanceError("a case's result has a frame for each of its poses, so --fps is only for a manifest")
         files = {"image": case.reference, "motion": case.poses, "mask": case.mask}
         if case.reference_pose.exists():
             files["reference_pose"] = case.reference_pose
@@ -76,7 +78,7 @@ def prepare_case(job: CaseJob, preprocessor: Preprocessor) -> PreparedInputs:
 def render_case(job: CaseJob, pipeline: CoDancePipeline, prepared: PreparedInputs, out: Path) -> None:
     """As `render_job`, at the case's own size and rate."""
     size = Size.of(read_picture(job.image))
-    canvas = Size.of(prepared.background.picture if prepared.background else prepared.picture)
+    canvas = prepared.finish.size
     fit = Fit(canvas, _padded(size, canvas))
     frames = (fit.picture(frame)[: size.height, : size.width] for frame in sample_frames(pipeline, prepared, job))
     write_result(out, frames, read_poses(job.motion, size).fps or pipeline.config.fps)

@@ -9,7 +9,7 @@ import numpy as np
 
 from codance.core.files import check_inputs
 from codance.core.ownership import OutputFolder, claim_beside
-from codance.infer.compositing import Background
+from codance.finishing.compositing import Background
 from codance.infer.prepared import PreparedInputs
 from codance.infer.preprocess import Preprocessor
 from codance.jobs.job import Job
@@ -39,11 +39,11 @@ def run_dry(job: Job, preprocessor: Preprocessor, out: Path) -> PreparedInputs:
     with claim_beside(out) as output:
         output.check_replaceable(out, skeletons_file(out))
         prepared = prepare_job(job, preprocessor)
-        _write(prepared, out, output, sound_of(job))
+        _write(prepared, out, output, sound_of(job), job.start or 0)
     return prepared
 
 
-def _write(prepared: PreparedInputs, out: Path, output: OutputFolder, sound: Path | None) -> None:
+def _write(prepared: PreparedInputs, out: Path, output: OutputFolder, sound: Path | None, start: float) -> None:
     """Write the picture under its skeletons, as a still (.png) or a video (.mp4), and the skeletons beside it.
 
     The keypoint file holds what the model would get, in the pixels of the user's picture.
@@ -60,9 +60,8 @@ def _write(prepared: PreparedInputs, out: Path, output: OutputFolder, sound: Pat
     with output.writing(out) as partial:
         if out.suffix.lower() == ".mp4":
             assert poses.fps
-            write_video(
-                partial, _frames(backdrop, poses, prepared.is_placed, region), poses.fps, sound=sound, generated=False
-            )
+            frames = _frames(backdrop, poses, prepared.is_placed, region)
+            write_video(partial, frames, poses.fps, sound=sound, generated=False, sound_start=start)
             return
         for number in np.unique(np.linspace(0, len(poses) - 1, GHOSTS + 1).round().astype(int)):
             backdrop = _overlay(backdrop, poses[[number]], GHOST_OPACITY)
@@ -85,7 +84,7 @@ def _backdrop(prepared: PreparedInputs) -> np.ndarray:
     (left, top), (right, bottom) = corners.round().clip(min=0).astype(int)
     shade = np.full((*picture.shape[:2], 1), 0.3, np.float32)
     shade[top:bottom, left:right] = 1
-    if prepared.background is not None and prepared.background.picture is picture:
+    if prepared.background is not None and prepared.finish.size == Size.of(picture):
         shade[:] = 1
     shaded = (backdrop * shade).astype(np.uint8)
     return shaded if prepared.is_placed or labels is None else with_numbers(shaded, label_centres(labels))
@@ -100,7 +99,7 @@ def _frames(backdrop: np.ndarray, poses: Poses, numbered: bool, region: Backgrou
             places[frame.ids[track] + 1] = ((low[0] + high[0]) / 2, low[1] - min(poses.size) / 14)
         picture = _overlay(backdrop, frame, opacity=1)
         if region is not None:
-            is_shown = region.shown(region.grid.latent_frame(number)).astype(np.uint8)
+            is_shown = region.shown(number).astype(np.uint8)
             outlines = cv2.findContours(is_shown, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
             cv2.drawContours(picture, outlines, -1, OUTLINE_COLOUR, thickness=1 + min(poses.size) // 400)
         yield with_numbers(picture, places)

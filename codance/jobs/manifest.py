@@ -63,7 +63,13 @@ def _with_decimal_points(key: str, cell: Any) -> Any:
     """Rewrite the decimal commas in a cell that holds fractions. `Schema` sees to the whole numbers."""
     if not isinstance(cell, str):
         return cell
-    if key in ("guidance", "motion_fps"):  # never in the thousands, so 23,976 is not ambiguous
+    if key in (
+        "guidance",
+        "motion_fps",
+        "fps",
+        "start",
+        "duration",
+    ):  # hardly in the thousands, so 23,976 is not ambiguous
         return with_decimal_point(cell)
     if key == "delay":
         pairs = (part.partition("=") for part in cell.split("|"))

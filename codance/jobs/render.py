@@ -9,6 +9,7 @@ import torch
 
 from codance.core.errors import CodanceError, first_line
 from codance.core.files import atomic
+from codance.core.progress import track
 from codance.distributed.ranks import Ranks
 from codance.infer.memory import free_gigabytes
 from codance.infer.options import SamplingOptions
@@ -27,13 +28,14 @@ logger = logging.getLogger(__name__)
 def prepare_job(job: Job, preprocessor: Preprocessor) -> PreparedInputs:
     """Read and check all that the job names, so that nothing can be refused once sampling has started."""
     prepared = preprocessor(job.image, job.motion, job.mask, job, job.roles(), job.reference_pose)
-    check_sound(sound_of(job), required=job.sound is not None, seconds=len(prepared.poses) / preprocessor.config.fps)
+    seconds = prepared.finish.frames / prepared.finish.fps
+    check_sound(sound_of(job), required=job.sound is not None, seconds=seconds, start=job.start or 0)
     return prepared
 
 
 def render_job(job: Job, pipeline: CoDancePipeline, prepared: PreparedInputs, out: Path) -> None:
     """Sample the job's video, and write it with its sound."""
-    write_result(out, sample_frames(pipeline, prepared, job), pipeline.config.fps, sound_of(job))
+    write_result(out, sample_frames(pipeline, prepared, job), prepared.finish.fps, sound_of(job), job.start or 0)
 
 
 def render_together(job: Job, model: LazyPipeline, out: Path, ranks: Ranks) -> None:
@@ -59,7 +61,8 @@ def sample_frames(
     """Sample with the options' seed, and yield uint8 frames [H, W, 3] as they are decoded."""
     generator = torch.Generator().manual_seed(options.seed)
     try:
-        yield from pipeline.render(prepared, options, generator=generator, output_type="stream").frames[0]
+        frames = pipeline.render(prepared, options, generator=generator, output_type="stream").frames[0]
+        yield from track(frames, "Decoding", prepared.finish.frames, unit="frame", leave=False, disable=None)
     except torch.OutOfMemoryError as error:
         raise CodanceError(f"{first_line(error)}; give a lower --memory") from error
 
@@ -69,10 +72,12 @@ def sound_of(job: Job) -> Path | None:
     return job.sound or (job.motion if is_video(job.motion) else None)
 
 
-def write_result(out: Path, frames: Iterator[np.ndarray], fps: float, sound: Path | None = None) -> None:
-    """Write an .mp4, or for any other name a folder of pictures."""
+def write_result(
+    out: Path, frames: Iterator[np.ndarray], fps: float, sound: Path | None = None, start: float = 0
+) -> None:
+    """Write an .mp4 with the sound from `start` seconds on, or for any other name a folder of pictures."""
     if out.suffix.lower() == ".mp4":
-        write_video(out, frames, fps, sound=sound)
+        write_video(out, frames, fps, sound=sound, sound_start=start)
         return
     with atomic(out) as folder:
         for number, frame in enumerate(frames):

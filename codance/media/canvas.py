@@ -70,10 +70,18 @@ class Fit:
     canvas: Size
     keep: tuple[float, float, float, float] | None = None  # (left, top, right, bottom), in the source's pixels
     zoom: bool = False
+    placement: tuple[float, float, float] | None = None  # the scale and the offset's (x, y), where `then` has set them
+
+    def then(self, other: "Fit") -> "Fit":
+        """This fit followed by `other`, whose source is this one's canvas."""
+        x, y = np.array(self.offset) * other.scale + other.offset
+        return Fit(self.source, other.canvas, placement=(self.scale * other.scale, float(x), float(y)))
 
     @property
     def scale(self) -> float:
         """Canvas pixels per source pixel."""
+        if self.placement:
+            return self.placement[0]
         covering = max(self.canvas.height / self.source.height, self.canvas.width / self.source.width)
         if self.keep is None:
             return covering
@@ -87,6 +95,8 @@ class Fit:
     @property
     def offset(self) -> tuple[float, float]:
         """Where the source's top-left corner lands on the canvas, as (x, y)."""
+        if self.placement:
+            return self.placement[1:]
         x, y = centring_offset(self.source, self.scale, self.canvas)
         if self.keep is None:
             return x, y

@@ -33,12 +33,12 @@ def has_sound_track(path: Path) -> bool:
     return bool(_list_tracks(path))
 
 
-def check_sound(path: Path | None, required: bool, seconds: float | None = None) -> None:
+def check_sound(path: Path | None, required: bool, seconds: float | None = None, start: float = 0) -> None:
     """Decode a file's sound as `write_video` will, to find any fault before the long work starts.
 
     Where the sound is `required`, a missing, undecodable or damaged track raises `CodanceError`. Otherwise a fault is
     logged as a warning, and `write_video` carries over what can be decoded. With `seconds`, the length of the result,
-    only that much is checked.
+    only that much is checked, from `start` on.
     """
     if path is None:
         return
@@ -53,7 +53,7 @@ def check_sound(path: Path | None, required: bool, seconds: float | None = None)
         fault = "its sound is damaged, or in a format that cannot be decoded, such as spatial audio"
         outcome = "the result will be silent"
     else:
-        damage = _find_damage(path, index, math.inf if seconds is None else seconds)
+        damage = _find_damage(path, index, math.inf if seconds is None else seconds, start)
         if damage is None:
             return
         fault = f"its sound is damaged or cut short, at {damage:.1f} s"
@@ -68,12 +68,12 @@ def add_sound_track(output: OutputContainer, source: Path) -> av.AudioStream | N
     return output.add_stream("aac", SAMPLE_RATE, layout=LAYOUT) if has_sound(source) else None
 
 
-def encode_sound(source: Path, track: av.AudioStream, seconds: float) -> Iterator[av.Packet]:
-    """Encode the first `seconds` of the sound of `source`, counted from its first picture, for `track`."""
+def encode_sound(source: Path, track: av.AudioStream, seconds: float, start: float = 0) -> Iterator[av.Packet]:
+    """Encode `seconds` of the sound of `source` for `track`, from `start` seconds after its first picture."""
     index = _first_decodable(source, _list_tracks(source))
     if index is None:
         return
-    for frame in _aligned(_TrackReader(source, index), seconds):
+    for frame in _aligned(_TrackReader(source, index, start), seconds):
         yield from track.encode(frame)
     yield from track.encode(None)
 
@@ -84,12 +84,12 @@ class _TrackReader:
     Times are in seconds on the file's clock.
     """
 
-    def __init__(self, path: Path, index: int) -> None:
+    def __init__(self, path: Path, index: int, start: float = 0) -> None:
         self.path = path
         self.index = index
         with open_container(path) as file:
             track = file.streams[index]
-            self.origin = start_seconds(file.streams.best("video") or track)  # the result's time 0
+            self.origin = start_seconds(file.streams.best("video") or track) + start  # the result's time 0
             self.position = start_seconds(track)  # the end of what has been decoded
             self.promised_end = _wav_seconds(path) if file.format.name == "wav" else promised_seconds(track)
         self.first_damage: float | None = None
@@ -171,9 +171,9 @@ def _first_decodable(path: Path, tracks: list[int]) -> int | None:
     return None
 
 
-def _find_damage(path: Path, index: int, seconds: float) -> float | None:
-    """Return the time of the first sound that is lost in a track's first `seconds`, or None if it is whole."""
-    reader = _TrackReader(path, index)
+def _find_damage(path: Path, index: int, seconds: float, start: float) -> float | None:
+    """Return the time of the first sound that is lost before `start` + `seconds`, or None if none is."""
+    reader, seconds = _TrackReader(path, index), start + seconds
     for _ in reader.frames():
         if reader.first_damage is not None or reader.position - reader.origin >= seconds:
             break
@@ -186,7 +186,7 @@ def _find_damage(path: Path, index: int, seconds: float) -> float | None:
 
 
 def _aligned(reader: _TrackReader, seconds: float) -> Iterator[av.AudioFrame]:
-    """Yield `seconds` of sound from the file's first picture on, with silence where it starts late or has a gap."""
+    """Yield `seconds` of sound from the reader's origin on, with silence where it starts late or has a gap."""
     written = 0  # samples
     wanted = round(seconds * SAMPLE_RATE)
     jitter = SAMPLE_RATE // 50  # timestamps are rounded, so a smaller gap or overlap is none

@@ -44,11 +44,14 @@ def read_video(path: str | Path, fps: float | None = None) -> Video:
     return Video(np.stack([frame.pixels() for frame in frames]), len(frames) / seconds)
 
 
-def stream_video(path: Path, fps: float | None = None) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield (number in the file, uint8 [H, W, 3]) for every frame, or for the nearest frame to each tick of `fps`."""
+def stream_video(path: Path, fps: float | None = None, start: float = 0) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield (number in the file, uint8 [H, W, 3]) for every frame, or for the nearest frame to each tick of `fps`.
+
+    The ticks begin at `start`, in seconds.
+    """
     numbered: Iterator[tuple[int, TimedFrame]] = enumerate(decode_video(path))
     if fps:
-        numbered = at_rate(((frame.start, frame.duration, (number, frame)) for number, frame in numbered), fps)
+        numbered = at_rate(((frame.start, frame.duration, (number, frame)) for number, frame in numbered), fps, start)
     return ((number, frame.pixels()) for number, frame in numbered)
 
 
@@ -87,6 +90,11 @@ def mean_rate(path: Path) -> float:
     return round(count / seconds, 3)
 
 
+def video_seconds(path: Path) -> float:
+    """Measure a video's length, by decoding it."""
+    return max(frame.start + frame.duration for frame in decode_video(path))
+
+
 def count_frames(path: Path) -> int:
     """Count a video's frames by decoding it. A header's count is wrong for a trimmed file, and absent in WebM."""
     return sum(1 for _ in decode_video(path))
@@ -100,13 +108,14 @@ def write_video(
     sound: str | Path | None = None,
     generated: bool = True,
     *,
+    sound_start: float = 0,
     preset: str = "medium",
 ) -> None:
     """Write an MP4 of constant-rate 4:2:0 H.264, tagged as BT.709. An odd side gains a pixel, which 4:2:0 needs.
 
-    The video gets whatever sound can be decoded from the file `sound`, for as long as the pictures last. With
-    `generated`, its metadata says that a model made it. `crf` and `preset` are x264's. A picture may also be a frame
-    from `TimedFrame.for_encoder`.
+    The video gets whatever sound can be decoded from the file `sound`, from `sound_start` seconds on, for as long
+    as the pictures last. With `generated`, its metadata says that a model made it. `crf` and `preset` are x264's.
+    A picture may also be a frame from `TimedFrame.for_encoder`.
     """
     convert = Converter()
     frames = (
@@ -130,7 +139,7 @@ def write_video(
         file.mux(stream.encode())
 
         if sound and track:
-            for packet in encode_sound(Path(sound), track, count / fps):
+            for packet in encode_sound(Path(sound), track, count / fps, sound_start):
                 file.mux(packet)
 
 

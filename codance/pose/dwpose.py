@@ -59,6 +59,11 @@ class DWPose:
             raise kind(f"{self._sessions} (DWPose; --dwpose takes a folder with its two .onnx files)")
         return self._sessions
 
+    def try_again(self) -> None:
+        """Forget that loading has failed, if it has, so that the next use loads again."""
+        if isinstance(vars(self).get("_sessions"), CodanceError):
+            del self._sessions
+
     def __call__(self, picture: np.ndarray, insist: bool = False) -> np.ndarray:
         """Find everyone in an RGB picture, uint8 [H, W, 3], from left to right.
 

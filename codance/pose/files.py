@@ -12,6 +12,7 @@ import pydantic_core
 from codance.core.errors import CodanceError
 from codance.core.files import atomic, list_folder
 from codance.media.canvas import Size
+from codance.pose.archives import unpacked
 from codance.pose.arrays import frames_from_array
 from codance.pose.detections import BadKeypoints, Frame, check_limits
 from codance.pose.dialects import EXTREMITIES
@@ -33,14 +34,20 @@ _OPENPOSE_FILE_NAME = re.compile(r"\d{12}_keypoints")
 def read_poses(
     path: str | Path, size: Size | None = None, allow_nobody: bool = False, clip: ClipLookup | None = None
 ) -> Poses:
-    """Read a keypoint file, or a folder with one for each frame. The rate is None unless the file records one.
+    """Read a keypoint file, or a folder or ZIP with one for each frame. The rate is None unless it records one.
 
     `size` stands in for a file that records no canvas; with neither, the canvas is put around the joints. `clip`
     describes the footage that the keypoints came from, if it is at hand, to settle what their frame numbers mean.
     """
     path = Path(path)
     with naming_faults(path):
-        frames = _read_folder(path, clip) if path.is_dir() else read_frames(path, False, clip)
+        if path.is_dir():
+            frames = _read_folder(path, clip)
+        elif path.suffix.lower() == ".zip":
+            with unpacked(path) as folder:
+                frames = _read_folder(folder, clip)
+        else:
+            frames = read_frames(path, False, clip)
         return _to_poses(frames, size, allow_nobody, has_final_ids=_was_written_by_us(path))
 
 

@@ -17,7 +17,7 @@ ARRAY_SUFFIXES = {".npy", ".npz"}
 PICKLE_SUFFIXES = {".pkl", ".pickle", ".pt", ".pth"}
 KEYPOINT_SUFFIXES = {".json", *ARRAY_SUFFIXES, *PICKLE_SUFFIXES}
 MAX_JSON_BYTES = 4 * 2**30  # more than `write_poses` takes for the most skeletons that are allowed
-WHAT_A_DANCE_IS = "A dance is a video, or keypoints: a .json, .npy or .npz file, or a folder with one for each frame"
+WHAT_A_DANCE_IS = "A dance is a video, or keypoints: a .json, .npy or .npz file, or a folder or ZIP of one per frame"
 
 
 def read_frames(file: Path, is_one_frame: bool, clip: ClipLookup | None = None) -> list[Frame]:
@@ -60,6 +60,6 @@ def _not_keypoints(file: Path) -> str:
     kind = mimetypes.guess_type(file.name)[0] or ""
     if kind.startswith("audio/"):
         return f"is sound, which goes to --sound. {WHAT_A_DANCE_IS}"
-    if kind in ("application/zip", "application/x-zip-compressed", "application/x-tar"):
+    if kind == "application/x-tar":
         return f"is an archive; unpack it. {WHAT_A_DANCE_IS}"
     return f"is not keypoints in a known format. {WHAT_A_DANCE_IS}"

@@ -234,10 +234,10 @@ class Poses:
         """The same frames, said to be at `fps`."""
         return type(self)(self._stored, self.size, self.ids, fps)
 
-    def resampled(self, fps: float) -> Self:
-        """The same duration at another rate, by nearest frame. Only a single frame needs no rate of its own."""
+    def resampled(self, fps: float, start: float = 0) -> Self:
+        """From `start` seconds on at another rate, by nearest frame. Only a single frame needs no rate of its own."""
         if self.fps is not None:
-            return self[list(at_rate(evenly_timed(range(len(self)), self.fps), fps))].with_fps(fps)
+            return self[list(at_rate(evenly_timed(range(len(self)), self.fps), fps, start))].with_fps(fps)
         if len(self) > 1:
             raise MissingFrameRate("the keypoints have no frame rate; give it with --motion-fps or `motion_fps`")
         return self.with_fps(fps)

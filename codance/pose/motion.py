@@ -1,18 +1,20 @@
 """Reading a dance from a video, a picture or keypoints, at the frame rate that is needed."""
 
+import contextlib
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import cv2
 import numpy as np
-from tqdm import tqdm
 
 from codance.core.errors import CodanceError
+from codance.core.progress import track
 from codance.media.canvas import Size
 from codance.media.pictures import PICTURE_SUFFIXES, read_picture
+from codance.media.timing import WHOLE, Excerpt, StartsTooLate
 from codance.media.video import count_frames, is_video, mean_rate, stream_video
 from codance.pose.companion import companion_rate, companion_video
 from codance.pose.detections import Frame
@@ -36,9 +38,11 @@ def read_motion(
     canvas: Size | None = None,
     default_fps: float | None = None,
     sound: Path | None = None,
+    excerpt: Excerpt = WHOLE,
 ) -> Poses:
-    """Read the first `frames` of a dance at `fps`; by default, all of it at its own rate, which may be unknown.
+    """Read the first `frames` of an `excerpt` of a dance at `fps`.
 
+    By default that is all of it, at its own rate, which may be unknown. An excerpt that runs past the end is cut short.
     The other options are for keypoints. `canvas` is their size if they record none. Their rate is the first there is
     of: `given_fps`, their own, that of the video they go with (`sound`, or one beside them), and `default_fps`. With
     none of these, more than one frame cannot be taken to `fps`, and is refused.
@@ -50,7 +54,9 @@ def read_motion(
     path = None if isinstance(motion, Poses) else Path(motion)
     name = path or "the motion"
     if path and is_video(path):
-        poses = estimate_video(path, estimator, fps or mean_rate(path), frames)
+        fps = fps or mean_rate(path)
+        with _naming(name):
+            poses = estimate_video(path, estimator, fps, _fewest(frames, excerpt.frames(fps)), excerpt.start)
     else:
         sound = Path(sound) if sound else None
         poses = motion if isinstance(motion, Poses) else _read_file(Path(motion), estimator, canvas, sound)
@@ -64,7 +70,8 @@ def read_motion(
                 "scene), or put the video that the keypoints came from beside them, under the same name"
             )
         if fps:
-            poses = poses.resampled(fps)
+            with _naming(name):
+                poses = poses.resampled(fps, excerpt.start)[: excerpt.frames(fps)]
     poses = poses.first(frames)
 
     empty = int((~poses.present.any(1)).sum())
@@ -73,12 +80,15 @@ def read_motion(
     return poses
 
 
-def estimate_video(path: Path, estimator: DWPose, fps: float, frames: int | None = None) -> Poses:
-    """Find and follow the people in the first `frames` of a video, taken at `fps`."""
+def estimate_video(path: Path, estimator: DWPose, fps: float, frames: int | None = None, start: float = 0) -> Poses:
+    """Find and follow the people in `frames` of a video, taken at `fps` from `start` seconds on."""
     check_shows_a_dancer(path)
+    pictures = (frame for _, frame in islice(stream_video(path, fps, start), frames))
+    first = next(pictures)  # so that a start past the end is refused before DWPose is fetched
     estimator.load()
-    pictures = (frame for _, frame in islice(stream_video(path, fps), frames))
-    poses = estimate(tqdm(pictures, "Finding poses", frames, leave=False, unit="frame"), estimator, fps)
+    poses = estimate(
+        track(chain([first], pictures), "Finding poses", frames, leave=False, unit="frame"), estimator, fps
+    )
     _check_somebody(poses, path)
     return poses
 
@@ -98,6 +108,18 @@ def estimate(pictures: Iterable[np.ndarray], estimator: Callable[[np.ndarray], n
         frames.append(Frame.of(estimator(picture)))
     poses = gather_tracks(frames, Size.of(picture), fps, "DWPose")
     return steadied(poses) if fps else poses
+
+
+def _fewest(*counts: int | None) -> int | None:
+    return min(filter(None, counts), default=None)
+
+
+@contextlib.contextmanager
+def _naming(dance: object) -> Iterator[None]:
+    try:
+        yield
+    except StartsTooLate as error:
+        raise StartsTooLate(f"{dance}: {error}") from error
 
 
 def _read_file(path: Path, estimator: DWPose, canvas: Size | None, sound: Path | None) -> Poses:

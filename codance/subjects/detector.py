@@ -10,6 +10,7 @@ from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from codance.core.hub import loading
 from codance.core.hub_names import DETR
+from codance.core.progress import check_in
 from codance.subjects.places import Box
 
 MIN_SCORE = 0.9  # the detector's confidence in a person
@@ -32,4 +33,6 @@ def find_people(picture: np.ndarray, device: torch.device) -> list[Box]:
 def _detector(device: torch.device) -> tuple[Any, Any]:
     with loading(DETR):
         model = AutoModelForObjectDetection.from_pretrained(DETR, use_safetensors=True)
+        for layer in model.modules():
+            layer.register_forward_pre_hook(check_in)  # a picture takes seconds on a CPU
         return AutoImageProcessor.from_pretrained(DETR), model.to(device)

@@ -13,6 +13,7 @@ from codance.core.errors import CodanceError
 from codance.core.fingerprint import checksum
 from codance.core.hub import downloading, is_hub_name, loading, locate
 from codance.core.hub_names import SAM
+from codance.core.progress import check_in
 from codance.media.canvas import Size
 from codance.media.palette import MAX_LABEL
 from codance.subjects.labels import SPECK
@@ -35,6 +36,8 @@ class Segmenter:
         source = self.name if is_remote else locate(self.name, [])
         with downloading(self.name) if is_remote else loading(self.name):
             model = Sam2Model.from_pretrained(source, use_safetensors=True)
+            for layer in model.vision_encoder.modules():
+                layer.register_forward_pre_hook(check_in)  # a picture takes seconds on a CPU
             return Sam2Processor.from_pretrained(source), model.to(self.device)
 
     @torch.no_grad()

@@ -4,6 +4,7 @@ Their conditions are encoded before the model loads, so only the VAE's decoder h
 window of whole frames.
 """
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -93,12 +94,13 @@ def prepare_jobs(config: TrainConfig, inputs: Inputs, ranks: Ranks) -> list[tupl
     preprocessor = Preprocessor(adapter, inputs.backbone.geometry, local_device())
     prepared = []
     for number, (name, job) in ranks.shard(list(enumerate(read_jobs(config).items()))):
-        options = job.model_copy(update={"background": "generate"})
+        seconds = min(job.duration or np.inf, config.data.frames / inputs.fps)
+        options = job.model_copy(update={"background": "generate", "duration": seconds, "frames": None})
         try:
             own = preprocessor(job.image, job.motion, job.mask, options, job.roles(), job.reference_pose)
         except CodanceError as error:
             raise CodanceError(f"{config.validation.jobs}, {name}: {error}") from error
-        prepared.append((number, job.seed, replace(own, poses=own.poses[: config.data.frames])))
+        prepared.append((number, job.seed, replace(own, poses=own.poses[: job.frames])))
     return [(seed, own) for _, seed, own in sorted(ranks.gather(prepared), key=lambda each: each[0])]
 
 
@@ -142,7 +144,7 @@ def write_samples(
     scheduler = load_scheduler(backbone, sampling.scheduler, sampling.shift)
     steps, guidance = validation.steps or sampling.steps, Guidance(validation.guidance_scale or sampling.guidance_scale)
     # Under ZeRO-3 a pass is a collective, so a rank that has no video left makes one again and drops it.
-    padded_count = len(files) + -len(files) % ranks.world_size
+    padded_count = math.ceil(len(files) / ranks.world_size) * ranks.world_size
     for number in ranks.shard(range(padded_count)):
         example = examples[number % len(files)]
         cond = _condition(conditioner, example, example.text)

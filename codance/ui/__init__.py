@@ -1,1 +1,1 @@
-"""The web page of `codance ui`, in Gradio: `server` serves the tabs `animate` and `scene`, over one `session`."""
+"""The web page. The server keeps files and jobs, and the browser the form. Start at `app.py` and `static/main.js`."""

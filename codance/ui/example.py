@@ -1,7 +1,8 @@
-"""The drawing and the dances that the first tab opens with."""
+"""The drawings and the dances that the page opens with."""
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,32 @@ from codance.demo import SEED, SIZE
 from codance.media.pictures import write_picture
 from codance.pose.files import write_poses
 from codance.subjects.labels import coloured
+from codance.train.config import PRESETS
+from codance.ui.files import Files
+from codance.zero_shot.scene import Scene
 
 FRAMES = 25
+
+
+def example_forms(files: Files) -> dict[str, Any]:
+    """Add the examples' files to `files`, and return what each tab's form starts with."""
+    picture, mask, dance = (files.copy_in(Path(file)) for file in write_example(files.new("example")[1]))
+    scene = Scene.read(PRESETS / "zero-shot/nano.yaml")
+    people = [
+        {
+            "picture": files.copy_in(person.image),
+            "pose": person.pose and files.copy_in(person.pose),
+            "dance": {"file": files.copy_in(person.motion)},
+            "across": person.at[0],
+            "down": person.at[1],
+            "height": person.height,
+        }
+        for person in scene.people
+    ]
+    return {
+        "animate": {"picture": picture, "mask": mask, "dance": {"file": dance}},
+        "scene": {"picture": files.copy_in(scene.background), "prompt": scene.prompt, "people": people},
+    }
 
 
 def write_example(folder: Path) -> tuple[str, str, str]:

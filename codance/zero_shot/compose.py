@@ -9,6 +9,7 @@ import numpy as np
 from codance.core.errors import CodanceError
 from codance.media.canvas import Fit, Size
 from codance.media.pictures import read_picture
+from codance.media.timing import WHOLE, Excerpt
 from codance.pose.body import Body
 from codance.pose.dwpose import DWPose
 from codance.pose.keypoints import Poses
@@ -36,6 +37,8 @@ class ComposedImage:
 
     def resembles(self, other: "ComposedImage") -> bool:
         """Whether the masks and poses are the same, apart from what another device's rounding would change."""
+        if self.labels.shape != other.labels.shape:
+            return False
         changed_fraction = (self.labels != other.labels).mean()
         return changed_fraction < 0.002 and np.abs(self.poses.points - other.poses.points).max() < 2  # pixels
 
@@ -81,8 +84,11 @@ class Composition:
         return ComposedImage(picture.round().clip(0, 255).astype(np.uint8), labels, tracks)
 
 
-def compose_dances(scene: Scene, dances: Sequence[Poses], reference: ComposedImage) -> Poses:
-    """Retarget each dance to its person in `reference`. The result has a track each, and lasts as the longest does."""
+def compose_dances(scene: Scene, dances: Sequence[Poses], reference: ComposedImage, excerpt: Excerpt = WHOLE) -> Poses:
+    """Retarget each dance to its person in `reference`. The result has a track each, and lasts as the longest does.
+
+    A delay does not make it longer than the `excerpt` that the dances are.
+    """
     roles = [Role(person.dancer, None, person.mirror, person.delay) for person in scene.people]
     frames = max(len(dance) + round(role.delay * scene.fps) for dance, role in zip(dances, roles, strict=True))
     tracks = []
@@ -91,4 +97,4 @@ def compose_dances(scene: Scene, dances: Sequence[Poses], reference: ComposedIma
         part = choose_part(dance, role.dancer)
         part = part.mirrored() if role.mirror else part
         tracks.append(perform(part, role.delay, body, reference.poses.size, max(1, frames)))
-    return Poses.join(tracks).first(scene.frames)
+    return Poses.join(tracks)[: excerpt.frames(scene.fps)].first(scene.frames)

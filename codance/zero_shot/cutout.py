@@ -2,10 +2,12 @@
 
 import logging
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from codance.core.errors import CodanceError, ModelUnavailable
 from codance.media.canvas import Fit, Size
@@ -23,6 +25,9 @@ from codance.subjects.masks import Segmenter
 from codance.zero_shot.scene import Person
 
 logger = logging.getLogger(__name__)
+
+BACKDROP_TOLERANCE = 24  # levels of 255 by which a JPEG's plain backdrop varies
+MIN_PLAIN_BORDER = 0.9  # the fraction of a picture's border that has its backdrop's colour
 
 
 @dataclass(frozen=True)
@@ -63,12 +68,8 @@ def cut_out_person(person: Person, canvas: Size, segmenter: Segmenter, estimator
     """Find a person's mask and pose in their picture, crop to the mask, and scale to their height on the canvas."""
     picture = read_picture(person.image)
     size = Size.of(picture)
-    given_pose = None
-    if person.pose:
-        given_pose = read_motion(person.pose, estimator, canvas=size)[:1].fitted(Fit(size, size))
-    mask = _find_mask(person, picture, given_pose, segmenter)
-    if not mask.any():
-        raise CodanceError(f"{person.mask or person.image}: the mask is empty; a person is white or coloured on black")
+    given_pose = read_given_pose(person.pose, size, estimator)
+    mask = find_mask(person.image, person.mask, given_pose, segmenter)
     pose = _find_pose(person, picture, mask, given_pose, estimator)
 
     left, top, width, height = cv2.boundingRect(mask)
@@ -86,26 +87,53 @@ def cut_out_person(person: Person, canvas: Size, segmenter: Segmenter, estimator
     return CutOut(np.array(rgba), pose, complex(feet_x, feet_y))
 
 
-def _find_mask(person: Person, picture: np.ndarray, pose: Poses | None, segmenter: Segmenter) -> np.ndarray:
-    """The person's mask, uint8 [height, width] of 0 and 1.
+def read_given_pose(file: Path | None, size: Size, estimator: DWPose) -> Poses | None:
+    """The first frame of a picture's keypoints, if it has any, in the pixels of a picture of `size`."""
+    return read_motion(file, estimator, canvas=size)[:1].fitted(Fit(size, size)) if file else None
 
-    It is the given mask or the picture's alpha, or else SAM's mask of the pose, of the largest person or of the middle.
-    """
+
+def find_mask(image: Path, given: Path | None, pose: Poses | None, segmenter: Segmenter) -> np.ndarray:
+    """The person in a picture, as uint8 [height, width] of 0 and 1. It is the `given` mask, or else the alpha."""
+    picture = read_picture(image)
     size = Size.of(picture)
-    if person.mask or is_cut_out(person.image):
-        labels = read_mask(person.mask or person.image)
+    if given or is_cut_out(image):
+        labels = read_mask(given or image)
         if not Size.of(labels).has_shape_of(size):
-            raise CodanceError(f"{person.mask}: is {Size.of(labels)}, which is not the shape of its {size} picture")
-        return (Fit(Size.of(labels), size).mask(labels) > 0).astype(np.uint8)
+            raise CodanceError(f"{given}: is {Size.of(labels)}, which is not the shape of its {size} picture")
+        is_person = Fit(Size.of(labels), size).mask(labels) > 0
+    else:
+        is_person = _segment(picture, pose, segmenter)
+    if not is_person.any():
+        raise CodanceError(f"{given or image}: the mask is empty; a person is white or coloured on black")
+    return is_person.astype(np.uint8)
 
+
+def _segment(picture: np.ndarray, pose: Poses | None, segmenter: Segmenter) -> np.ndarray:
+    """SAM's mask of the pose or the largest person; or else all but a plain backdrop, or what is in the middle."""
+    is_backdrop = _plain_backdrop(picture)
     boxes = skeleton_boxes(pose.lead(), 0) if pose else find_people(picture, segmenter.device)
     if boxes:
-        largest = max(boxes, key=lambda box: (box[2] - box[0]) * (box[3] - box[1]))
-        return segmenter(picture, [largest])
+        is_person = segmenter(picture, [max(boxes, key=lambda box: (box[2] - box[0]) * (box[3] - box[1]))]) > 0
+        # On a drawing, SAM may take the paper around the figure.
+        if (is_person & is_backdrop).sum() < 0.25 * is_person.sum():
+            return is_person
+    if is_backdrop.any():
+        return ~is_backdrop
+    height, width = picture.shape[:2]
+    clicks = [(width / 2, height * fraction) for fraction in (0.35, 0.5, 0.65)]  # one may select only a shirt
+    return segmenter(picture, [], clicks) > 0
 
-    # A single click may select only a shirt.
-    clicks = [(size.width / 2, size.height * fraction) for fraction in (0.35, 0.5, 0.65)]
-    return (segmenter(picture, [], clicks) > 0).astype(np.uint8)
+
+def _plain_backdrop(picture: np.ndarray) -> np.ndarray:
+    """The pixels of one colour that reach the picture's border, as bool [height, width]; none if the border varies."""
+    border = np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]])
+    colour = np.median(border, axis=0)
+    if (np.abs(border - colour).max(axis=-1) <= BACKDROP_TOLERANCE).mean() < MIN_PLAIN_BORDER:
+        return np.zeros(picture.shape[:2], bool)
+    has_colour = cv2.inRange(picture, colour - BACKDROP_TOLERANCE, colour + BACKDROP_TOLERANCE) > 0
+    figure = ndimage.binary_fill_holes(~has_colour)
+    # Opening takes off a JPEG's ringing, which lies in specks around every line.
+    return ~ndimage.binary_opening(figure, np.ones((2, 2), bool))
 
 
 def _find_pose(person: Person, picture: np.ndarray, mask: np.ndarray, given: Poses | None, estimator: DWPose) -> Poses:

@@ -8,22 +8,24 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from einops import rearrange
 
 from codance.core.files import remove_partials
 from codance.core.fingerprint import fingerprint
 from codance.core.ownership import OutputFolder
 from codance.distributed.devices import local_device
 from codance.distributed.ranks import Ranks
-from codance.media.pictures import write_picture
+from codance.finishing.finish import Finish
+from codance.finishing.options import ClipOptions
+from codance.media.pictures import read_picture, write_picture
 from codance.media.signatures import png_size
 from codance.media.video import write_video
 from codance.pose.keypoints import Poses
 from codance.pose.preview import preview_poses
 from codance.zero_shot.compose import ComposedImage, Composition, compose_dances
+from codance.zero_shot.finish import plan_finish
 from codance.zero_shot.fitted import FittedScene
 from codance.zero_shot.model_files import ModelFiles
-from codance.zero_shot.pipeline import MultiDanceZeroPipeline
+from codance.zero_shot.pipeline import MultiDanceZeroPipeline, to_frames
 from codance.zero_shot.scene import Scene
 from codance.zero_shot.settings import ZeroShotSettings
 
@@ -33,10 +35,19 @@ PREVIEW_PANELS = 3
 
 
 @dataclass(frozen=True)
+class Performance:
+    """What is to be rendered in a scene."""
+
+    poses: Poses  # every person's dance, on the canvas
+    finish: Finish
+    sound_start: float  # in seconds
+
+
+@dataclass(frozen=True)
 class PreparedScene:
     """A checked scene: its dances, any stored fit, and the composition unless that fit is finished."""
 
-    poses: Poses  # every person's dance, on the canvas
+    performance: Performance
     stored_fit: FittedScene | None  # finished or not
     composition: Composition | None
 
@@ -65,13 +76,14 @@ def prepare_scene(
     pipeline: MultiDanceZeroPipeline,
     scene: Scene,
     settings: ZeroShotSettings,
+    options: ClipOptions,
     fit_file: Path,
     preview: Path,
     output: OutputFolder,
 ) -> PreparedScene:
     """Check the scene and any fit in `fit_file`, and write the preview in `output`. Stable Diffusion does not load."""
     output.check_replaceable(preview)
-    dances = scene.read_dances(pipeline.estimator)
+    dances = scene.read_dances(pipeline.estimator, options.excerpt)
     stored_fit = pipeline.find_fit(scene, settings, fit_file)
     if stored_fit and stored_fit.is_finished:
         composition, reference = None, stored_fit.reference
@@ -80,11 +92,12 @@ def prepare_scene(
         reference = composition.paste()
         if stored_fit and stored_fit.reference.resembles(reference):  # otherwise fitting starts again
             reference = stored_fit.reference
-    poses = compose_dances(scene, dances, reference)
+    poses = compose_dances(scene, dances, reference, options.excerpt)
+    finish = plan_finish(scene, reference, poses, options, pipeline.files.vae_stride)
     with output.writing(preview) as partial:
         write_picture(partial, _draw_preview(reference, poses))
     logger.info("%d frames of %s; %s shows who stands where", len(poses), poses.size, preview)
-    return PreparedScene(poses, stored_fit, composition)
+    return PreparedScene(Performance(poses, finish, options.excerpt.start), stored_fit, composition)
 
 
 def render_video(
@@ -93,18 +106,19 @@ def render_video(
     settings: ZeroShotSettings,
     fitted: FittedScene,
     fit_file: Path,
-    poses: Poses,
+    performance: Performance,
     video: Path,
     frames: Path,
     output: OutputFolder,
     ranks: Ranks,
 ) -> None:
-    """Render a frame for each of `poses`, sharded over the ranks, and join them into `video`.
+    """Render a frame for each pose, sharded over the ranks, and join them into `video`.
 
     `fitted` is the finished fit that `fit_file` holds. Finished frames wait in the folder `frames` of `output`. Each is
     named by a fingerprint of all that it is made from, so a later run finds them again, and a pose that repeats is
     rendered once.
     """
+    poses, finish = performance.poses, performance.finish
     recipe = fingerprint(fit_file, settings.consistency.flat(), str(pipeline.dtype))
     files = [frames / f"{fingerprint(recipe, joints.tobytes())}.png" for joints in poses.joints]
     frame_numbers = {file: number for number, file in enumerate(files)}
@@ -112,14 +126,15 @@ def render_video(
     output.check_replaceable(*(files[number] for number in my_numbers))
     missing = [number for number in my_numbers if not files[number].is_file()]
 
-    pictures = (picture for batch in pipeline.render(fitted, poses[missing], settings) for picture in batch)
+    pictures = (picture for batch in pipeline.render(fitted, poses[missing], settings) for picture in to_frames(batch))
     for number, picture in zip(missing, pictures, strict=True):
         with output.writing(files[number]) as partial:
-            write_picture(partial, rearrange(picture * 255, "c h w -> h w c").round().byte().numpy())
+            write_picture(partial, picture)
     ranks.wait_for_files(files)
     ranks.barrier()
     if ranks.is_first:
-        write_video(video, files, scene.fps, sound=scene.sound)
+        finished = finish(map(read_picture, files))
+        write_video(video, finished, finish.fps, sound=scene.sound, sound_start=performance.sound_start)
         _remove_frames(frames, output)
 
 

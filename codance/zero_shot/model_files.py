@@ -13,6 +13,7 @@ from codance.core.files import read_text
 from codance.core.fingerprint import fingerprint
 from codance.core.hub import loading, locate, shipped
 from codance.core.hub_names import CONTROLNET
+from codance.finishing.framing import working_canvas
 from codance.media.canvas import Size, choose_canvas
 from codance.wan.layouts.fingerprints import values_fingerprint
 from codance.wan.layouts.tensors import list_tensors
@@ -44,16 +45,18 @@ class ModelFiles:
         self.controlnet = str(controlnet)
 
     def canvas(self, background: Size, height: int | None, width: int | None) -> Size:
-        """The video's size in pixels: as given, or else the background's shape at the model's native area."""
-        vae_stride = 2 ** (len(self.vae_config["block_out_channels"]) - 1)
+        """The size that the model works at: for a video of this size, or else the background's shape at its area."""
+        latent_sides = np.broadcast_to(self.unet_config["sample_size"], 2).tolist()  # one number means a square
+        area = math.prod(latent_sides) * self.vae_stride**2
+        if height and width:
+            return working_canvas(Size(height, width), area, self.vae_stride)
         unet_stride = 2 ** (len(self.unet_config["block_out_channels"]) - 1)
-        if height is None and width is None:
-            latent_sides = np.broadcast_to(self.unet_config["sample_size"], 2).tolist()  # one number means a square
-            area = math.prod(latent_sides) * vae_stride**2
-            return choose_canvas(background, area, vae_stride * unet_stride)
-        if height is None or width is None or height % vae_stride or width % vae_stride:
-            raise CodanceError(f"give both height and width, as multiples of {vae_stride}")
-        return Size(height, width)
+        return choose_canvas(background, area, self.vae_stride * unet_stride)
+
+    @property
+    def vae_stride(self) -> int:
+        """Pixels per latent cell, along each side."""
+        return 2 ** (len(self.vae_config["block_out_channels"]) - 1)
 
     @cached_property
     def folder(self) -> Path:

@@ -6,14 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from diffusers.image_processor import VaeImageProcessor
+from einops import rearrange
 from torch import Tensor
-from tqdm import tqdm
 
 from codance.core.errors import CodanceError
 from codance.core.hub_names import DWPOSE, SAM
+from codance.core.progress import Progress, track
 from codance.core.schema import dotted
+from codance.finishing.options import ClipOptions
 from codance.media.canvas import Size
 from codance.media.output import StepCallback, VideoOutput
 from codance.media.pictures import read_picture
@@ -21,6 +24,7 @@ from codance.pose.dwpose import DWPose
 from codance.pose.keypoints import Poses
 from codance.subjects.masks import Segmenter
 from codance.zero_shot.compose import Composition, compose_dances
+from codance.zero_shot.finish import plan_finish
 from codance.zero_shot.fitted import FitRecord, FittedScene
 from codance.zero_shot.fitting import fit_steps
 from codance.zero_shot.model_files import ModelFiles
@@ -98,6 +102,12 @@ class MultiDanceZeroPipeline:
         settings: ZeroShotSettings = DEFAULTS,
         *,
         fitted: FittedScene | str | Path | None = None,
+        start: float | None = None,
+        duration: float | None = None,
+        fps: float | None = None,
+        height: int | None = None,
+        width: int | None = None,
+        background: Literal["keep", "generate"] | None = None,
         num_inference_steps: int | None = None,
         generator: torch.Generator | None = None,
         output_type: Literal["np", "pt", "pil"] = "np",
@@ -109,6 +119,12 @@ class MultiDanceZeroPipeline:
             scene: A scene, or its file.
             settings: Those of fitting and of consistency guidance.
             fitted: What `fit` returned, or a file in which to keep, resume or find the fit.
+            start: Where in the dances to start, in seconds.
+            duration: How much of them to use, in seconds.
+            fps: Of the result, by motion-compensated interpolation from the scene's rate.
+            height: Of the result in pixels, with `width`; any even number.
+            width: Of the result in pixels, with `height`.
+            background: "keep" blends the dancers into the background picture, at its own size.
             num_inference_steps: Replaces `fit.steps`.
             generator: Its initial seed replaces `fit.seed`. Only fitting is random.
             output_type: "np" gives [T, H, W, 3] and "pt" [T, 3, H, W], from 0 to 1. "pil" gives a list of images.
@@ -123,18 +139,25 @@ class MultiDanceZeroPipeline:
             given["fit.seed"] = generator.initial_seed() % 2**63
         settings = ZeroShotSettings.from_flat(given, "settings")
 
-        dances = scene.read_dances(self.estimator)
+        clip = {"start": start, "duration": duration, "fps": fps, "height": height, "width": width}
+        options = ClipOptions.parse(clip | {"background": background}, "MultiDanceZeroPipeline")
+
+        dances = scene.read_dances(self.estimator, options.excerpt)
         if isinstance(fitted, FittedScene):
             fitted.check_matches(self._fit_record(scene, settings), "the scene")
         else:
             fitted = self.fit(scene, settings, fitted)
-        poses = compose_dances(scene, dances, fitted.reference)
+        poses = compose_dances(scene, dances, fitted.reference, options.excerpt)
+        finish = plan_finish(scene, fitted.reference, poses, options, self.files.vae_stride)
         pictures = torch.cat(list(self.render(fitted, poses, settings, callback_on_step_end)))
+        if not finish.changes_nothing:
+            frames = torch.from_numpy(np.stack(list(finish(to_frames(pictures)))))
+            pictures = rearrange(frames, "b h w c -> b c h w") / 255
         video = VaeImageProcessor(do_normalize=False).postprocess(pictures, output_type)
-        return VideoOutput([video], scene.fps)
+        return VideoOutput([video], finish.fps)
 
     def canvas(self, scene: Scene) -> Size:
-        """The size of the scene's video, in pixels."""
+        """The size at which the scene is fitted and rendered, in pixels."""
         return self.files.canvas(Size.of(read_picture(scene.background)), scene.height, scene.width)
 
     def compose(self, scene: Scene) -> Composition:
@@ -172,7 +195,8 @@ class MultiDanceZeroPipeline:
 
         steps = fit_steps(self.networks, composition, scene.prompt, record, settings.batch_size, fitted)
         done = len(fitted.embeddings) if fitted else 0
-        for fitted in self._progress_bar(steps, desc="Fitting", total=record.settings.steps, initial=done, unit="step"):
+        bar: dict[str, Any] = {"desc": "Fitting", "total": record.settings.steps, "initial": done, "unit": "step"}
+        for fitted in track(steps, **(bar | self._progress_bar_options)):
             if file:
                 fitted.write(file)
         assert fitted is not None  # at least one step was left
@@ -195,7 +219,8 @@ class MultiDanceZeroPipeline:
             replacements = callback(self, step, timestep, {"latents": latents}) or {}
             return replacements.get("latents", latents)
 
-        with self._progress_bar(None, desc="Rendering", total=len(poses), unit="frame") as progress:
+        bar: dict[str, Any] = {"desc": "Rendering", "total": len(poses), "unit": "frame"}
+        with Progress(**(bar | self._progress_bar_options)) as progress:
             for start in range(0, len(poses), settings.batch_size):
                 batch = poses[start : start + settings.batch_size]
                 latents = sample_frames(self.networks, fitted, batch, settings.consistency, after_step)
@@ -213,5 +238,7 @@ class MultiDanceZeroPipeline:
             settings=settings.fit,
         )
 
-    def _progress_bar(self, items: Iterator | None, **options: Any) -> tqdm:
-        return tqdm(items, **(options | self._progress_bar_options))
+
+def to_frames(pictures: Tensor) -> np.ndarray:
+    """From pictures [B, 3, H, W], from 0 to 1, to uint8 [B, H, W, 3]."""
+    return rearrange(pictures * 255, "b c h w -> b h w c").round().byte().contiguous().numpy()

@@ -3,16 +3,18 @@
 import os
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from codance.core.errors import CodanceError
 from codance.core.fingerprint import fingerprint
 from codance.core.hub import is_hub_name, shipped
 from codance.core.schema import Schema, UserPath
 from codance.core.yaml import read_mapping
+from codance.finishing.options import check_size
 from codance.media.masks import MAX_LABEL
+from codance.media.timing import WHOLE, Excerpt
 from codance.pose.companion import companion_video
 from codance.pose.dwpose import DWPose
 from codance.pose.keypoints import Poses
@@ -20,7 +22,6 @@ from codance.pose.motion import read_motion
 
 MAX_SIDE = 2048
 _exists = os.path.exists  # unlike Path's, it does not raise for an impossible name
-Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
 
 
 class Person(Schema):
@@ -47,11 +48,16 @@ class Scene(Schema):
     background: UserPath
     prompt: str = ""
     people: list[Person] = Field(min_length=1, max_length=MAX_LABEL)
-    height: Side | None = None
-    width: Side | None = None
+    height: int | None = None
+    width: int | None = None
     fps: float = Field(16, ge=1, le=120)
     frames: int | None = Field(None, ge=1)
     sound: UserPath | None = None
+
+    @model_validator(mode="after")
+    def _has_a_whole_size(self) -> Self:
+        check_size(self.height, self.width, MAX_SIDE)
+        return self
 
     @classmethod
     def read(cls, file: str | Path) -> Self:
@@ -79,14 +85,14 @@ class Scene(Schema):
         people = [fingerprint(p.image, p.mask, p.pose, p.at, p.height, p.layer) for p in self.people]
         return fingerprint(self.background, self.prompt, self.height, self.width, people)
 
-    def read_dances(self, estimator: DWPose) -> list[Poses]:
-        """Each person's dance at the scene's frame rate. A video that several share goes through DWPose once."""
+    def read_dances(self, estimator: DWPose, excerpt: Excerpt = WHOLE) -> list[Poses]:
+        """That part of each person's dance, at the scene's rate. A video that several share is read once."""
 
         @cache
         def read(motion: Path, given_fps: float | None) -> Poses:
             # People may have different dances, so a dance's own video says more about its fps than the scene's sound.
             sound = None if companion_video(motion) else self.sound
-            return read_motion(motion, estimator, self.fps, given_fps, sound=sound)
+            return read_motion(motion, estimator, self.fps, given_fps, sound=sound, excerpt=excerpt)
 
         return [read(person.motion, person.motion_fps) for person in self.people]
 

@@ -94,7 +94,7 @@ def animate(refusal, trained, cases, tmp_path):
         ("--box 1,2,30,30", "in one way"),
         ("--by-prompt --prompt robot", "in one way"),
         ("--frames 12", "the motion has 11"),
-        ("--height 33 --width 48", "multiples of 16"),
+        ("--height 33 --width 48", "as even numbers"),
         ("--out {tmp}/dance.gif", "must end in .mp4"),
         ("--out {tmp}/black.png/dance.mp4", "cannot be written"),
     ],

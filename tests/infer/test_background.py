@@ -10,8 +10,8 @@ from support.runs import train_on_regions
 
 from codance import CodanceError
 from codance.cli import main
+from codance.finishing.compositing import Background, composite
 from codance.infer import CoDancePipeline
-from codance.infer.compositing import Background, composite
 from codance.infer.options import VideoOptions
 from codance.media.canvas import Size
 from codance.media.pictures import read_picture, write_picture
@@ -41,7 +41,7 @@ def prepare(pipeline, motion, picture=PICTURE, mask=MASK, **options):
 
 def assert_kept(frames, background):
     for number, frame in enumerate(frames):
-        is_shown = background.shown(background.grid.latent_frame(number))
+        is_shown = background.shown(number)
         np.testing.assert_array_equal(frame[~is_shown], background.picture[~is_shown])
         assert (frame != background.picture).any() and is_shown.mean() < 0.6
 
@@ -79,7 +79,7 @@ def test_the_commands_png_frames_too_however_long(adapters, frames, tmp_path, mo
     assert keep > generate + 300, "the region's outline"
 
 
-def test_only_an_adapter_that_was_trained_on_regions_drops_tokens(pipeline):
+def test_only_an_adapter_that_was_trained_on_regions_drops_tokens(pipeline, at_any_size):
     counts, motion, options = [], dance(0.7), {"retarget": True, "height": 64, "width": 192}
     with pipeline.model.transformer.before_each_block(lambda tokens: counts.append(tokens.shape[1])):
         pipeline(PICTURE, motion, MASK, background="keep", **options)
@@ -142,7 +142,7 @@ def test_a_change_of_colour_leaves_no_step_and_a_dancer_shows_whole():
     region[:, 2:14, 8:24], labels[40:90, 80:100] = True, 1
     generated = (picture + np.array([25, -15, 8])).astype(np.uint8)
     generated[40:90, 150:170] = (25, 200, 8)
-    (result,) = composite([generated], picture, labels, Background(picture, 1, (0, 0), region, Grid(4, 8)))
+    (result,) = composite([generated], Background(picture, 1, (0, 0), region, Grid(4, 8), picture, labels))
     expected = picture.copy()
     expected[40:90, 150:170] = (0, 215, 0)
     assert np.abs(result.astype(int) - expected).max() <= 1

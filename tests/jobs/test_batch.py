@@ -91,14 +91,14 @@ def test_a_users_files_beside_and_among_the_results_are_kept(batch, cases, tmp_p
 
 def test_a_mistyped_command_or_less_memory_costs_no_result_but_a_changed_case_does(batch, own_cases, refusal, tmp_path):
     batch(own_cases, out := tmp_path / "out")
-    with pytest.raises(SystemExit, match="3 of 3 failed"):
-        batch(own_cases, out, "--height", 100, "--width", 100)
+    with pytest.raises(SystemExit, match="as even numbers"):
+        batch(own_cases, out, "--height", 101, "--width", 100)
     assert batch(own_cases, out, "--memory", 20).startswith("0 made")
     shutil.copy(own_cases / "00000/poses.json", own_cases / "00001")
     assert "an outdated result for 00001;" in refusal("evaluate", own_cases, out)
 
 
-def test_a_job_gets_the_savings_of_its_own_size(batch, own_cases, tmp_path, monkeypatch):
+def test_a_job_gets_the_savings_of_its_own_size(batch, own_cases, tmp_path, monkeypatch, at_any_size):
     files = "00000/reference.png,00000/mask.png,00000/poses.json,1"
     (own_cases / "jobs.csv").write_text(
         f"name,image,mask,motion,frames,height,width\na,{files},32,32\nb,{files},288,288"
@@ -112,6 +112,7 @@ def test_a_job_gets_the_savings_of_its_own_size(batch, own_cases, tmp_path, monk
 
 
 @pytest.mark.parametrize("protocol", ["all", "single"])
+@pytest.mark.usefixtures("at_any_size")
 def test_the_model_gets_the_skeletons_as_given_and_results_lie_on_their_case(batch, tmp_path, monkeypatch, protocol):
     main(f"synth --out {tmp_path}/cases --count 1 --subjects 3 --frames 3 --height 75 --width 131".split())
     case, prepared_inputs = tmp_path / "cases/00000", []

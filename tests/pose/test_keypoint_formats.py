@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from codance import CodanceError, read_video
 from codance.cli import main
+from codance.data.synthetic.dance import Dance
+from codance.data.synthetic.scenes import draw_scene
 from codance.media.canvas import Size
 from codance.pose import arrays, dialects
 from codance.pose.draw import draw_poses
@@ -172,7 +174,7 @@ def test_each_part_is_read_in_its_own_units(tmp_path, in_fractions):
     ("name", "content", "cause"),
     [
         ("song.mp3", b"ID3\x04\x00\xff\xfb\x90", "is sound"),
-        ("frames.zip", b"PK\x03\x04\x14\x00\xff", "is an archive"),
+        ("frames.tar", b"0.json\x00\xff", "is an archive"),
         ("notes.txt", b"a dance", "not keypoints"),
         ("no suffix", b"\xff\xd8", "not keypoints"),
     ],
@@ -222,3 +224,23 @@ def test_any_json_is_read_or_refused(tmp_path_factory, value):
         assert read_poses(file).present.any()
     except CodanceError as error:
         assert str(error).startswith(str(file))
+
+
+def test_a_zip_is_read_as_the_folder_that_it_holds(tmp_path):
+    poses = draw_scene(rng := np.random.default_rng(0), Dance.random(rng, 12, 16), Size(64, 96), 2).poses
+    with zipfile.ZipFile(tmp_path / "Dance.ZIP", "w") as archive:
+        for number in range(12):
+            write_poses(file := tmp_path / f"frames/{number}.json", poses[[number]])
+            archive.write(file, f"../my dance/{number}.json")
+            archive.writestr(f"__MACOSX/my dance/._{number}.json", "from macOS")
+        archive.writestr("notes.txt", "Mine")
+    np.testing.assert_array_equal(read_poses(tmp_path / "Dance.ZIP").joints, read_poses(tmp_path / "frames").joints)
+
+    for name, complaint in (("../my dance/12.json", r"Dance.ZIP/12.json: "), ("other/0.json", "several folders")):
+        with zipfile.ZipFile(tmp_path / "Dance.ZIP", "a") as archive:
+            archive.writestr(name, "{")
+        with pytest.raises(CodanceError, match=complaint):
+            read_poses(tmp_path / "Dance.ZIP")
+    (tmp_path / "Dance.ZIP").write_text("no archive")
+    with pytest.raises(CodanceError, match="cannot be unpacked"):
+        read_poses(tmp_path / "Dance.ZIP")

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from diffusers import DDIMScheduler, StableDiffusionControlNetPipeline
+from PIL import Image, ImageOps
 from support.backbones import write_stable_diffusion
 from support.devices import NEEDS_A_GPU
 from support.launching import REAL_RANKS, launch
@@ -20,8 +21,10 @@ from codance import CodanceError, read_video
 from codance.cli import main
 from codance.infer import MultiDanceZeroPipeline, Scene, ZeroShotSettings
 from codance.media.pictures import read_picture, write_picture
+from codance.train.config import PRESETS
 from codance.zero_shot.compose import compose_dances
 from codance.zero_shot.consistency import ConsistencyGuidance
+from codance.zero_shot.cutout import find_mask
 from codance.zero_shot.fitted import FittedScene
 from codance.zero_shot.inversion import ddim_inversion
 from codance.zero_shot.networks import Networks
@@ -194,7 +197,7 @@ def test_a_new_dance_reuses_the_fit_and_reads_it_once(truth, tmp_path, monkeypat
         ({"pose": "person-2.json"}, {}, "has no skeleton on the person in person-1.png"),
         ({"dancer": 7}, {}, "there is no dancer 7"),
         ({"hieght": 1}, {}, "unknown key 'people.0.hieght'"),
-        ({}, {"height": 63}, "multiples of 8"),
+        ({}, {"height": 63}, "as even numbers"),
         ({}, {"model": "."}, "not a Stable Diffusion"),
     ],
 )
@@ -253,3 +256,14 @@ class TestRealRanks:
         launch("torchrun", ENTRY, *command(tmp_path)[1:], on_gpus=on_gpus)
         ours, theirs = (read_video(folder / "out.mp4").frames.astype(int) for folder in (tmp_path, alone))
         assert np.abs(ours - theirs).mean() < (10 if on_gpus else 1)
+
+
+@pytest.mark.parametrize("boxes", [[], [(0, 0, 9, 9)]], ids=["nobody is detected", "SAM takes the paper"])
+def test_a_drawing_on_a_white_jpeg_is_cut_out_cleanly(boxes, tmp_path, monkeypatch):
+    figure = Image.open(PRESETS / "zero-shot/drawn/person-1.png").convert("RGBA")
+    figure = ImageOps.expand(figure.resize((6 * figure.width, 6 * figure.height), Image.Resampling.BICUBIC), 40, 0)
+    Image.fromarray(read_picture(figure)).save(tmp_path / "drawing.jpg", quality=75)
+    monkeypatch.setattr("codance.zero_shot.cutout.find_people", lambda *_: boxes)
+    segmenter = Mock(side_effect=lambda picture, *_: np.ones(picture.shape[:2], np.uint8))
+    found, true = find_mask(tmp_path / "drawing.jpg", None, None, segmenter) > 0, np.array(figure)[..., 3] > 64
+    assert (found & true).sum() / (found | true).sum() > 0.9
