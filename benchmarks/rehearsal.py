@@ -78,8 +78,9 @@ def animate(model: Path) -> tuple[np.ndarray, int, int]:
     """Return the frames, the bytes of all weights, and how far loading raised this process's peak memory."""
     before = psutil.Process().memory_info().rss
     pipeline = CoDancePipeline.from_pretrained(model, torch_dtype=torch.bfloat16, compile=False)
+    parts = pipeline.model, pipeline.vae, pipeline.text_encoder  # the last loads here
     loading_peak = peak_memory() - before
-    weights = sum(p.nbytes for part in (pipeline.model, pipeline.vae, pipeline.text_encoder) for p in part.parameters())
+    weights = sum(p.nbytes for part in parts for p in part.parameters())
     rng = np.random.default_rng(0)
     scene = draw_scene(rng, Dance.random(rng, FRAMES, FPS), SIZE, subjects=2)
     options: dict[str, Any] = {

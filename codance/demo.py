@@ -79,7 +79,7 @@ def _fine_tune(output: OutputFolder) -> Path:
         with output.writing(cases) as path:
             synthesise(path, CLIPS, SIZE, subjects=2, frames=CLIP_FRAMES, seed=SEED, kind=NEW_KIND)
     settings = Settings("animation", FPS, FPS, min_frames=CLIP_FRAMES, max_short_side=SIZE.height, references=1)
-    prepare(find_sources(cases), dataset, settings, Segmenter(local_device()), None, Ranks())
+    prepare(find_sources(cases), dataset, settings, Segmenter(), None, Ranks())
     arguments = ["nano-finetune", *FINE_TUNING, f"data.animation={dataset}", f"output={run.folder}"]
     return train(TrainConfig.from_arguments(arguments))
 

@@ -147,7 +147,7 @@ def stand_ins(monkeypatch):
     people = np.pad(DUET.poses.joints[0], ((0, 0), (0, WHOLE_BODY - BODY), (0, 0)))
     monkeypatch.setattr(DWPose, "load", lambda _: None)
     monkeypatch.setattr(DWPose, "__call__", lambda *_, **__: people)
-    monkeypatch.setattr("codance.subjects.choose.find_people", lambda *_: [(0, 0, 9, 9)] * 3)
+    monkeypatch.setattr("codance.subjects.masks.Segmenter.find_people", lambda *_: [(0, 0, 9, 9)] * 3)
     monkeypatch.setattr(
         Segmenter, "__call__", lambda _, picture, boxes, points=(): TRIO.mask * (TRIO.mask <= len(boxes))
     )

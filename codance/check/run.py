@@ -47,13 +47,13 @@ class Subject:
         elif is_backbone(name) or (adapter := Adapter.read(name)).is_stock:
             arguments = [*_preset_for(Backbone(name)), f"backbone={name}"]
         else:
-            arguments = [*_preset_for(adapter.locate_backbone()), f"init={name}"]
+            arguments = [*_preset_for(adapter.config.locate_backbone(None, name)), f"init={name}"]
         config = TrainConfig.from_arguments([*arguments, *settings])
         if not config.init:
             return cls(Backbone(config.backbone), config, None)
         start = Adapter.read(config.init)
         config = inherit(config, start)
-        return cls(start.locate_backbone(config.backbone), config, start)
+        return cls(start.config.locate_backbone(config.backbone, start.name), config, start)
 
 
 def run_checks(subject: Subject, sam: str, dwpose: str, ranks: Ranks) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` does not wait for torch."""
 
+import gc
 import os
 import sys
 import traceback
@@ -23,6 +24,9 @@ from codance.core.logs import log_to_terminal
 
 # The libraries' advice would bury our own lines. A user's own settings win.
 QUIET = {"TRANSFORMERS_VERBOSITY": "error", "DIFFUSERS_VERBOSITY": "error"}
+# By default torch's threads spin for milliseconds as they wait for each other, which starves them on a busy machine.
+BRIEF_SPINNING = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "0"}
+GC_THRESHOLD = 100_000  # new objects between collections. At the default of 700, they slow down the imports.
 
 app = typer.Typer(
     help="Make every subject in a picture dance to one driving motion.",
@@ -43,8 +47,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     With the environment variable `CODANCE_DEBUG=1`, the error's traceback is printed before that line.
     """
-    for name, value in QUIET.items():
+    for name, value in (QUIET | BRIEF_SPINNING).items():
         os.environ.setdefault(name, value)
+    gc.set_threshold(GC_THRESHOLD)
     log_to_terminal()
     if arguments is None:
         arguments = sys.argv[1:]

@@ -13,6 +13,7 @@ from codance.core.errors import CodanceError
 from codance.core.files import check_writable_folder, real_path
 from codance.core.hub_names import DWPOSE, SAM
 from codance.infer.options import SamplingOptions
+from codance.jobs.model_options import ModelOptions
 
 METRICS = "Names with commas between, or `paper` or `zero-shot` for a paper's table. [default: most]"
 NETWORKS = "A folder with the weights of FID, FID-VID and FVD. [default: fetch those that can be]"
@@ -40,15 +41,14 @@ def cases(
 
     from codance.data.prepare.cases import make_cases
     from codance.data.prepare.footage import Settings
-    from codance.distributed.devices import local_device
     from codance.distributed.ranks import join_ranks
     from codance.pose.dwpose import DWPose
     from codance.subjects.masks import Segmenter
 
     settings = Settings("animation", fps, folder_fps, min_frames=1, max_short_side=max_short_side, references=1)
     with join_ranks() as ranks:
-        segmenter = Segmenter(local_device(), sam)
-        estimator = None if poses else DWPose(dwpose, local_device())
+        segmenter = Segmenter(name=sam)
+        estimator = None if poses else DWPose(dwpose)
         left_out = make_cases(sources, out, settings, frames, segmenter, estimator, ranks)
     if not ranks.is_first:
         return
@@ -56,24 +56,17 @@ def cases(
     echo(f"Cases in {out}: {len(sources) - len(left_out)} ({len(left_out)} left out)")
 
 
-@flags_from(SamplingOptions)
+@flags_from(ModelOptions, SamplingOptions)
 def batch(
     jobs: Annotated[Path, Argument(metavar="CASES_OR_MANIFEST", help="Cases, a dataset, or a .csv or .jsonl.")],
     out: Annotated[Path, Option(help="The folder of results to make or bring up to date.")],
     protocol: Annotated[Literal["all", "single"], Option(help="Which of a case's skeletons the model gets.")] = "all",
-    model: options.Model = "nano",
     form: Annotated[Literal["mp4", "png"], Option("--format", help="png is a folder of frames, and exact.")] = "mp4",
-    lora: options.Loras = None,
-    memory: options.Memory = None,
-    compile: options.Compile = None,
-    backbone: options.BackboneName = None,
-    sam: options.Sam = SAM,
-    dwpose: options.Dwpose = DWPOSE,
     local_rank: options.LocalRank = 0,
     **flags: Any,
 ) -> None:
     """Animate many cases or jobs. Under torchrun or accelerate, the ranks share them."""
-    shared = given(flags)
+    shared, model = given(flags, SamplingOptions), ModelOptions.parse(given(flags, ModelOptions), "batch")
     SamplingOptions.parse(shared, "batch")
     jobs.stat()
     check_writable_folder(out)
@@ -97,7 +90,7 @@ def batch(
     else:
         named = read_manifest(jobs, shared)
     with join_ranks() as ranks:
-        lazy_pipeline = LazyPipeline(model, backbone, lora or [], memory, compile, sam, dwpose)
+        lazy_pipeline = LazyPipeline(model)
         outcome = run_batch(named, Results(out), form, lazy_pipeline, ranks)
     if not ranks.is_first:
         return

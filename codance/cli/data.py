@@ -33,11 +33,10 @@ def synth(
 
     poses = None
     if motion:
-        from codance.distributed.devices import local_device
         from codance.pose.dwpose import DWPose
         from codance.pose.motion import read_motion
 
-        poses = read_motion(motion, DWPose(DWPOSE, local_device()), FPS, motion_fps, frames)
+        poses = read_motion(motion, DWPose(DWPOSE), FPS, motion_fps, frames)
     synthesise(
         out, count, Size(height, width), subjects, bystanders, frames, poses, other_actions, seed, kind and kind.lower()
     )
@@ -68,15 +67,14 @@ def prepare(
     from codance.core.pages import REPORT
     from codance.data.prepare import datasets as preparation
     from codance.data.prepare.footage import Settings
-    from codance.distributed.devices import local_device
     from codance.distributed.ranks import join_ranks
     from codance.pose.dwpose import DWPose
     from codance.subjects.masks import Segmenter
 
     settings = Settings(task, fps, folder_fps, min_frames, max_short_side, references, clean)
     with join_ranks() as ranks:
-        segmenter = Segmenter(local_device(), sam)
-        estimator = None if poses else DWPose(dwpose, local_device())
+        segmenter = Segmenter(name=sam)
+        estimator = None if poses else DWPose(dwpose)
         dataset = preparation.prepare(sources, out, settings, segmenter, estimator, ranks)
     if not ranks.is_first:
         return

@@ -13,8 +13,8 @@ from codance.core.schema import Schema
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def flags_from(schema: type[Schema]) -> Callable[[Command], Command]:
-    """Decorate a command that takes `**flags`, to give it a flag for each field of `schema`.
+def flags_from(*schemas: type[Schema]) -> Callable[[Command], Command]:
+    """Decorate a command that takes `**flags`, to give it a flag for each field of `schemas`.
 
     `flags` then has a value for each field, which is None where the flag is not given and has no default. The schema
     validates them, as it does a manifest's cells.
@@ -23,7 +23,7 @@ def flags_from(schema: type[Schema]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [each.replace(kind=each.KEYWORD_ONLY) for each in signature.parameters.values() if each.name != "flags"]
-        parameters = own + [_parameter(name, field) for name, field in schema.model_fields.items()]
+        parameters = own + [_parameter(*field) for schema in schemas for field in schema.model_fields.items()]
         parameters.sort(key=lambda each: each.default is not each.empty)  # the required ones first
         command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         return command
@@ -31,9 +31,9 @@ def flags_from(schema: type[Schema]) -> Callable[[Command], Command]:
     return decorate
 
 
-def given(flags: dict[str, Any]) -> dict[str, Any]:
-    """Those of a command's `flags` that have a value."""
-    return {name: value for name, value in flags.items() if value is not None}
+def given(flags: dict[str, Any], schema: type[Schema]) -> dict[str, Any]:
+    """Those of a command's `flags` that are fields of `schema`, and have a value."""
+    return {name: value for name, value in flags.items() if name in schema.model_fields and value is not None}
 
 
 def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:

@@ -36,7 +36,7 @@ def import_checkpoint(
 
 def _write_adapter(adapter: "Adapter", output: OutputFolder) -> None:
     """Write the files into the folder itself, which may be the working directory. The config comes last."""
-    from codance.model.adapter import CONFIG
+    from codance.model.adapter_config import CONFIG
 
     with output.scratch() as scratch:
         adapter.write(scratch)

@@ -17,9 +17,3 @@ PosesFolder = Annotated[Path | None, Option(help="The keypoint files. [default: 
 Fps = Annotated[float, Option(min=1, max=120, help="The frame rate to resample the clips to; Wan's is 16.")]
 FolderFps = Annotated[float, Option(min=1, max=1000, help="The frame rate of folders of frames.")]
 MaxShortSide = Annotated[int, Option(min=16, help="In pixels. Larger clips are scaled down.")]
-
-Model = Annotated[str, Option(help="An adapter, or vace-1.3b or vace-14b. nano animates only drawings.")]
-BackboneName = Annotated[str | None, Option(help="Where the adapter's backbone has moved to.")]
-Loras = Annotated[list[str] | None, Option(metavar="FILE[=STRENGTH]", help="A Wan LoRA to add; repeat for more.")]
-Memory = Annotated[float | None, Option(min=0.1, metavar="GB", help="Memory budget. [default: what the GPU has free]")]
-Compile = Annotated[bool | None, Option(help="Compile the model. [default: a real Wan, if there is a compiler]")]

@@ -28,7 +28,6 @@ def poses(
         check_output(preview, ".mp4", source)
     height_and_width = _parse_canvas(canvas) if canvas else None
 
-    from codance.distributed.devices import local_device
     from codance.media.canvas import Size
     from codance.media.video import is_video, stream_video, write_video
     from codance.pose.companion import companion_video, would_be_companion
@@ -40,7 +39,7 @@ def poses(
     companion = companion_video(source)
     if preview and companion:
         check_output(preview, ".mp4", companion)
-    estimator = DWPose(dwpose, local_device())
+    estimator = DWPose(dwpose)
     if is_video(source):
         found = read_motion(source, estimator, fps=fps)
     else:

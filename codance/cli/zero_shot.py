@@ -29,7 +29,7 @@ def zero_shot(
     **flags: Any,
 ) -> None:
     """Compose people on a background and make them dance, with no training."""
-    clip = ClipOptions.parse(given(flags), "zero-shot")
+    clip = ClipOptions.parse(given(flags, ClipOptions), "zero-shot")
     check_output(out, ".mp4", file)
 
     from codance.distributed.devices import local_device

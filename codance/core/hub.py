@@ -13,9 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import constants, snapshot_download
-from huggingface_hub.errors import DryRunError
-from huggingface_hub.utils import disable_progress_bars
+import huggingface_hub
 
 from codance.core.errors import CodanceError, ModelMissing, ModelUnavailable, find_memory_error, first_line
 from codance.core.hub_names import OWNERS, VACE
@@ -54,7 +52,7 @@ def locate(name: str, patterns: list[str]) -> Path:
         with downloading(name):
             if any(pattern.endswith(WEIGHT_SUFFIXES) for pattern in patterns):
                 _announce_download(name, patterns)
-            return Path(snapshot_download(name, allow_patterns=patterns))
+            return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
     folder = Path(name).expanduser()
     if not folder.is_dir():
         hint = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name.lower(), VACE, 1))
@@ -110,9 +108,13 @@ def downloading(name: object, advice: str = "") -> Iterator[None]:
 
 def _announce_download(name: str, patterns: list[str]) -> None:
     """Say how much is about to be downloaded, and refuse if the disk lacks the room."""
+    from huggingface_hub import constants
+    from huggingface_hub.errors import DryRunError
+    from huggingface_hub.utils import disable_progress_bars
+
     try:
         with disable_progress_bars():
-            files = snapshot_download(name, allow_patterns=patterns, dry_run=True)
+            files = huggingface_hub.snapshot_download(name, allow_patterns=patterns, dry_run=True)
     except DryRunError:  # the hub is out of reach, so the download itself will use the cache or say what is wrong
         return
     size = sum(file.file_size or 0 for file in files if file.will_download)

@@ -12,6 +12,7 @@ WAN = (
     UNIANIMATE_BACKBONE,
     *VACE.values(),
 )  # all under Apache-2.0
+DISTILLATION_LORAS = "lightx2v/Wan2.1-Distill-Loras"
 UMT5 = "google/umt5-xxl"  # only its tokenizer is fetched, for a backbone in ComfyUI's files
 VGG = "timm/vgg16.tv_in1k"  # torchvision's weights, which LPIPS was fitted on
 DINO = "timm/vit_small_patch16_224.dino"
@@ -19,4 +20,4 @@ CONTROLNET = "lllyasviel/control_v11p_sd15_openpose"
 LIKENESS = {"clip_i": "timm/vit_base_patch32_clip_224.openai", "dino": "timm/vit_base_patch16_224.dino"}
 
 # A name under one of these owners is the hub's even if a local folder has the owner's name, as downloads often do.
-OWNERS = {"Wan-AI", "facebook", "yzd-v", "google", "timm", "lllyasviel", "stable-diffusion-v1-5"}
+OWNERS = {"Wan-AI", "facebook", "yzd-v", "google", "timm", "lightx2v", "lllyasviel", "stable-diffusion-v1-5"}

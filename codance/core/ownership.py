@@ -63,7 +63,7 @@ class NotOurs(CodanceError):
 
 
 class RankGroup(Protocol):
-    """What a lock needs of `codance.distributed.ranks.Ranks`, which cannot be imported without torch."""
+    """What a lock needs of `codance.distributed.ranks.Ranks`, which is in a later layer."""
 
     @property
     def is_first(self) -> bool:

@@ -1,4 +1,4 @@
-"""Which process of a launched job this is, and how the processes talk."""
+"""Which process of a launched job this is, and how the processes talk. A lone one never imports torch for it."""
 
 import contextlib
 import os
@@ -7,21 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-import torch
-import torch.distributed as dist
+from codance.core.errors import CodanceError
 
-from codance.core.errors import CodanceError, describe, first_line
-from codance.core.memory import local_ranks
-from codance.distributed.devices import local_device
-from codance.distributed.interfaces import choose_interface
-from codance.distributed.watchdog import Heartbeat, follow_launcher
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 T = TypeVar("T")
 
-# A rank may wait hours for another to finish its clips. The heartbeat notices one that has died.
-CONTROL_TIMEOUT = timedelta(days=2)
 COLLECTIVE_TIMEOUT = timedelta(minutes=30)
 VISIBLE_SECONDS = 90  # NFS may remember for a minute that a file was missing
 
@@ -35,7 +29,7 @@ class Ranks:
 
     rank: int = 0
     world_size: int = 1
-    group: dist.ProcessGroup | None = None
+    group: "ProcessGroup | None" = None
 
     @property
     def launched(self) -> bool:
@@ -55,6 +49,8 @@ class Ranks:
         """All-gather: every rank gets all the ranks' items, joined in the order of the ranks."""
         if not self.launched:
             return items
+        import torch.distributed as dist
+
         items_by_rank: list[Any] = [None] * self.world_size
         dist.all_gather_object(items_by_rank, items, self.group)
         return [item for rank_items in items_by_rank for item in rank_items]
@@ -67,8 +63,10 @@ class Ranks:
         """All-reduce: return the largest of the ranks' values on every rank."""
         if not self.launched:
             return value
+        import torch
+
         largest = torch.tensor([value])
-        dist.all_reduce(largest, dist.ReduceOp.MAX, self.group)
+        torch.distributed.all_reduce(largest, torch.distributed.ReduceOp.MAX, self.group)
         return int(largest)
 
     def barrier(self) -> None:
@@ -97,52 +95,7 @@ def join_ranks(patience: timedelta = COLLECTIVE_TIMEOUT) -> Iterator[Ranks]:
     if "LOCAL_RANK" not in os.environ:
         yield Ranks()
         return
-    follow_launcher()
-    _claim_device()
-    ranks = _connect(patience)
-    heartbeat = Heartbeat()
-    heartbeat.start()
-    try:
+    from codance.distributed.connecting import join_launched_ranks
+
+    with join_launched_ranks(patience) as ranks:
         yield ranks
-    except SystemExit:  # all ranks stop together
-        if not heartbeat.leave():
-            dist.destroy_process_group()  # or a thread of gloo's may abort the process as it exits
-        raise
-    except (CodanceError, OSError) as error:  # it names its own cause
-        heartbeat.leave(describe(error))
-        raise
-    except Exception as error:
-        own_fault = f"rank {ranks.rank} failed: {first_line(error)}"
-        first_fault = heartbeat.leave(own_fault)
-        if first_fault == own_fault:
-            raise  # `describe` will tell a lack of memory from a bug
-        # This error only follows from the loss of the rank that failed first, and must not be reported as a bug.
-        raise CodanceError(first_fault) from error
-    fault = heartbeat.leave()
-    if fault:
-        raise CodanceError(fault)
-    # Not after an error: tearing down waits for peers that may be stuck in a collective.
-    dist.destroy_process_group()
-
-
-def _claim_device() -> None:
-    """Select this rank's GPU, or else its part of the node's CPU threads."""
-    if torch.cuda.is_available():
-        torch.cuda.set_device(local_device())
-    elif "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(1, torch.get_num_threads() // local_ranks()))
-
-
-def _connect(patience: timedelta) -> Ranks:
-    """Set up the default process group, for tensors, and a gloo group for `Ranks`."""
-    try:
-        store, rank, world_size = next(dist.rendezvous("env://", timeout=patience))
-        choose_interface(store, rank, world_size)
-        store.set_timeout(COLLECTIVE_TIMEOUT)
-        backend = "nccl" if torch.cuda.is_available() else "gloo"
-        dist.init_process_group(backend, timeout=COLLECTIVE_TIMEOUT, world_size=world_size, rank=rank, store=store)
-        group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=CONTROL_TIMEOUT))
-    except (RuntimeError, OSError) as error:
-        advice = "check the first node's address and port, or set GLOO_SOCKET_IFNAME to the interface that joins them"
-        raise CodanceError(f"the ranks cannot reach each other ({first_line(error)}); {advice}") from error
-    return Ranks(rank, world_size, group)

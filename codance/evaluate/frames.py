@@ -67,6 +67,8 @@ def count_stored_frames(path: Path) -> int:
 
 def mean_squared_error(one: np.ndarray, other: np.ndarray) -> float:
     """Return the MSE of two pictures [H, W, 3], on the scale 0 to 255."""
+    if one.dtype == other.dtype == np.uint8:
+        return cv2.norm(one, other, cv2.NORM_L2SQR) / one.size  # exact, and with no temporary array
     difference = np.subtract(one, other, dtype=float)
     return float(np.vdot(difference, difference) / difference.size)
 

@@ -2,40 +2,29 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import harmonic_mean
+from typing import TYPE_CHECKING
 
-import torch
-from torch import nn
 from tqdm import tqdm
 
 from codance.core.errors import ModelMissing
 from codance.core.hub import locate
 from codance.data.cases import Case
-from codance.distributed.devices import local_device
-from codance.evaluate.frechet import Moments, frechet_distance
 from codance.evaluate.keypoints import KEYPOINT_METRICS, score_keypoints
-from codance.evaluate.networks import CLIP_FRAMES, NETWORKS, Network
-from codance.evaluate.perceptual import Identity, Likeness, Lpips
-from codance.evaluate.pixels import score_pixels
+from codance.evaluate.pixels import CHANGE_METRICS, ERROR_METRICS, score_pixels
 from codance.evaluate.report import Exhibit
 from codance.evaluate.table import STILL, Row
-from codance.evaluate.videos import Answer, Scores, Truth, keypoints_of
+from codance.evaluate.videos import Answer, Truth, keypoints_of
 from codance.pose.dwpose import DETECTOR, ESTIMATOR, DWPose
+
+if TYPE_CHECKING:
+    from codance.evaluate.learned import LearnedMetrics
 
 logger = logging.getLogger(__name__)
 
-Scorer = Callable[[Truth, list[Answer]], list[Scores]]
-
-PERCEPTUAL: dict[str, Callable[[torch.device], Scorer]] = {
-    "lpips": lambda device: Lpips(device, as_disco=False),
-    "lpips_disco": lambda device: Lpips(device, as_disco=True),
-    "identity": lambda device: Identity(device),
-    "clip_i": lambda device: Likeness(device, "clip_i"),
-    "dino": lambda device: Likeness(device, "dino"),
-}
+WITHOUT_TORCH = {*ERROR_METRICS, *CHANGE_METRICS, *KEYPOINT_METRICS, "h"}
 
 
 def score_cases(
@@ -75,20 +64,18 @@ class _Judge:
 
     def __init__(self, rows: list[Row], metrics: list[str], dwpose: str) -> None:
         self.rows, self.metrics, self.dwpose = rows, metrics, dwpose
-        self.device = local_device()
-        self.estimator = DWPose(dwpose, self.device)
-        self.scorers: list[Scorer] = []
-        self.distances: dict[str, _FrechetMetric] = {}
+        self.estimator = DWPose(dwpose)
+        self.learned: LearnedMetrics | None = None
 
     def load_networks(self, weights: Path | None, rows_without_keypoints: list[Row]) -> None:
         """Load the networks of the metrics that were asked for, and no others."""
-        for name in self.metrics:
-            with _missing_if_absent([name], self.rows):
-                if name in PERCEPTUAL:
-                    self.scorers.append(PERCEPTUAL[name](self.device))
-                elif name in NETWORKS:
-                    model = NETWORKS[name].load(weights, self.device)
-                    self.distances[name] = _FrechetMetric(NETWORKS[name], model, len(self.rows))
+        if names := [name for name in self.metrics if name not in WITHOUT_TORCH]:
+            from codance.evaluate.learned import LearnedMetrics
+
+            self.learned = LearnedMetrics(self.rows)
+            for name in names:
+                with _missing_if_absent([name], self.rows):
+                    self.learned.load(name, weights)
         keypoint_metrics = [name for name in self.metrics if name in KEYPOINT_METRICS]
         if keypoint_metrics and rows_without_keypoints:
             with _missing_if_absent(keypoint_metrics, rows_without_keypoints):
@@ -105,55 +92,19 @@ class _Judge:
 
         for row, scores in zip(self.rows, score_pixels(truth, answers, self.metrics), strict=True):
             row.add(case, scores)
-        for scorer in self.scorers:
-            for row, scores in zip(self.rows, scorer(truth, answers), strict=True):
-                row.add(case, scores)
+        if self.learned:
+            self.learned.score(case, truth, answers)
         for row, answer in zip(self.rows, answers, strict=True):
             if any(name in self.metrics and name not in row.missing for name in KEYPOINT_METRICS):
                 row.add(case, score_keypoints(truth, answer, self.estimator))
-        for distance in self.distances.values():
-            distance.add(truth, answers)
 
     def finish(self) -> None:
         """Compute the metrics that rest on other metrics, or on all cases together."""
         if "h" in self.metrics:
             for row in self.rows:
                 _add_harmonic_mean(row)
-        for name, distance in self.distances.items():
-            for row, moments in zip(self.rows, distance.answers, strict=True):
-                if distance.truth.count < 2:
-                    row.missing[name] = f"too few samples: it needs two scored frames, or two clips of {CLIP_FRAMES}"
-                else:
-                    row.distances[name] = frechet_distance(distance.truth, moments)
-                    row.samples[name] = distance.truth.count
-
-
-class _FrechetMetric:
-    """The moments of one network's features over all cases: the truth's, and each row's."""
-
-    def __init__(self, network: Network, model: nn.Module, rows: int) -> None:
-        self.network, self.model = network, model
-        self.truth = Moments()
-        self.answers = [Moments() for _ in range(rows)]
-
-    def add(self, truth: Truth, answers: list[Answer]) -> None:
-        """Take in one case's frames or clips."""
-        count_before = self.truth.count
-        self._add_video(self.truth, Answer(truth.frames), truth)
-        samples = self.truth.count - count_before
-        for moments, answer in zip(self.answers, answers, strict=True):
-            if not answer.is_still:
-                self._add_video(moments, answer, truth)
-            elif samples:
-                one_sample = [next(iter(answer.frames))] * self.network.frames_per_sample
-                moments.add(next(self.network.describe(self.model, one_sample)), repeats=samples)
-
-    def _add_video(self, moments: Moments, video: Answer, truth: Truth) -> None:
-        # Each run of scored frames goes in alone, so that no clip jumps over a frame that is left out.
-        for is_scored, run in groupby(zip(truth.is_scored, video.frames, strict=True), key=lambda pair: pair[0]):
-            if is_scored:
-                for features in self.network.describe(self.model, (frame for _, frame in run)):
-                    moments.add(features)
+        if self.learned:
+            self.learned.finish()
 
 
 @contextlib.contextmanager

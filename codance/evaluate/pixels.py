@@ -6,8 +6,8 @@ from statistics import fmean
 
 import cv2
 import numpy as np
-from skimage.metrics import structural_similarity
 
+from codance.core.errors import CodanceError
 from codance.evaluate.frames import mean_squared_error
 from codance.evaluate.videos import Answer, Scores, Truth
 from codance.media.canvas import Size
@@ -18,6 +18,8 @@ CHANGE_METRICS = ("background_change", "bystander_change")
 
 MAX_PSNR = 100.0  # decibels
 ROUNDING_MSE = 1 / 12  # of rounding to 8 bits, which is 58.9 dB
+SSIM_WINDOW = 7  # pixels
+SSIM_C1, SSIM_C2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
 MAX_STILL_CHANGE = 24  # of 255: a pixel of the truth that never changes by more counts as still
 MIN_JOINT_CHANGE = 40  # of 255
 ELBOWS_AND_WRISTS = [3, 4, 6, 7]  # indices into `JOINTS`
@@ -74,6 +76,26 @@ def mean_psnr(frame_errors: Sequence[float]) -> float:
     return fmean(_psnr(max(error, least)) for error in frame_errors)
 
 
+def ssim(one: np.ndarray, other: np.ndarray) -> float:
+    """Return the SSIM of two uint8 pictures [H, W] as scikit-image defines it by default, in a fraction of its time."""
+    if min(one.shape) < SSIM_WINDOW:
+        raise CodanceError(f"SSIM needs pictures of at least {SSIM_WINDOW} pixels a side")
+    count, inside = SSIM_WINDOW**2, slice(SSIM_WINDOW // 2, -(SSIM_WINDOW // 2))
+
+    def sums(values: np.ndarray) -> np.ndarray:
+        """Over each window that lies within the picture. As integers, they and their products are exact."""
+        return cv2.boxFilter(values, cv2.CV_32S, (SSIM_WINDOW,) * 2, normalize=False)[inside, inside]
+
+    x, y = one.astype(np.uint16), other.astype(np.uint16)
+    sum_x, sum_y = sums(one), sums(other)
+    product, squares = sum_x * sum_y, sum_x * sum_x + sum_y * sum_y  # of the means, times count ** 2
+    covariance = count * sums(x * y) - product  # with `variances`, times count * (count - 1)
+    variances = count * (sums(x * x) + sums(y * y)) - squares
+    c1, c2 = SSIM_C1 * count**2, SSIM_C2 * count * (count - 1)
+    numerator = ((2 * product).astype(np.float32) + c1) * ((2 * covariance).astype(np.float32) + c2)
+    return cv2.mean(numerator / ((squares.astype(np.float32) + c1) * (variances.astype(np.float32) + c2)))[0]
+
+
 def _psnr(error: float) -> float:
     return min(MAX_PSNR, float(10 * np.log10(255**2 / error))) if error else MAX_PSNR
 
@@ -87,9 +109,9 @@ def _errors(truth: Truth, answer: Answer, metrics: Collection[str]) -> dict[str,
         if "error_ratio" in metrics:
             per_frame["still_mse"].append(mean_squared_error(truth.reference, true_frame))
         if "ssim" in metrics:
-            per_frame["ssim"].append(structural_similarity(_grey(frame), _grey(true_frame)))
+            per_frame["ssim"].append(ssim(_grey(frame), _grey(true_frame)))
         if "l1" in metrics or "l1_disco" in metrics:
-            per_frame["l1"].append(cv2.absdiff(frame, true_frame).mean())
+            per_frame["l1"].append(cv2.norm(frame, true_frame, cv2.NORM_L1) / frame.size)
 
     values = {}
     if "psnr" in metrics:
@@ -117,7 +139,8 @@ def _still_regions(truth: Truth) -> dict[str, np.ndarray]:
 
 def _mean_change(truth: Truth, answer: Answer, region: np.ndarray) -> float:
     """Return the mean absolute difference from the reference within `region`, on the scale 0 to 255."""
-    return fmean(answer.map_scored(lambda frame: cv2.absdiff(frame, truth.reference)[region].mean(), truth))
+    mask, values = region.astype(np.uint8), 3 * int(region.sum())
+    return fmean(answer.map_scored(lambda frame: cv2.norm(frame, truth.reference, cv2.NORM_L1, mask) / values, truth))
 
 
 def _grey(frame: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import cv2
 import numpy as np
 
 from codance.core.fingerprint import fingerprint
@@ -36,7 +37,7 @@ class Exhibit:
     def make(cls, name: str, prompt: str | None, truth: Truth, answers: list[Answer], folder: Path) -> Self:
         """Write the case's video to `folder`."""
         video = folder / f"{fingerprint(name)}.mp4"
-        write_video(video, _side_by_side(truth, answers), truth.poses.fps or FPS, CRF)
+        write_video(video, _side_by_side(truth, answers), truth.poses.fps or FPS, CRF, preset="veryfast")
         size = Size.of(truth.reference)
         return cls(name, prompt, video, aspect=(3 + len(answers)) * size.width / size.height)
 
@@ -66,4 +67,8 @@ def _side_by_side(truth: Truth, answers: list[Answer]) -> Iterator[np.ndarray]:
     reference, poses = fit.picture(truth.reference), truth.poses.fitted(fit)
     for number, frames in enumerate(zip(*(answer.frames for answer in answers), truth.frames, strict=True)):
         (skeletons,) = draw_poses(poses[[number]], DrawingStyle(extremities=True))
-        yield np.hstack([reference, skeletons, *map(fit.picture, frames)])
+        yield np.hstack([reference, skeletons, *(_shrunk(frame, fit.canvas) for frame in frames)])
+
+
+def _shrunk(frame: np.ndarray, size: Size) -> np.ndarray:
+    return cv2.resize(frame, size[::-1], interpolation=cv2.INTER_AREA)

@@ -17,6 +17,7 @@ from codance.media.flat_colours import max_channel
 from codance.subjects.region import Grid, with_rim
 
 COLOUR_SMOOTHING = 2.0  # in latent cells: the scale on which the result's colours are matched to the picture's
+BOX_MARGIN = 4  # in latent cells: the context that decoding a region and matching its colours need
 MIN_KNOWN_SHARE = 0.1  # of the cells: with fewer outside the region, their mean error counts for less
 # In levels of 255: a generated pixel that differs from the picture by less shows the picture, and by more shows itself.
 UNCHANGED, CHANGED = 4, 12
@@ -43,6 +44,13 @@ class Background:
         scale = to_canvas.scale / to_result.scale
         x, y = np.array(to_canvas.offset) - scale * np.array(to_result.offset)
         return cls(to_result.picture(source), scale, (x, y), region, grid, to_canvas.picture(source), labels)
+
+    @property
+    def box(self) -> tuple[slice, slice]:
+        """The rows and columns of cells around the region at any moment. Only they need to be decoded."""
+        left, top, width, height = cv2.boundingRect(self.region.any(axis=0).astype(np.uint8))
+        rows = slice(max(0, top - BOX_MARGIN), min(self.region.shape[1], top + height + BOX_MARGIN))
+        return rows, slice(max(0, left - BOX_MARGIN), min(self.region.shape[2], left + width + BOX_MARGIN))
 
     def region_at(self, moment: float) -> np.ndarray:
         """The cells [h, w] that are generated at a moment, in the model's frames. Between two, those of both."""
@@ -77,13 +85,14 @@ def composite(frames: Iterable[np.ndarray], background: Background, step: float 
     """
     cell, still = background.grid.cell, background.still.astype(np.float32)
     was_a_subject = _grown((background.labels > 0).astype(np.float32), cell)
-    region = np.zeros(0, bool)
+    region, in_box = np.zeros(0, bool), np.zeros_like(background.region[0])
+    in_box[background.box] = True
     for number, frame in enumerate(frames):
         if not np.array_equal(region, background.region_at(number * step)):
             region = background.region_at(number * step)
             fade, is_shown = _fade(region, cell), background.shown(number * step)
 
-        matched = frame + _colour_error(still - frame, region)
+        matched = frame + _colour_error(still - frame, in_box & ~region)
         # Where nothing has changed, even within the region, the picture is sharper than the model's copy of it.
         change = max_channel(np.abs(cv2.GaussianBlur(matched - still, (0, 0), CHANGE_SMOOTHING)))
         has_changed = _grown(((change - UNCHANGED) / (CHANGED - UNCHANGED)).clip(0, 1), cell)
@@ -98,15 +107,15 @@ def composite(frames: Iterable[np.ndarray], background: Background, step: float 
         yield result
 
 
-def _colour_error(error: np.ndarray, region: np.ndarray) -> np.ndarray:
-    """The smooth part of `error` [H, W, 3], measured outside the `region` [h, w] and carried on into it."""
-    by_cell = cv2.resize(error, region.shape[::-1], interpolation=cv2.INTER_AREA)
-    is_known = (~region).astype(np.float32)
+def _colour_error(error: np.ndarray, measured: np.ndarray) -> np.ndarray:
+    """The smooth part of `error` [H, W, 3], taken in the `measured` cells [h, w] and carried on into the others."""
+    by_cell = cv2.resize(error, measured.shape[::-1], interpolation=cv2.INTER_AREA)
+    is_known = measured.astype(np.float32)
 
     def smoothed(values: np.ndarray) -> np.ndarray:
         return cv2.GaussianBlur(values, (0, 0), COLOUR_SMOOTHING)
 
-    mean_error = by_cell[~region].sum(axis=0) / max(float(is_known.sum()), MIN_KNOWN_SHARE * region.size)
+    mean_error = by_cell[measured].sum(axis=0) / max(float(is_known.sum()), MIN_KNOWN_SHARE * measured.size)
     prior = 0.01  # the weight of the mean error, which takes over far from any known cell
     total = smoothed(by_cell * is_known[..., None]) + prior * mean_error
     return cv2.resize(total / (smoothed(is_known) + prior)[..., None], error.shape[1::-1])

@@ -3,21 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
-from torch.nn.functional import pad
 
 from codance.finishing.compositing import Background
 from codance.finishing.framing import frame_region
 from codance.infer.prepared import PreparedInputs
-from codance.infer.windows import Window, window_poses, with_first_latents
 from codance.media.canvas import Fit
-from codance.model.conditioning import Region
-from codance.model.sampling import Known
-from codance.model.tokens import latent_grid, needed_tokens, token_budget
+from codance.model.tokens import latent_grid
 from codance.pose.keypoints import Poses
 from codance.subjects.region import motion_region, with_rim
 from codance.wan.backbone import Geometry
-from codance.wan.vae import VideoVAE
 
 
 def keep_background(
@@ -59,34 +53,6 @@ def keep_background(
     assert prepared.labels is not None
     background = Background.of(picture, prepared.labels, to_result, prepared.fit, region, grid)
     return replace(prepared, finish=replace(prepared.finish, background=background))
-
-
-def held_still(
-    picture: np.ndarray,
-    background: Background,
-    windows: list[Window],
-    vae: VideoVAE,
-    geometry: Geometry,
-    device: torch.device,
-) -> Known:
-    """The latents of `picture` [H, W, 3] as a still video, for all cells outside the region."""
-    length, region = len(windows[0].latents), torch.from_numpy(background.region)
-    still = vae.encode(np.repeat(picture[None], geometry.frames(length), axis=0))
-    # The video's latent frames, and then each later window's own first one.
-    places = [min(frame, length - 1) for frame in range(len(region))] + [0 for each in windows if each.has_own_first]
-    is_outside = with_first_latents(~region[None, None], windows)
-    leading = (0, 0, 0, 0, 0, len(windows[0].leading))  # which is generated
-    return Known(pad(still[None, :, places], leading).to(device), pad(is_outside, leading).to(device))
-
-
-def window_regions(
-    poses: Poses, background: Background, windows: list[Window], geometry: Geometry
-) -> dict[Window, Region]:
-    """Each window's part of the region. All have one token budget, and so one shape to compile."""
-    cells = {window: background.region[window.start :][: len(window.latents)] for window in windows}
-    needed = [needed_tokens(cells[window], window_poses(poses, window, geometry), geometry) for window in windows]
-    budget = token_budget(max(int(each.sum()) for each in needed), needed[0].size)
-    return {window: Region(cells[window], budget) for window in windows}
 
 
 def _refitted(poses: Poses, old: Fit, new: Fit) -> Poses:

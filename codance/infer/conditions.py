@@ -9,7 +9,7 @@ from torch import Tensor
 
 from codance.infer.prepared import PreparedInputs
 from codance.infer.windows import Window, window_poses
-from codance.model.adapter import AdapterConfig
+from codance.model.adapter_config import AdapterConfig
 from codance.model.conditioning import Conditioner, Conditioning, Controls, Region
 from codance.model.config import Condition
 from codance.model.network import CoDanceModel, VideoFeatures, WindowFeatures

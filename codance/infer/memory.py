@@ -9,7 +9,7 @@ import torch
 from codance.core.memory import check_host_memory
 from codance.distributed.devices import local_device
 from codance.media.canvas import Size
-from codance.model.adapter import AdapterConfig
+from codance.model.adapter_config import AdapterConfig
 from codance.model.network import CoDanceModel
 from codance.wan.backbone import Backbone
 from codance.wan.loading import encoder_bytes, staging_bytes
@@ -25,19 +25,20 @@ class WeightBytes(NamedTuple):
 
     dit: int  # with the adapter
     fp8_dit: int
-    vae: int  # with any CLIP
+    vae: int  # with any CLIP, in float32, which is the most that it takes
     text_encoder: int
     dtype: torch.dtype  # of the DiT
 
     @classmethod
-    def of(cls, config: AdapterConfig, backbone: Backbone, dtype: torch.dtype) -> Self:
+    def of(cls, config: AdapterConfig, backbone: Backbone, dtype: torch.dtype, allow_fp8: bool = True) -> Self:
         """Work them out from the configs. No weight is read."""
         model = CoDanceModel.on_meta_device(backbone, config.model, dtype)
         dit = sum(weight.nbytes for weight in model.parameters())
         with_vae = ["vae", "image_encoder"] if backbone.has_image_encoder else ["vae"]
         vae = sum(encoder_bytes(backbone, part, torch.float32) for part in with_vae)
         text_encoder = encoder_bytes(backbone, "text_encoder", dtype)
-        return cls(dit, dit - bytes_saved_by_fp8(model.transformer), vae, text_encoder, dtype)
+        saved = bytes_saved_by_fp8(model.transformer) if allow_fp8 else 0
+        return cls(dit, dit - saved, vae, text_encoder, dtype)
 
 
 @dataclass(frozen=True)

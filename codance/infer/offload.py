@@ -21,6 +21,14 @@ class Offloader:
         self.plan, self.models, self.device = plan, models, torch.device("cpu")
         self.blocks = blocks if plan.offload_blocks else []
 
+    def add(self, model: nn.Module, blocks: nn.ModuleList) -> None:
+        """Take on a model that has just loaded, and whose loop over `blocks` is not ours."""
+        self.models.append(model)
+        if self.plan.offload_blocks:
+            self.blocks += blocks
+            for index, block in enumerate(blocks):
+                blocks[index] = OffloadedBlock(block, self)
+
     def move_to(self, device: torch.device) -> None:
         """Make `device` the one to run on, and move whatever is not offloaded."""
         self.device = device

@@ -1,7 +1,7 @@
 """A picture and a dance in, a video out."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
@@ -14,28 +14,28 @@ from torch import Tensor
 from codance.core.errors import CodanceError
 from codance.core.hub_names import DWPOSE, SAM
 from codance.core.progress import Progress
-from codance.infer.background import held_still, window_regions
 from codance.infer.conditions import EncodedConditions, VideoConditions, vace_controls
 from codance.infer.memory import MemoryPlan, WeightBytes, free_gigabytes
-from codance.infer.offload import OffloadedBlock, Offloader
+from codance.infer.offload import Offloader
 from codance.infer.options import SamplingOptions, VideoOptions
 from codance.infer.parallel import InferenceParallel
+from codance.infer.parts import ModelParts
 from codance.infer.prepared import PreparedInputs
 from codance.infer.preprocess import Preprocessor
+from codance.infer.regions import decode_box, held_still, window_regions
 from codance.infer.windows import Window, blend, decode_windows, plan_windows, with_first_latents
 from codance.media.canvas import Size
 from codance.media.output import StepCallback, VideoOutput
 from codance.media.pictures import Picture
-from codance.model.adapter import Adapter
 from codance.model.conditioning import Conditioner, Region
 from codance.model.sampling import Guidance, Known, sample
 from codance.pose.motion import Motion
 from codance.subjects.places import Box, Point, parse_places
 from codance.subjects.roles import Role
-from codance.wan.backbone import Backbone
+from codance.wan.encoding_cache import encoder_identity, remembered
 from codance.wan.loading import on_device
-from codance.wan.lora_files import ExtraLoras
 from codance.wan.schedulers import load_scheduler
+from codance.wan.speed.int8 import Int8
 from codance.wan.speed.optimize import Optimizations, optimize
 from codance.wan.speed.shortcuts import FAST, NO_SHORTCUTS
 from codance.wan.text_encoder import TextEncoder
@@ -49,26 +49,27 @@ class CoDancePipeline:
 
     def __init__(
         self,
-        adapter: Adapter,
-        backbone: Backbone,
+        parts: ModelParts,
         preprocessor: Preprocessor,
         torch_dtype: torch.dtype = torch.float32,
-        loras: ExtraLoras | None = None,
         memory: float | None = None,
         size: Size | None = None,
         compile: bool | None = None,
+        int8: Int8 | None = None,
         device: str | torch.device = "cpu",
     ) -> None:
         """Load the models for `device`. `memory` is the gigabytes that a video of `size` may take on the device."""
+        adapter, backbone, loras, int8 = parts.adapter, parts.backbone, parts.loras, int8 or Int8()
         self.config, self.backbone, self.geometry = adapter.config, backbone, backbone.geometry
         self.preprocess, self.dtype, self.memory = preprocessor, torch_dtype, memory or free_gigabytes()
-        self.weight_bytes = WeightBytes.of(self.config, backbone, torch_dtype)
+        self.weight_bytes = WeightBytes.of(self.config, backbone, torch_dtype, allow_fp8=not int8.products)
         self.memory_plan = self.memory_plan_at(size)
         self.memory_plan.check_host(self.weight_bytes, backbone, torch.device(device))
         home = torch.device("cpu" if self.memory_plan.offload_models else device)
-        self.vae = VideoVAE.load(backbone, home, antialias_clip=not self.config.reference_pose)
-        self.text_encoder = TextEncoder(backbone, torch_dtype, home)
-        loras = loras or ExtraLoras()
+        vae_dtype = torch.bfloat16 if torch_dtype == torch.bfloat16 else torch.float32  # float16 could overflow
+        self.vae = VideoVAE.load(backbone, home, antialias_clip=not self.config.reference_pose, dtype=vae_dtype)
+        if self.memory_plan.tile_vae:
+            self.vae.autoencoder.enable_tiling()
         self.model = adapter.load_without_lora(
             backbone, torch_dtype, on_device(home), self.memory_plan.fp8, loras.offsets
         )
@@ -76,9 +77,10 @@ class CoDancePipeline:
         self.conditioner = Conditioner(self.config.model, self.geometry).eval()
         self.scheduler = load_scheduler(backbone, self.config.sampling.scheduler, self.config.sampling.shift)
         self.parallel = InferenceParallel()
-        self.offloader = self._set_up_offloading()
+        self.offloader = Offloader(self.memory_plan, [self.model, self.vae], [*self.model.transformer.all_blocks()])
         optimizations = Optimizations(
             fp8=self.memory_plan.fp8,
+            int8=int8,
             loras=[*adapter.lora_deltas(), *loras.deltas],
             inference_only=True,
             compile=compile,
@@ -97,6 +99,9 @@ class CoDancePipeline:
         backbone: str | Path | None = None,
         torch_dtype: torch.dtype = torch.float32,
         loras: Mapping[str | Path, float] | None = None,
+        few_steps: bool = False,
+        int8: bool = False,
+        int8_attention: bool = False,
         memory: float | None = None,
         compile: bool | None = None,
         sam: str = SAM,
@@ -108,19 +113,29 @@ class CoDancePipeline:
         Args:
             model: The adapter, checkpoint or finished run, by folder or hub name; or a VACE, such as "vace-1.3b".
             backbone: Where the backbone that it was trained on has moved to.
-            torch_dtype: Of the DiT and the text encoder.
+            torch_dtype: Of the DiT and the text encoder. With bfloat16, of the VAE too.
             loras: Further Wan LoRAs, as each file's strength.
+            few_steps: Fetch a 14B backbone's step-distillation LoRA, and by default take 4 steps with no guidance.
+            int8: Multiply in 8 bits in the DiT's blocks.
+            int8_attention: Run self-attention in 8 bits, which needs a GPU as `device`.
             memory: The gigabytes that a video of the adapter's size may take. By default, what the GPU has free.
             compile: Whether to compile the DiT's blocks. By default a real Wan is, if the machine can.
             sam: SAM 2.1, by hub name or folder. It loads only if a call needs it.
             dwpose: DWPose, likewise.
             device: Where to run. The weights go straight there, where `to` first needs room for them all on the host.
         """
-        adapter = Adapter.read(model)
-        wan = adapter.find_backbone(backbone)
-        preprocessor = Preprocessor(adapter.config, wan.geometry, torch.device("cpu"), sam, dwpose)
-        extra_loras = ExtraLoras.read(loras or {}, wan)
-        return cls(adapter, wan, preprocessor, torch_dtype, extra_loras, memory, compile=compile, device=device)
+        in_8_bits = Int8(int8, int8_attention)
+        in_8_bits.check(torch.device(device))
+        parts = ModelParts.find(model, backbone, loras or {}, few_steps)
+        preprocessor = Preprocessor(parts.adapter.config, parts.backbone.geometry, sam, dwpose)
+        return cls(parts, preprocessor, torch_dtype, memory, compile=compile, int8=in_8_bits, device=device)
+
+    @cached_property
+    def text_encoder(self) -> TextEncoder:
+        """umT5. It loads only for a prompt that this machine has not encoded before."""
+        encoder = TextEncoder(self.backbone, self.dtype, "cpu" if self.memory_plan.offload_models else self.device)
+        self.offloader.add(encoder, encoder.umt5.encoder.block)
+        return encoder
 
     @property
     def device(self) -> torch.device:
@@ -235,7 +250,6 @@ class CoDancePipeline:
         prepared = self.preprocess(image, motion, mask, options, roles, reference_pose)
         return self.render(prepared, options, negative_prompt, generator, latents, output_type, callback_on_step_end)
 
-    @torch.no_grad()
     def render(
         self,
         prepared: PreparedInputs,
@@ -252,20 +266,50 @@ class CoDancePipeline:
         """
         if output_type not in get_args(OutputType):
             raise CodanceError(f"output_type is one of {', '.join(get_args(OutputType))}, not {output_type}")
-        defaults, frames = self.config.sampling, len(prepared.poses)
+        texts = self.embed_prompts(prepared, options, negative_prompt)
+        clean = self.denoise(prepared, options, texts, generator, latents, callback_on_step_end)
+        if output_type == "latent":
+            return VideoOutput(clean[:, :, : self.geometry.latent_frames(len(prepared.poses))], self.config.fps)
+        pieces, finish = self.decode(clean, prepared), prepared.finish
+        stream = finish(frame for piece in pieces for frame in to_frames(piece))
+        if output_type == "stream":
+            return VideoOutput([stream], finish.fps)
+        video = torch.cat(list(pieces), 2) if finish.changes_nothing else from_frames(np.stack(list(stream)))
+        return VideoOutput(VideoProcessor().postprocess_video(video, output_type), finish.fps)
+
+    def embed_prompts(
+        self, prepared: PreparedInputs, options: SamplingOptions, negative_prompt: str | None = None
+    ) -> list[Tensor]:
+        """The first stage of `render`: embed the prompt and, with guidance, the negative one, each as [L, C_text]."""
+        defaults, prompts = self.config.sampling, [prepared.prompt]
+        if (options.guidance or defaults.guidance_scale) > 1:
+            prompts.append(defaults.negative_prompt if negative_prompt is None else negative_prompt)
+
+        def encode(prompt: str) -> Tensor:
+            with self.offloader.model_on_device(self.text_encoder):
+                return self.text_encoder(prompt)
+
+        encoder = [encoder_identity(self.backbone, "text_encoder"), str(self.dtype), self.device.type]
+        prompts = [prompt if self.config.model.text else "" for prompt in prompts]
+        return [remembered([*encoder, prompt], partial(encode, prompt)) for prompt in prompts]
+
+    @torch.no_grad()
+    def denoise(
+        self,
+        prepared: PreparedInputs,
+        options: SamplingOptions,
+        texts: list[Tensor],
+        generator: torch.Generator | None = None,
+        latents: Tensor | None = None,
+        callback_on_step_end: StepCallback | None = None,
+    ) -> Tensor:
+        """The second stage: sample the latents [1, C, T, h, w], which are the video's and then its windows' own."""
+        defaults = self.config.sampling
         shortcuts = FAST if options.fast else NO_SHORTCUTS
         steps = options.steps or shortcuts.step_count(defaults.steps)
         guidance_scale = options.guidance or defaults.guidance_scale
-        length = self.geometry.latent_frames(frames)
-        window = self.geometry.latent_frames(self.config.frames)
-        windows = plan_windows(length, window, self.geometry.time_stride, self.backbone.leading_frames)
+        length, windows = self.geometry.latent_frames(len(prepared.poses)), self._windows(prepared)
         noise = self.parallel.broadcast(self._noise(prepared, windows, generator, latents))
-
-        prompts = [prepared.prompt]
-        if guidance_scale > 1:
-            prompts.append(defaults.negative_prompt if negative_prompt is None else negative_prompt)
-        with self.offloader.model_on_device(self.text_encoder):
-            texts = [self.text_encoder(prompt if self.config.model.text else "") for prompt in prompts]
         with self.offloader.model_on_device(self.vae):
             conditions, known = self._encode_pictures(prepared, windows)
 
@@ -280,7 +324,7 @@ class CoDancePipeline:
             encode = partial(conditions.encode, self.model, self.conditioner, self.device)
             cond = encode(texts[0])
             uncond = encode(texts[1], defaults.negative_drops) if guidance_scale > 1 else None
-            clean = sample(
+            return sample(
                 self._velocity,
                 noise,
                 cond,
@@ -294,15 +338,18 @@ class CoDancePipeline:
                 on_step_end=on_step_end,
             )
 
-        if output_type == "latent":
-            return VideoOutput(clean[:, :, :length], self.config.fps)
-        pieces = self._decode(clean, windows, frames)
-        finish = prepared.finish
-        stream = finish(frame for piece in pieces for frame in to_frames(piece))
-        if output_type == "stream":
-            return VideoOutput([stream], finish.fps)
-        video = torch.cat(list(pieces), 2) if finish.changes_nothing else from_frames(np.stack(list(stream)))
-        return VideoOutput(VideoProcessor().postprocess_video(video, output_type), finish.fps)
+    def decode(self, latents: Tensor, prepared: PreparedInputs) -> Iterator[Tensor]:
+        """The third stage: yield the video on the model's canvas, in pieces [1, 3, F, H, W] from -1 to 1."""
+        background, frames = prepared.background, len(prepared.poses)
+        decode = self.vae.decode if background is None else partial(decode_box, self.vae, background)
+        with self.offloader.model_on_device(self.vae):
+            for piece in decode_windows(latents, self._windows(prepared), decode, self.geometry.time_stride):
+                yield piece[:, :, :frames]
+                frames -= piece.shape[2]
+
+    def _windows(self, prepared: PreparedInputs) -> list[Window]:
+        length, window = map(self.geometry.latent_frames, (len(prepared.poses), self.config.frames))
+        return plan_windows(length, window, self.geometry.time_stride, self.backbone.leading_frames)
 
     def _bar_options(self, steps: int) -> dict[str, Any]:
         return {"desc": "Sampling", "total": steps} | self._progress_options
@@ -342,21 +389,3 @@ class CoDancePipeline:
             if self.config.drops_tokens:
                 regions |= window_regions(prepared.poses, prepared.background, windows, self.geometry)
         return VideoConditions(prepared, reference, regions, controls), known
-
-    def _decode(self, latents: Tensor, windows: list[Window], frames: int) -> Iterator[Tensor]:
-        """The first `frames` of the video, in pieces [1, 3, F, H, W] from -1 to 1."""
-        with self.offloader.model_on_device(self.vae):
-            for piece in decode_windows(latents, windows, self.vae.decode, self.geometry.time_stride):
-                yield piece[:, :, :frames]
-                frames -= piece.shape[2]
-
-    def _set_up_offloading(self) -> Offloader:
-        text_blocks = self.text_encoder.umt5.encoder.block
-        models = [self.model, self.vae, self.text_encoder]
-        offloader = Offloader(self.memory_plan, models, [*self.model.transformer.all_blocks(), *text_blocks])
-        if self.memory_plan.offload_blocks:
-            for index, block in enumerate(text_blocks):
-                text_blocks[index] = OffloadedBlock(block, offloader)
-        if self.memory_plan.tile_vae:
-            self.vae.autoencoder.enable_tiling()
-        return offloader

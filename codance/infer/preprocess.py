@@ -1,16 +1,17 @@
-"""From what a user gives to what the model is shown. All of it is checked before the backbone loads."""
+"""From what a user gives to what the model is shown. All of it is checked before the backbone loads.
+
+This module does not import torch, so that a dry run or a refusal never waits for it.
+"""
 
 import logging
 from collections.abc import Mapping
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import torch
 
 from codance.core.errors import CodanceError, ModelUnavailable
 from codance.core.hub_names import DWPOSE, SAM
-from codance.distributed.devices import local_device
 from codance.finishing.finish import Finish
 from codance.finishing.framing import WORKING_SIDE, frame_picture, frame_subjects, on_canvas_instead, working_canvas
 from codance.infer.background import keep_background
@@ -18,7 +19,7 @@ from codance.infer.options import VideoOptions
 from codance.infer.prepared import PreparedInputs
 from codance.media.canvas import Fit, Size, choose_canvas
 from codance.media.pictures import Picture, read_picture
-from codance.model.adapter import Adapter, AdapterConfig
+from codance.model.adapter_config import AdapterConfig, find_adapter
 from codance.pose.dwpose import DWPose
 from codance.pose.keypoints import BODY, Poses
 from codance.pose.lead import Part
@@ -30,6 +31,9 @@ from codance.subjects.masks import Segmenter
 from codance.subjects.roles import Role
 from codance.wan.backbone import Geometry
 
+if TYPE_CHECKING:
+    import torch
+
 logger = logging.getLogger(__name__)
 
 MIN_FOUND_JOINTS = BODY // 2  # a skeleton that was found unasked and has fewer is probably not a person's
@@ -38,17 +42,15 @@ MIN_FOUND_JOINTS = BODY // 2  # a skeleton that was found unasked and has fewer 
 class Preprocessor:
     """Turns a user's picture, subjects and dance into `PreparedInputs` for one adapter."""
 
-    def __init__(
-        self, config: AdapterConfig, geometry: Geometry, device: torch.device, sam: str = SAM, dwpose: str = DWPOSE
-    ) -> None:
+    def __init__(self, config: AdapterConfig, geometry: Geometry, sam: str = SAM, dwpose: str = DWPOSE) -> None:
         self.config, self.geometry = config, geometry
-        self.segmenter, self.estimator = Segmenter(device, sam), DWPose(dwpose, device)
+        self.segmenter, self.estimator = Segmenter(name=sam), DWPose(dwpose)
 
     @classmethod
     def for_model(cls, model: str, backbone: str | None, sam: str, dwpose: str) -> Self:
         """From the adapter and its backbone's config files, without fetching or reading the backbone's weights."""
-        adapter = Adapter.read(model)
-        return cls(adapter.config, adapter.locate_backbone(backbone).geometry, local_device(), sam, dwpose)
+        config, _ = find_adapter(model)
+        return cls(config, config.locate_backbone(backbone, model).geometry, sam, dwpose)
 
     def canvas(self, picture: Size, height: int | None = None, width: int | None = None) -> Size:
         """The size that the model works at: for a result of this size, or else the picture's shape at its own area."""
@@ -57,8 +59,8 @@ class Preprocessor:
             return working_canvas(Size(height, width), area, multiple)
         return choose_canvas(picture, area, multiple)
 
-    def to(self, device: torch.device) -> None:
-        """Run SAM, DETR and DWPose on `device` from now on."""
+    def to(self, device: "torch.device") -> None:
+        """Run SAM, DETR and DWPose on `device` from now on, and not on this rank's."""
         if device != self.segmenter.device:
             self.segmenter, self.estimator = Segmenter(device, self.segmenter.name), DWPose(self.estimator.name, device)
 

@@ -1,5 +1,6 @@
 """A benchmark's case as a job. The model gets its skeletons as they are, so that the result measures the model."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -7,11 +8,10 @@ import numpy as np
 
 from codance.core.errors import CodanceError
 from codance.data.cases import Case, case_in
-from codance.infer.pipeline import CoDancePipeline
 from codance.infer.prepared import PreparedInputs
 from codance.infer.preprocess import Preprocessor
 from codance.jobs.job import Job
-from codance.jobs.render import sample_frames, write_result
+from codance.jobs.render import write_result
 from codance.media.canvas import Fit, Size
 from codance.media.masks import read_mask
 from codance.media.pictures import read_picture
@@ -75,13 +75,13 @@ def prepare_case(job: CaseJob, preprocessor: Preprocessor) -> PreparedInputs:
     )
 
 
-def render_case(job: CaseJob, pipeline: CoDancePipeline, prepared: PreparedInputs, out: Path) -> None:
-    """As `render_job`, at the case's own size and rate."""
+def write_case(job: CaseJob, prepared: PreparedInputs, frames: Iterable[np.ndarray], out: Path) -> None:
+    """As `write_job`, at the case's own size and rate."""
     size = Size.of(read_picture(job.image))
     canvas = prepared.finish.size
     fit = Fit(canvas, _padded(size, canvas))
-    frames = (fit.picture(frame)[: size.height, : size.width] for frame in sample_frames(pipeline, prepared, job))
-    write_result(out, frames, read_poses(job.motion, size).fps or pipeline.config.fps)
+    cropped = (fit.picture(frame)[: size.height, : size.width] for frame in prepared.finish(frames))
+    write_result(out, cropped, read_poses(job.motion, size).fps or prepared.finish.fps)
 
 
 def _padded(size: Size, canvas: Size) -> Size:

@@ -13,7 +13,7 @@ from codance.finishing.compositing import Background
 from codance.infer.prepared import PreparedInputs
 from codance.infer.preprocess import Preprocessor
 from codance.jobs.job import Job
-from codance.jobs.render import prepare_job, sound_of
+from codance.jobs.prepare import prepare_job, sound_of
 from codance.media.canvas import Fit, Size
 from codance.media.pictures import with_numbers, write_picture
 from codance.media.video import write_video

@@ -2,8 +2,6 @@
 
 import gc
 import logging
-import re
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -11,40 +9,32 @@ import torch
 
 from codance.core.fingerprint import checksum, fingerprint
 from codance.distributed.devices import local_device, sampling_dtype
+from codance.infer.parts import ModelParts
 from codance.infer.pipeline import CoDancePipeline
 from codance.infer.prepared import PreparedInputs
 from codance.infer.preprocess import Preprocessor
+from codance.jobs.model_options import ModelOptions
 from codance.media.canvas import Size
-from codance.model.adapter import Adapter
-from codance.wan.lora_files import ExtraLoras
 from codance.wan.speed.blocks import check_compiler
+from codance.wan.speed.int8 import Int8
 
 logger = logging.getLogger(__name__)
 
 
 class LazyPipeline:
-    """A `CoDancePipeline` on this rank's device: in the precision that suits it."""
+    """A `CoDancePipeline` on this rank's device, in the precision that suits it."""
 
-    def __init__(
-        self,
-        model: str,
-        backbone: str | None,
-        loras: Sequence[str],
-        memory: float | None,
-        compile: bool | None,
-        sam: str,
-        dwpose: str,
-    ) -> None:
-        """The arguments are as for `CoDancePipeline.from_pretrained`, but each of `loras` is FILE[=STRENGTH]."""
-        self.adapter, self.device = Adapter.read(model), local_device()
-        self.memory, self.compile = memory, compile
-        if compile:
-            check_compiler(self.device)
+    def __init__(self, options: ModelOptions) -> None:
+        self.options, self.memory, self.device = options, options.memory, local_device()
         self.dtype = sampling_dtype(self.device)
-        self.backbone = self.adapter.find_backbone(backbone)
-        self.strengths = dict(map(_with_strength, loras))
-        self.loras = ExtraLoras.read(self.strengths, self.backbone)
-        self.preprocessor = Preprocessor(self.adapter.config, self.backbone.geometry, self.device, sam, dwpose)
+        self.int8 = Int8(options.int8, options.int8_attention)
+        self.int8.check(self.device)
+        if options.compile:
+            check_compiler(self.device)
+        self.parts = ModelParts.find(options.model, options.backbone, options.lora_strengths(), options.few_steps)
+        self.adapter, self.backbone = self.parts.adapter, self.parts.backbone
+        self.preprocessor = Preprocessor(self.adapter.config, self.backbone.geometry, options.sam, options.dwpose)
+        self.preprocessor.to(self.device)
         self._pipeline: CoDancePipeline | None = None
         self._checked_sizes: set[Size] = set()
 
@@ -59,9 +49,9 @@ class LazyPipeline:
         if self.adapter.is_stock:
             config["backbone"]["fingerprint"] = self.backbone.id.fingerprint
         weights = {key: checksum(weight.float().numpy().tobytes()) for key, weight in self.adapter.weights.items()}
-        loras = [(checksum(Path(file)), strength) for file, strength in self.strengths.items()]
+        loras = [(checksum(Path(file)), strength) for file, strength in self.parts.lora_strengths.items()]
         helpers = self.preprocessor.segmenter.name, self.preprocessor.estimator.name
-        return fingerprint(config, weights, loras, helpers, str(self.dtype))
+        return fingerprint(config, weights, loras, helpers, str(self.dtype), *self.int8.names())
 
     def load(self, prepared: PreparedInputs) -> CoDancePipeline:
         """The pipeline for a video of these inputs.
@@ -76,13 +66,8 @@ class LazyPipeline:
             gc.collect()
             torch.cuda.empty_cache()
         if pipeline is None:
-            options = (self.dtype, self.loras, self.memory, size, self.compile, self.device)
-            pipeline = self._pipeline = CoDancePipeline(self.adapter, self.backbone, self.preprocessor, *options)
+            options = (self.dtype, self.memory, size, self.options.compile, self.int8, self.device)
+            pipeline = self._pipeline = CoDancePipeline(self.parts, self.preprocessor, *options)
             logger.info("%s on %s: %s", self.adapter.name, self.device, pipeline.memory_plan)
         self._checked_sizes.add(size)
         return pipeline
-
-
-def _with_strength(text: str) -> tuple[str | Path, float]:
-    found = re.fullmatch(r"(.+)=(-?\d*\.?\d+)", text)
-    return (found[1], float(found[2])) if found else (text, 1)

@@ -1,7 +1,7 @@
-"""Carrying out a job: preparing its inputs, sampling, and writing the video."""
+"""Carrying out a job: sampling, and writing the video."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,32 +15,28 @@ from codance.infer.memory import free_gigabytes
 from codance.infer.options import SamplingOptions
 from codance.infer.pipeline import CoDancePipeline
 from codance.infer.prepared import PreparedInputs
-from codance.infer.preprocess import Preprocessor
 from codance.jobs.job import Job
 from codance.jobs.lazy_pipeline import LazyPipeline
+from codance.jobs.prepare import sound_of
 from codance.media.pictures import write_picture
-from codance.media.sound import check_sound
-from codance.media.video import is_video, write_video
+from codance.media.video import write_video
+from codance.wan.vae import to_frames
 
 logger = logging.getLogger(__name__)
 
 
-def prepare_job(job: Job, preprocessor: Preprocessor) -> PreparedInputs:
-    """Read and check all that the job names, so that nothing can be refused once sampling has started."""
-    prepared = preprocessor(job.image, job.motion, job.mask, job, job.roles(), job.reference_pose)
-    seconds = prepared.finish.frames / prepared.finish.fps
-    check_sound(sound_of(job), required=job.sound is not None, seconds=seconds, start=job.start or 0)
-    return prepared
-
-
 def render_job(job: Job, pipeline: CoDancePipeline, prepared: PreparedInputs, out: Path) -> None:
     """Sample the job's video, and write it with its sound."""
-    write_result(out, sample_frames(pipeline, prepared, job), prepared.finish.fps, sound_of(job), job.start or 0)
+    write_job(job, prepared, sample_frames(pipeline, prepared, job, pipeline.embed_prompts(prepared, job)), out)
 
 
-def render_together(job: Job, model: LazyPipeline, out: Path, ranks: Ranks) -> None:
-    """Make one video on all ranks. The first prepares the inputs, decodes and writes."""
-    prepared = ranks.broadcast(prepare_job(job, model.preprocessor) if ranks.is_first else None)
+def write_job(job: Job, prepared: PreparedInputs, frames: Iterable[np.ndarray], out: Path) -> None:
+    """Finish the model's uint8 frames [H, W, 3], and write them with the job's sound."""
+    write_result(out, prepared.finish(frames), prepared.finish.fps, sound_of(job), job.start or 0)
+
+
+def render_together(job: Job, prepared: PreparedInputs, model: LazyPipeline, out: Path, ranks: Ranks) -> None:
+    """Make one video on all ranks. The first decodes and writes."""
     model.memory = model.memory or min(ranks.gather([free_gigabytes()]))  # so that all choose the same savings
     if ranks.is_first:
         logger.info("%s", prepared)
@@ -56,20 +52,16 @@ def render_together(job: Job, model: LazyPipeline, out: Path, ranks: Ranks) -> N
 
 
 def sample_frames(
-    pipeline: CoDancePipeline, prepared: PreparedInputs, options: SamplingOptions
+    pipeline: CoDancePipeline, prepared: PreparedInputs, options: SamplingOptions, texts: list[torch.Tensor]
 ) -> Iterator[np.ndarray]:
-    """Sample with the options' seed, and yield uint8 frames [H, W, 3] as they are decoded."""
+    """Sample with the options' seed, and yield uint8 frames [H, W, 3] on the model's canvas as they are decoded."""
     generator = torch.Generator().manual_seed(options.seed)
     try:
-        frames = pipeline.render(prepared, options, generator=generator, output_type="stream").frames[0]
-        yield from track(frames, "Decoding", prepared.finish.frames, unit="frame", leave=False, disable=None)
+        pieces = pipeline.decode(pipeline.denoise(prepared, options, texts, generator), prepared)
+        frames = (frame for piece in pieces for frame in to_frames(piece))
+        yield from track(frames, "Decoding", len(prepared.poses), unit="frame", leave=False, disable=None)
     except torch.OutOfMemoryError as error:
         raise CodanceError(f"{first_line(error)}; give a lower --memory") from error
-
-
-def sound_of(job: Job) -> Path | None:
-    """The file whose sound the result gets: `sound`, or else the motion if that is a video."""
-    return job.sound or (job.motion if is_video(job.motion) else None)
 
 
 def write_result(

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import scipy
 from scipy import ndimage
-from scipy.spatial import KDTree
 from skimage.measure import label as connected_regions
 
 from codance.media.palette import CHARACTER_COLOURS, PEOPLE_COLOURS
@@ -149,7 +149,7 @@ def _is_blend(colour: np.ndarray, others: np.ndarray) -> bool:
 
 def _match(shades: np.ndarray, colours: np.ndarray) -> np.ndarray:
     """Return the index of the nearest colour to each shade, [N, 3], or -1 where none is near."""
-    distances, nearest = KDTree(colours).query(shades, p=np.inf)
+    distances, nearest = scipy.spatial.KDTree(colours).query(shades, p=np.inf)
     return np.where(distances <= MATCH_RADIUS, nearest, -1).astype(np.int16)
 
 

@@ -6,42 +6,23 @@ from typing import Self
 
 import torch
 from diffusers import WanPipeline
-from pydantic import PositiveFloat, PositiveInt
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from codance.core.errors import CodanceError
 from codance.core.files import atomic
-from codance.core.hub import loading, locate, shipped
-from codance.core.schema import Record
-from codance.model import reference_pose, stock_vace
-from codance.model.config import LoraSettings, ModelConfig, SamplingConfig
+from codance.core.hub import loading
+from codance.model import reference_pose
+from codance.model.adapter_config import CONFIG, ENCODERS, LORA, AdapterConfig, find_adapter
+from codance.model.config import LoraSettings
 from codance.model.encoders import ReferencePoseEncoder
 from codance.model.network import CoDanceModel, lora_config
 from codance.model.reference_pose import ReferencePose
-from codance.wan.backbone import ALIASES, Backbone, BackboneId, is_backbone
-from codance.wan.layouts.diffusers_folder import INDEX
+from codance.wan.backbone import Backbone
 from codance.wan.loading import Placement
 from codance.wan.speed.lora_merge import LoraDelta
 
-CONFIG, LORA, ENCODERS = "config.json", "pytorch_lora_weights.safetensors", "encoders.safetensors"
 LORA_PREFIX = "transformer."
-
-
-class AdapterConfig(Record):
-    """An adapter's `config.json`: its backbone, its architecture, and how to sample with it."""
-
-    format_version: int = 4
-    backbone: BackboneId
-    model: ModelConfig
-    sampling: SamplingConfig
-    fps: PositiveFloat
-    frames: PositiveInt  # of the windows that it was trained on
-    height: PositiveInt  # with `width`, their area in pixels
-    width: PositiveInt
-    reference_pose: bool = False  # whether it has UniAnimate-DiT's encoder of that, and resizes for CLIP as that does
-    drops_tokens: bool = False  # whether it was trained on regions, and so can be sampled on them
-    most_subjects: PositiveInt | None = None  # in any clip that it was trained on, where that is known
 
 
 @dataclass(frozen=True)
@@ -54,39 +35,15 @@ class Adapter:
 
     @classmethod
     def read(cls, name: str | Path) -> Self:
-        """Read `nano`, a hub name, or the folder of an adapter, a checkpoint or a finished run.
-
-        A VACE, by any name that `Backbone` takes, gives an adapter that has no weights and adds nothing.
-        """
-        folder = shipped("adapters", name)
-        if folder is None and not is_backbone(str(name)):
-            folder = locate(str(name), [CONFIG, LORA, ENCODERS, INDEX])
-        if folder is None or is_backbone(str(folder)):
-            return cls._for_stock_vace(Backbone(name))
-        if (folder / "adapter" / CONFIG).is_file():
-            folder /= "adapter"
-        elif newest := max(folder.glob("checkpoints/step-*"), default=None):
-            raise CodanceError(f"{name}: the run has not finished; give its newest checkpoint, {newest}")
-        if not (folder / CONFIG).is_file():
-            raise CodanceError(f"{name}: not an adapter or a finished run, as it has no {CONFIG}")
-        config = AdapterConfig.read(folder / CONFIG)
+        """Read an adapter by any name that `find_adapter` takes. That of a stock VACE has no weights."""
+        config, folder = find_adapter(name)
+        if folder is None:
+            return cls(config, {}, config.backbone.name)
         weights: dict[str, Tensor] = {}
         for file in filter(Path.exists, (folder / LORA, folder / ENCODERS)):
             with loading(file):
                 weights |= load_file(file)
         return cls(config, weights, str(name))
-
-    @classmethod
-    def _for_stock_vace(cls, backbone: Backbone) -> Self:
-        if not backbone.is_vace:
-            advice = "train an adapter on it, or give a VACE such as vace-1.3b"
-            raise CodanceError(f"{backbone.name}: this Wan cannot follow a dance by itself; {advice}")
-        # The fingerprint would take a download, and any weights of this architecture will do.
-        identity = BackboneId(name=backbone.name, architecture=backbone.architecture, fingerprint="")
-        model, sampling = stock_vace.MODEL, stock_vace.SAMPLING
-        return cls(
-            AdapterConfig(backbone=identity, model=model, sampling=sampling, **stock_vace.WINDOW), {}, backbone.name
-        )
 
     @property
     def is_stock(self) -> bool:
@@ -106,19 +63,9 @@ class Adapter:
             if encoders:
                 save_file(encoders, partial / ENCODERS)
 
-    def locate_backbone(self, moved_to: str | Path | None = None) -> Backbone:
-        """The backbone that the adapter names, or the one at `moved_to`. Only its config files are read."""
-        name = self.config.backbone.name
-        if moved_to and name not in ALIASES.get(str(moved_to), ()):
-            name = str(moved_to)
-        try:
-            return Backbone(name)
-        except CodanceError as error:
-            raise CodanceError(f"{error} (the backbone of {self.name}; give `backbone` if it has moved)") from error
-
     def find_backbone(self, moved_to: str | Path | None = None) -> Backbone:
         """Locate the backbone, and check that it has the right weights and a place for each of the adapter's."""
-        backbone = self.locate_backbone(moved_to)
+        backbone = self.config.locate_backbone(moved_to, self.name)
         if not (self.is_stock and backbone.is_vace):
             backbone.check_is(self.config.backbone, self.name)
         self.check_fits(backbone)

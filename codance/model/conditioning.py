@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from codance.distributed.devices import to_device
 from codance.model.config import Condition, ModelConfig, UnbindConfig
-from codance.model.tokens import choose_tokens, kept_cells, needed_tokens
-from codance.model.unbind import IN_PLACE, PoseUnbind, Shifts
+from codance.model.tokens import IN_PLACE, Shifts, choose_tokens, kept_cells, needed_tokens
+from codance.model.unbind import PoseUnbind
 from codance.pose.draw import draw_poses
 from codance.pose.keypoints import Poses
 from codance.wan.backbone import TEXT_LENGTH, Geometry

@@ -10,11 +10,14 @@ from einops import reduce, repeat
 from scipy import ndimage
 
 from codance.media.canvas import Size
-from codance.model.unbind import IN_PLACE, Shifts
 from codance.pose.keypoints import Poses
 from codance.subjects.region import Grid, skeleton_cells, with_rim
 from codance.wan.backbone import Geometry
 
+Shifts = list[tuple[int, int]]
+"""Where Feature Unbind puts pose features, as (down, right) in latent cells: the original, and then each copy."""
+
+IN_PLACE: Shifts = [(0, 0)]
 BUDGET_LEVELS = 32  # token counts are rounded up to so many sizes, so that few shapes are ever compiled or tuned
 
 

@@ -5,12 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from codance.model.config import UnbindConfig
+from codance.model.tokens import IN_PLACE, Shifts
 from codance.pose.keypoints import Poses
-
-Shifts = list[tuple[int, int]]
-"""Where a clip's pose features go, as (down, right) in latent cells: first the features themselves, then each copy."""
-
-IN_PLACE: Shifts = [(0, 0)]
 
 
 class PoseUnbind(nn.Module):

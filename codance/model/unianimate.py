@@ -8,7 +8,8 @@ from torch import Tensor
 
 from codance.core.errors import CodanceError
 from codance.model import reference_pose
-from codance.model.adapter import LORA_PREFIX, Adapter, AdapterConfig
+from codance.model.adapter import LORA_PREFIX, Adapter
+from codance.model.adapter_config import AdapterConfig
 from codance.model.config import LoraSettings, ModelConfig, SamplingConfig
 from codance.model.encoders import MaskEncoder
 from codance.pose.style import DrawingStyle

@@ -3,17 +3,19 @@
 import logging
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
+import huggingface_hub
 import numpy as np
-import torch
-from huggingface_hub import try_to_load_from_cache
 
 from codance.core.errors import CodanceError, ModelMissing, ModelUnavailable
 from codance.core.hub import is_hub_name, loading, locate
 from codance.pose.keypoints import WHOLE_BODY
 from codance.pose.layouts import from_layout
+
+if TYPE_CHECKING:
+    import torch
 
 logger = logging.getLogger(__name__)
 
@@ -36,20 +38,20 @@ BINS_PER_PIXEL = 2  # it classifies x and y into bins (SimCC)
 
 
 class DWPose:
-    """A whole-body pose estimator, by hub name or folder.
+    """A whole-body pose estimator, by hub name or folder, on `device` or else on this rank's.
 
-    It loads its models on first use, so that work which has keypoints never fetches them.
+    It loads its models on first use, so that work which has keypoints never fetches them, or imports torch.
     """
 
-    def __init__(self, name: str, device: torch.device) -> None:
-        self.name = name
-        self.gpu = (device.index or 0) if device.type == "cuda" else None
+    def __init__(self, name: str, device: "torch.device | None" = None) -> None:
+        self.name, self.device = name, device
 
     @property
     def is_on_disk(self) -> bool:
         """Whether its files are on this machine, so that using it downloads nothing."""
         if is_hub_name(self.name):
-            return all(isinstance(try_to_load_from_cache(self.name, file), str) for file in (DETECTOR, ESTIMATOR))
+            cached = (huggingface_hub.try_to_load_from_cache(self.name, file) for file in (DETECTOR, ESTIMATOR))
+            return all(isinstance(path, str) for path in cached)
         return all(Path(self.name, file).expanduser().is_file() for file in (DETECTOR, ESTIMATOR))
 
     def load(self) -> list[Any]:
@@ -83,10 +85,14 @@ class DWPose:
         """Load both models. An error is returned, and so cached, so that a thousand clips do not each wait for it."""
         import onnxruntime
 
+        from codance.distributed.devices import local_device
+
         onnxruntime.disable_telemetry_events()
+        device = self.device or local_device()
+        gpu = (device.index or 0) if device.type == "cuda" else None
         providers: list[Any] = ["CPUExecutionProvider"]
-        if self.gpu is not None and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-            providers.insert(0, ("CUDAExecutionProvider", {"device_id": self.gpu}))
+        if gpu is not None and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+            providers.insert(0, ("CUDAExecutionProvider", {"device_id": gpu}))
         try:
             folder = locate(self.name, [DETECTOR, ESTIMATOR])
             with loading(self.name):
@@ -96,8 +102,8 @@ class DWPose:
         except CodanceError as error:
             return error
         if "CUDAExecutionProvider" in sessions[0].get_providers():
-            logger.info("DWPose runs on cuda:%d", self.gpu)
-        elif self.gpu is None:
+            logger.info("DWPose runs on cuda:%d", gpu)
+        elif gpu is None:
             logger.info("DWPose runs on the CPU")
         else:
             logger.info("DWPose runs on the CPU; install codance[cuda] for the GPU")

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from codance.media.canvas import Size
 from codance.pose.keypoints import BODY, CHILDREN, MIN_CONFIDENCE, PARENTS, STANDING, limb_lengths
@@ -172,7 +172,7 @@ def _find_dancers(sightings: _Sightings, track_count: int) -> np.ndarray:
         costs = sightings.costs(np.array(list(last_seen.values()))[None], firsts[:, None])  # [newcomers, known]
         for index in np.flatnonzero((costs < _IMPOSSIBLE).any(1)):
             costs[index, np.isin(known, _seen_beside(newcomers[index], sightings, dancers))] = _IMPOSSIBLE
-        for index, choice in zip(*linear_sum_assignment(costs), strict=True):
+        for index, choice in zip(*scipy.optimize.linear_sum_assignment(costs), strict=True):
             if costs[index, choice] < _IMPOSSIBLE:
                 dancers[sightings.tracks[firsts[index]]] = known[choice]
     return dancers

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.signal import savgol_filter
+import scipy
 
 from codance.pose.keypoints import BODY, MIN_CONFIDENCE, Poses
 from codance.pose.skeletons import Skeletons
@@ -82,14 +81,14 @@ class _Hypothesis:
         # Among equals, newcomers keep their order.
         costs += 1e-9 * np.square(np.arange(len(found))[:, None] - np.arange(len(spread)))
 
-        people, best = linear_sum_assignment(costs)
+        people, best = scipy.optimize.linear_sum_assignment(costs)
         best_costs = costs[people, best]
         has_rival = (costs < best_costs[:, None] + BEAM_MARGIN).sum(1) > 1
         assignments = {tuple(best)}
         for person in np.flatnonzero(has_rival & (best_costs < NEWCOMER))[:BEAM_WIDTH]:
             barred = costs.copy()
             barred[person, best[person]] = np.inf
-            assignments.add(tuple(linear_sum_assignment(barred)[1]))
+            assignments.add(tuple(scipy.optimize.linear_sum_assignment(barred)[1]))
         for assignment in sorted(assignments):
             tracks = np.array(assignment, int)
             yield tracks, costs[people, tracks]
@@ -151,6 +150,6 @@ def _steadied_track(track: Poses) -> Poses:
             span = np.arange(run[0], run[-1] + 1)
             values = np.stack([np.interp(span, run, axis) for axis in given[run, joint].T], axis=1)
             if len(span) >= window:
-                values[:, :2] = savgol_filter(values[:, :2], window, 2, axis=0)
+                values[:, :2] = scipy.signal.savgol_filter(values[:, :2], window, 2, axis=0)
             joints[span, joint] = values
     return Poses(Skeletons.from_dense(joints[:, None]), track.size, track.ids, track.fps)

@@ -10,7 +10,6 @@ from codance.core.errors import CodanceError
 from codance.media.canvas import Size
 from codance.media.masks import Mask, parse_mask
 from codance.media.pictures import Picture, read_picture
-from codance.subjects.detector import find_people
 from codance.subjects.labels import label_numbers, separated, without_strays
 from codance.subjects.masks import Segmenter, check_places
 from codance.subjects.places import Box, Point
@@ -107,7 +106,7 @@ def _segment(
         boxes = [(x0 * scale_x, y0 * scale_y, x1 * scale_x, y1 * scale_y) for x0, y0, x1, y1 in boxes]
         points = [(min(x * scale_x, scaled.shape[1]), min(y * scale_y, scaled.shape[0])) for x, y in points]
         return Mask(segment(scaled, boxes, points))
-    people = find_people(scaled, segment.device)
+    people = segment.find_people(scaled)
     if not people:
         ways = "--box X0,Y0,X1,Y1, --point X,Y, --mask FILE or --by-prompt"
         raise CodanceError(f"found nobody in the picture; say who dances with {ways}")

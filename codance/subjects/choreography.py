@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import scipy
 from scipy import ndimage
-from scipy.optimize import linear_sum_assignment
 
 from codance.core.errors import CodanceError
 from codance.media.canvas import Fit, Size
@@ -105,7 +105,8 @@ def match_to_subjects(pose: Poses, labels: np.ndarray) -> dict[int, Poses]:
     under = _labels_under(pose, labels) * pose.present[0, :, None]
     joints_on = np.array([np.bincount(each, minlength=labels.max() + 1)[1:] for each in under])
     matched = {}
-    for track, column in zip(*linear_sum_assignment(joints_on.reshape(len(under), -1), maximize=True), strict=True):
+    pairs = scipy.optimize.linear_sum_assignment(joints_on.reshape(len(under), -1), maximize=True)
+    for track, column in zip(*pairs, strict=True):
         visible = pose.visible[0, track, :BODY].sum()
         if np.count_nonzero(under[track]) > visible / 2 and joints_on[track, column] > visible / 4:
             matched[int(column) + 1] = pose.track(track)

@@ -16,7 +16,8 @@ from codance.core.fingerprint import checksum
 from codance.core.hub import loading
 from codance.core.ownership import files_in
 from codance.core.schema import Record
-from codance.model.adapter import CONFIG, ENCODERS, LORA, Adapter
+from codance.model.adapter import Adapter
+from codance.model.adapter_config import CONFIG, ENCODERS, LORA
 
 RECORD = "checkpoint.json"
 STATE = "optimizer.safetensors"

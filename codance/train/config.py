@@ -83,6 +83,8 @@ class TrainConfig(Schema):
     """With `activation_checkpointing`, GB of self-attention outputs to keep, not recompute. ZeRO-3 keeps none."""
     fp8: bool = False
     """Store the frozen blocks' matrices in fp8, which halves their memory. It needs `activation_checkpointing`."""
+    int8: bool = False
+    """Multiply in 8 bits in the frozen blocks, forwards and backwards. It excludes `fp8`."""
     compile: bool | None = None
     """Compile the blocks, which takes a minute or so. null compiles a full-size Wan if there is a compiler."""
     zero_stage: int = Field(2, ge=1, le=3)
@@ -118,6 +120,8 @@ class TrainConfig(Schema):
             raise ValueError("nothing to train: the LoRA and both encoders are off")
         if self.offload == "all" and self.zero_stage != 3:
             raise ValueError("offload=all needs zero_stage=3")
+        if self.fp8 and self.int8:
+            raise ValueError("choose one of fp8=true, which saves memory, and int8=true, which saves time")
         if self.fp8 and (self.zero_stage == 3 or not self.activation_checkpointing):
             raise ValueError("fp8=true needs activation_checkpointing=true, and zero_stage 1 or 2")
         return self

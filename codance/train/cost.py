@@ -17,7 +17,7 @@ from torch.utils.flop_counter import flop_registry, sdpa_backward_flop_count, sd
 from codance.media.canvas import Size
 from codance.model.conditioning import Conditioning
 from codance.model.network import CoDanceModel
-from codance.model.unbind import IN_PLACE
+from codance.model.tokens import IN_PLACE
 from codance.train.data.batches import Batch
 from codance.train.objective import Objective, total_loss
 from codance.wan.backbone import CLIP_TOKENS, TEXT_LENGTH, Backbone

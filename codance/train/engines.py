@@ -16,6 +16,7 @@ from codance.model.adapter import set_weights
 from codance.model.network import CoDanceModel
 from codance.train.config import TrainConfig
 from codance.wan.backbone import Backbone
+from codance.wan.speed.int8 import Int8
 from codance.wan.speed.optimize import Optimizations, optimize
 
 logger = logging.getLogger(__name__)
@@ -177,7 +178,11 @@ def training_optimizations(config: TrainConfig, is_launched: bool) -> Optimizati
         if is_launched:
             compile = bool(compile)  # it gathers weights between a block's layers, which leaves nothing to fuse
     return Optimizations(
-        fp8=config.fp8, checkpointing=config.activation_checkpointing, kept_attention_bytes=kept_bytes, compile=compile
+        fp8=config.fp8,
+        int8=Int8(products=config.int8),
+        checkpointing=config.activation_checkpointing,
+        kept_attention_bytes=kept_bytes,
+        compile=compile,
     )
 
 

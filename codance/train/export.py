@@ -14,7 +14,8 @@ from codance.core.files import check_writable_folder, real_path, write_text
 from codance.core.hub import is_hub_name, shipped
 from codance.core.hub_names import WAN
 from codance.core.ownership import ADVICE, NotOurs, claim_beside
-from codance.model.adapter import CONFIG, Adapter
+from codance.model.adapter import Adapter
+from codance.model.adapter_config import CONFIG
 from codance.train.config import RUN_CONFIG, RUN_LOG
 from codance.train.history import ADAPTER, BEST, HELD_OUT, MIN_GAIN, SAMPLED_ADAPTERS, History, read_best
 

@@ -9,7 +9,8 @@ from codance.core.errors import CodanceError
 from codance.core.schema import dotted
 from codance.data.dataset import Dataset, Task
 from codance.distributed.ranks import Ranks
-from codance.model.adapter import Adapter, AdapterConfig
+from codance.model.adapter import Adapter
+from codance.model.adapter_config import AdapterConfig
 from codance.model.reference_pose import ReferencePose
 from codance.train.config import OptimizerConfig, TrainConfig, preset_names
 from codance.train.data.mixture import Mixture

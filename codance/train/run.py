@@ -13,7 +13,8 @@ from codance.core.files import check_writable_folder, list_folder, remove_partia
 from codance.core.ownership import ADVICE, NotOurs, OutputFolder, claim_folder, files_in
 from codance.distributed.ranks import Ranks
 from codance.media.signatures import is_generated_video
-from codance.model.adapter import CONFIG, ENCODERS, LORA, Adapter, AdapterConfig
+from codance.model.adapter import Adapter
+from codance.model.adapter_config import CONFIG, ENCODERS, LORA, AdapterConfig
 from codance.train.checkpoints import Checkpoint, find_damage, is_checkpoint, is_unchanged
 from codance.train.config import RUN_CONFIG, RUN_LOG, TrainConfig, read_yaml
 from codance.train.history import (

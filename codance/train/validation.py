@@ -91,7 +91,7 @@ def read_jobs(config: TrainConfig) -> dict[str, Job]:
 def prepare_jobs(config: TrainConfig, inputs: Inputs, ranks: Ranks) -> list[tuple[int, PreparedInputs]]:
     """Prepare each of the user's own jobs as `animate` would, with its seed. Every rank must call it."""
     adapter = inputs.adapter_config(config, drops_tokens=False)
-    preprocessor = Preprocessor(adapter, inputs.backbone.geometry, local_device())
+    preprocessor = Preprocessor(adapter, inputs.backbone.geometry)
     prepared = []
     for number, (name, job) in ranks.shard(list(enumerate(read_jobs(config).items()))):
         seconds = min(job.duration or np.inf, config.data.frames / inputs.fps)

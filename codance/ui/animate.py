@@ -10,7 +10,8 @@ from codance.finishing.options import ClipOptions
 from codance.jobs.dry_run import run_dry
 from codance.jobs.job import Job
 from codance.jobs.lazy_pipeline import LazyPipeline
-from codance.jobs.render import prepare_job, render_job
+from codance.jobs.prepare import prepare_job
+from codance.jobs.render import render_job
 from codance.ui.dances import ReadDance
 from codance.ui.files import Files
 from codance.ui.jobs import Result

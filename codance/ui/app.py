@@ -1,6 +1,7 @@
 """The page's requests. A form is checked at once, and its work becomes a job that the browser then follows."""
 
 import secrets
+import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from functools import partial
@@ -19,6 +20,7 @@ from codance.core.schema import Schema
 from codance.infer import MultiDanceZeroPipeline
 from codance.jobs.lazy_pipeline import LazyPipeline
 from codance.media.signatures import is_generated_video
+from codance.media.video import is_video
 from codance.ui.animate import AnimateRequest, animate, draw_dry_run
 from codance.ui.dances import DanceRequest, measure_dance, read_dance
 from codance.ui.example import example_forms
@@ -92,7 +94,10 @@ def make_app(model: LazyPipeline, zero_shot: MultiDanceZeroPipeline, out: Path, 
             raise HTTPException(404)
         schema, lane, work = steps[kind]
         request = schema.parse(form, "page")
-        return jobs.submit(PageJob(kind, window), lane, partial(work, request, files), f"{window} {kind} {request!r}")
+        if isinstance(request, DanceRequest) and not is_video(files[request.file]):
+            lane = "previews"  # keypoints need not wait for another video's poses
+        job = PageJob(kind, window, last_followed=time.time())
+        return jobs.submit(job, lane, partial(work, request, files), f"{window} {kind} {request!r}")
 
     @app.post("/api/videos/animate")
     def start_animating(form: Form, window: Window) -> PageJob:
@@ -105,7 +110,7 @@ def make_app(model: LazyPipeline, zero_shot: MultiDanceZeroPipeline, out: Path, 
     def start_scene(form: Form, window: Window) -> PageJob:
         request = SceneRequest.parse(form, "page")
         scene, _ = request.scene(files), request.zero_shot_settings()
-        title = f"{len(scene.people)} on {scene.background.name}"
+        title = f"{', '.join(files[person.picture].stem for person in request.people)} on {scene.background.name}"
         return queue_video("scene", window, title, partial(fit_and_render, request, files, zero_shot))
 
     @app.get("/api/videos/{kind}")
@@ -113,8 +118,11 @@ def make_app(model: LazyPipeline, zero_shot: MultiDanceZeroPipeline, out: Path, 
         return jobs.of_kind(kind)
 
     @app.get("/api/jobs/{job_id}")
-    def get_job(job_id: str) -> PageJob:
-        return job_of(job_id)
+    def follow_job(job_id: str) -> PageJob:
+        job = job_of(job_id)
+        if job.last_followed:
+            job.last_followed = time.time()
+        return job
 
     @app.post("/api/jobs/{job_id}/cancel")
     def cancel_job(job_id: str, _: Window) -> PageJob:

@@ -1,6 +1,7 @@
 """Work that takes a while. A job belongs to the server, so it goes on when its page is closed or reloaded.
 
-Jobs wait in lanes, one at a time in each. So a click on the picture need not wait for a video to be made.
+Only a step of a form, such as finding poses, is dropped when nobody follows it. Jobs wait in lanes, one at a time in
+each. So a click on the picture need not wait for a video to be made.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ from codance.core.progress import watched_by
 
 Lane = Literal["videos", "subjects", "poses", "previews"]
 State = Literal["waiting", "running", "done", "failed", "cancelled"]
+ABANDONED_SECONDS = 90  # a hidden tab may ask only once a minute
 Result = dict[str, Any]
 
 
@@ -37,6 +39,8 @@ class PageJob:
     progress: tuple[str, int, int | None] | None = None  # a label, how many are done, and of how many
     result: Result | None = None
     error: str | None = None
+    ended: float | None = None
+    last_followed: float | None = None  # for a step of a form, which is of no use once its window has closed
 
     @property
     def has_no_result(self) -> bool:
@@ -49,7 +53,9 @@ class PageJob:
         self.check()
 
     def check(self) -> None:
-        """Stop the work if the job is cancelled."""
+        """Stop the work if the job is cancelled, or is a step that nobody follows any longer."""
+        if self.last_followed and time.time() > self.last_followed + ABANDONED_SECONDS:
+            self.state = "cancelled"
         if self.state == "cancelled":
             raise _Cancelled
 
@@ -94,7 +100,7 @@ class Jobs:
         """Cancel a job that has not ended. Its work stops at the next point where it can."""
         with self._lock:
             if job.state in ("waiting", "running"):
-                job.state = "cancelled"
+                job.state, job.ended = "cancelled", time.time()
 
     def close(self) -> None:
         """Cancel every job, and wait for their work to stop."""
@@ -118,13 +124,11 @@ class Jobs:
         with self._lock:
             if state != "done":  # a video that was finished just as it was cancelled is not thrown away
                 job.check()
-            job.state = state
-            if state == "done":
-                self._forget_failures(job)
+            job.state, job.ended = state, None if state == "running" else time.time()
 
     def _forget_failures(self, job: PageJob) -> None:
-        """Drop the same window's earlier jobs of this kind that came to nothing, so that their notices go."""
+        """Drop the same window's jobs of this kind that had come to nothing when `job` was started."""
         if job.title:  # only a job with a title is listed on the page
             for old in self.of_kind(job.kind):
-                if old.has_no_result and old.window == job.window and old.started <= job.started:
+                if old.has_no_result and old.window == job.window and (old.ended or 0) <= job.started:
                     del self._jobs[old.id]

@@ -19,6 +19,7 @@ WORDING = {
     r"^(height|width): ": "Width and Height: ",
     r"^settings: ": "Settings: ",
     r"give both height and width": "Fill in both Width and Height",
+    r"Unable to parse input string as an integer.*": "it is too large",
     r"Input should be ": "it must be ",
     r"; `at` is where the feet go.*": "; move their sliders",
     r"; `codance [^`]*` shows them": "",

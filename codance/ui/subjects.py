@@ -13,7 +13,6 @@ from codance.media.canvas import Fit, Size
 from codance.media.palette import MAX_LABEL
 from codance.media.pictures import read_picture, write_picture
 from codance.subjects.choose import WORKING_AREA, label_subjects
-from codance.subjects.detector import find_people
 from codance.subjects.labels import coloured, label_numbers, preview_labels
 from codance.subjects.masks import Segmenter
 from codance.subjects.places import Box, Point
@@ -86,7 +85,7 @@ class Choice:
 
     def every_person(self, segment: Segmenter) -> Self:
         """Choose every person that the detector finds."""
-        boxes = find_people(self.picture, segment.device)
+        boxes = segment.find_people(self.picture)
         if not boxes:
             raise CodanceError("Found no people in the picture; click on each subject, or box it")
         return replace(self, labels=segment(self.picture, boxes), are_people=True)

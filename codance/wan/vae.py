@@ -16,12 +16,14 @@ from torch import Tensor, nn
 from transformers import CLIPVisionModel
 
 from codance.wan.backbone import Backbone
+from codance.wan.encoding_cache import encoder_identity, remembered
 from codance.wan.loading import load_encoder
 from codance.wan.speed.convolutions import channels_last
 
 # Small videos are encoded several at a time, which on a CPU is three times as fast. One at Wan's size goes alone.
 VALUES_PER_BATCH = 2**21
 FRAMES_PER_CHUNK = 4  # diffusers encodes the first frame, and then so many at a time, whatever the VAE's stride
+SETTLING_LATENTS, SETTLED = 4, 0.02  # a still video has settled if so many latents end with a smaller RMS change
 
 
 class Reference(NamedTuple):
@@ -34,7 +36,7 @@ class Reference(NamedTuple):
 
 
 class VideoVAE(nn.Module):
-    """The VAE with normalised latents, and CLIP where the backbone has it. Both stay in float32."""
+    """The VAE with normalised latents, and CLIP where the backbone has it. Its latents and videos are float32."""
 
     def __init__(
         self,
@@ -45,24 +47,28 @@ class VideoVAE(nn.Module):
     ) -> None:
         super().__init__()
         self.autoencoder, self.image_to_video, self.is_vace = autoencoder, backbone.is_image_to_video, backbone.is_vace
-        self.clip, self.antialias_clip = clip, antialias_clip
+        self.backbone, self.clip, self.antialias_clip = backbone, clip, antialias_clip
         self.clip_processor = None if clip is None else backbone.layout.image_processor()
         self.time_stride: int = 2 ** sum(autoencoder.config.temperal_downsample)
-        self._grey: tuple[tuple[int, int, int], Tensor] | None = None
         channels_last(autoencoder)
 
     @classmethod
     def load(
-        cls, backbone: Backbone, device: torch.device | str = "cpu", with_clip: bool = True, antialias_clip: bool = True
+        cls,
+        backbone: Backbone,
+        device: torch.device | str = "cpu",
+        with_clip: bool = True,
+        antialias_clip: bool = True,
+        dtype: torch.dtype = torch.float32,
     ) -> Self:
-        """Load the backbone's. CLIP is needed only to encode references.
+        """Load the backbone's, in `dtype`. CLIP is needed only to encode references, and stays in float32.
 
         Without `antialias_clip`, CLIP's input is resized as in Wan's own code, and not by transformers' processor.
         """
         clip = None
         if with_clip and backbone.has_image_encoder:
             clip = load_encoder(backbone, "image_encoder", torch.float32, device)
-        return cls(load_encoder(backbone, "vae", torch.float32, device), backbone, clip, antialias_clip)
+        return cls(load_encoder(backbone, "vae", dtype, device), backbone, clip, antialias_clip)
 
     def encode(self, frames: np.ndarray) -> Tensor:
         """From uint8 frames [F, H, W, 3] to latents [C, T, h, w] on the host."""
@@ -77,11 +83,21 @@ class VideoVAE(nn.Module):
         pixels = self._pixels(frames) * torch.from_numpy(is_shown).to(self.autoencoder.device)
         return self._encode(iter([pixels]))[0]
 
+    def encode_still(self, picture: np.ndarray, frames: int) -> Tensor:
+        """`encode` for so many frames of one picture [H, W, 3]. If their latents soon settle, the last is repeated."""
+        still = np.broadcast_to(picture, (frames, *picture.shape))
+        first_frames, length = 1 + (SETTLING_LATENTS - 1) * self.time_stride, 1 + (frames - 1) // self.time_stride
+        if frames > 2 * first_frames:
+            start = self.encode(still[:first_frames])
+            if (start[:, -1] - start[:, -2]).square().mean().sqrt() < SETTLED:
+                return start[:, torch.arange(length).clamp(max=SETTLING_LATENTS - 1)]
+        return self.encode(still)
+
     @torch.no_grad()
     def decode(self, latents: Tensor) -> Tensor:
         """From latents [B, C, T, h, w] to video [B, 3, F, H, W], from -1 to 1."""
         mean, std = self._latent_statistics()
-        return self.autoencoder.decode(latents.to(mean) * std + mean).sample
+        return self.autoencoder.decode((latents.to(mean) * std + mean).to(self.autoencoder.dtype)).sample.float()
 
     def encode_reference(self, picture: np.ndarray, frames: int) -> Reference:
         """Encode a uint8 picture [H, W, 3] as the reference of a video of so many frames."""
@@ -120,11 +136,10 @@ class VideoVAE(nn.Module):
         return (nn.functional.interpolate(pixels, (side, side), mode="bicubic") - mean) / std
 
     def _grey_latents(self, frames: int, height: int, width: int) -> Tensor:
-        """Those of a mid-grey video, [C, T, h, w]. The last are kept, since clips mostly have one size."""
-        if self._grey is None or self._grey[0] != (frames, height, width):
-            grey = torch.zeros(3, frames, height, width, device=self.autoencoder.device)
-            self._grey = (frames, height, width), self._encode(iter([grey]))[0]
-        return self._grey[1]
+        """Those of a mid-grey video, [C, T, h, w]. Videos mostly have one size, so they are remembered."""
+        vae, shape = self.autoencoder, (3, frames, height, width)
+        key = [encoder_identity(self.backbone, "vae"), str(vae.dtype), vae.device.type, vae.use_tiling, shape]
+        return remembered(key, lambda: self._encode(iter([torch.zeros(shape, device=vae.device)]))[0])
 
     def _pixels(self, frames: np.ndarray) -> Tensor:
         return rearrange(torch.tensor(frames, device=self.autoencoder.device), "f h w c -> c f h w") / 255 * 2 - 1
@@ -139,7 +154,8 @@ class VideoVAE(nn.Module):
             # diffusers drops the frames after the last whole chunk. The VAE is causal, so padding changes no others.
             if padding := (1 - frames) % FRAMES_PER_CHUNK:
                 batch = nn.functional.pad(batch, (0, 0, 0, 0, 0, padding))
-            encoded = self.autoencoder.encode(batch).latent_dist.mode()[:, :, : 1 + (frames - 1) // self.time_stride]
+            encoded = self.autoencoder.encode(batch.to(self.autoencoder.dtype)).latent_dist.mode()
+            encoded = encoded[:, :, : 1 + (frames - 1) // self.time_stride]
             latents.extend(((encoded - mean) / std).cpu())
         return latents
 

@@ -20,7 +20,6 @@ from codance.pose.retarget import retarget
 from codance.pose.silhouette import measure_masks
 from codance.subjects.boxes import skeleton_boxes
 from codance.subjects.choreography import match_to_subjects
-from codance.subjects.detector import find_people
 from codance.subjects.masks import Segmenter
 from codance.zero_shot.scene import Person
 
@@ -111,7 +110,7 @@ def find_mask(image: Path, given: Path | None, pose: Poses | None, segmenter: Se
 def _segment(picture: np.ndarray, pose: Poses | None, segmenter: Segmenter) -> np.ndarray:
     """SAM's mask of the pose or the largest person; or else all but a plain backdrop, or what is in the middle."""
     is_backdrop = _plain_backdrop(picture)
-    boxes = skeleton_boxes(pose.lead(), 0) if pose else find_people(picture, segmenter.device)
+    boxes = skeleton_boxes(pose.lead(), 0) if pose else segmenter.find_people(picture)
     if boxes:
         is_person = segmenter(picture, [max(boxes, key=lambda box: (box[2] - box[0]) * (box[3] - box[1]))]) > 0
         # On a drawing, SAM may take the paper around the figure.

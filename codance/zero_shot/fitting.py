@@ -39,7 +39,7 @@ def fit_steps(
         images += [composition.paste(rng) for _ in range(settings.variants)]
     skeletons = reference_skeleton = None
     if settings.pose_aware:
-        skeletons = torch.cat([networks.draw_skeletons(image.poses) for image in images])  # [1 + V, 3, H, W]
+        skeletons = torch.cat([networks.encode_skeletons(image.poses) for image in images])  # [1 + V, E, h, w]
         reference_skeleton = skeletons[:1]
     empty_text, cond = torch.cat([networks.encode_prompt(""), networks.encode_prompt(prompt)]).split(1)
     trajectories = _invert_images(networks, images, cond, skeletons, batch_size)  # [steps + 1, 1 + V, C, h, w]

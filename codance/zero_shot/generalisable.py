@@ -35,7 +35,7 @@ def optimise_embeddings(
         latents: [1 + V, C, h, w], where sampling of each image has got to.
         targets: [1 + V, C, h, w], the next latents on each image's inversion trajectory.
         timestep: A scalar, from 0 to 999.
-        skeletons: [1 + V, 3, H, W], each image's pose, or None to turn ControlNet off.
+        skeletons: [1 + V, E, h, w], each image's pose, or None to turn ControlNet off.
         batch_size: The most images in one call of the UNet. Gradients are accumulated over the calls.
         rng: Draws the variants of each iteration.
     """

@@ -13,7 +13,7 @@ def ddim_inversion(networks: Networks, latents: Tensor, cond: Tensor, skeletons:
         networks: The frozen model.
         latents: [B, C, h, w], clean.
         cond: [1, L, D], the prompt's embedding.
-        skeletons: [B, 3, H, W] from 0 to 1, or None to turn ControlNet off.
+        skeletons: [B, E, h, w], embedded, or None to turn ControlNet off.
 
     Returns:
         The trajectories in the order of sampling, [steps + 1, B, C, h, w]: the noise first, and `latents` last.

@@ -12,6 +12,7 @@ from codance.core.hub import load_frozen, loading
 from codance.pose.draw import draw_poses
 from codance.pose.keypoints import Poses
 from codance.pose.style import DrawingStyle
+from codance.wan.speed.convolutions import channels_last
 from codance.zero_shot.model_files import ModelFiles
 
 DDIM_OPTIONS = {"steps_offset": 1, "set_alpha_to_one": False, "clip_sample": False, "timestep_spacing": "leading"}
@@ -44,6 +45,11 @@ class Networks(nn.Module):
         for key in ("block_out_channels", "cross_attention_dim"):
             if self.controlnet.config[key] != self.unet.config[key]:
                 raise CodanceError(f"{files.controlnet}: is not a ControlNet for {files.name}")
+        # ControlNet would embed the same skeletons in every pass, so that is taken out of it and done once.
+        self.skeleton_encoder = self.controlnet.controlnet_cond_embedding
+        self.controlnet.controlnet_cond_embedding = nn.Identity()
+        for network in (self.unet, self.controlnet):
+            channels_last(network)
 
     @property
     def device(self) -> torch.device:
@@ -61,9 +67,10 @@ class Networks(nn.Module):
         tokens = self.tokenizer(prompt, padding="max_length", truncation=True, return_tensors="pt")
         return self.text_encoder(tokens.input_ids.to(self.device)).last_hidden_state
 
-    def draw_skeletons(self, poses: Poses) -> Tensor:
-        """ControlNet's input for each frame of `poses`: [B, 3, H, W], from 0 to 1."""
-        return self._to_tensor(draw_poses(poses, DrawingStyle()))
+    def encode_skeletons(self, poses: Poses) -> Tensor:
+        """Draw each frame of `poses`, and return ControlNet's embedding of it, [B, E, h, w]."""
+        drawn = self._to_tensor(draw_poses(poses, DrawingStyle()))
+        return self.skeleton_encoder(drawn.to(self.unet.dtype)).float()
 
     def encode(self, pictures: np.ndarray) -> Tensor:
         """From pictures, uint8 [B, H, W, 3], to scaled latents [B, C, h, w]. It takes the posterior's mode."""
@@ -81,7 +88,7 @@ class Networks(nn.Module):
             latents: [B, C, h, w], noisy.
             timestep: A scalar, from 0 to 999.
             embedding: [B, L, D], or [1, L, D] for the whole batch.
-            skeletons: [B, 3, H, W] from 0 to 1, or None to turn ControlNet off.
+            skeletons: [B, E, h, w] from `encode_skeletons`, or None to turn ControlNet off.
         """
         dtype = self.unet.dtype
         latents = latents.to(dtype)

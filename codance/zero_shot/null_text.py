@@ -32,7 +32,7 @@ def optimise_null_text(
         latents: [1, C, h, w], where sampling of the reference has got to.
         target: [1, C, h, w], the next latents on the reference's inversion trajectory.
         timestep: A scalar, from 0 to 999.
-        skeleton: [1, 3, H, W], the reference's pose, or None to turn ControlNet off.
+        skeleton: [1, E, h, w], the reference's pose, or None to turn ControlNet off.
     """
     cond_prediction = networks.predict(latents, timestep, cond, skeleton)
 

@@ -27,7 +27,7 @@ def sample_frames(
     guidance_scale = fitted.record.settings.guidance_scale
     use_consistency = settings.strength > 0
     consistency = ConsistencyGuidance.of(settings, fitted.reference, poses, device)
-    skeletons = networks.draw_skeletons(poses)
+    skeletons = networks.encode_skeletons(poses)
 
     latents = fitted.noise.to(device).repeat(len(poses), 1, 1, 1)
     for step, timestep in enumerate(networks.set_timesteps(fitted.record.settings.steps)):

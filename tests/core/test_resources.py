@@ -22,7 +22,7 @@ def repository(monkeypatch, tmp_path):
         downloads.append(name)
         return tmp_path
 
-    monkeypatch.setattr(hub, "snapshot_download", snapshot_download)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
     return downloads
 
 

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import threading
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -103,9 +105,9 @@ def test_a_job_gets_the_savings_of_its_own_size(batch, own_cases, tmp_path, monk
     (own_cases / "jobs.csv").write_text(
         f"name,image,mask,motion,frames,height,width\na,{files},32,32\nb,{files},288,288"
     )
-    tiled, render = [], CoDancePipeline.render
+    tiled, denoise = [], CoDancePipeline.denoise
     monkeypatch.setattr(
-        CoDancePipeline, "render", lambda own, *a, **k: tiled.append(own.memory_plan.tile_vae) or render(own, *a, **k)
+        CoDancePipeline, "denoise", lambda own, *a: tiled.append(own.memory_plan.tile_vae) or denoise(own, *a)
     )
     batch(own_cases / "jobs.csv", tmp_path / "out", "--memory", 1.55)
     assert tiled == [False, True]
@@ -117,8 +119,8 @@ def test_the_model_gets_the_skeletons_as_given_and_results_lie_on_their_case(bat
     main(f"synth --out {tmp_path}/cases --count 1 --subjects 3 --frames 3 --height 75 --width 131".split())
     case, prepared_inputs = tmp_path / "cases/00000", []
     monkeypatch.setattr(
-        "codance.jobs.case_job.sample_frames",
-        lambda _model, prepared, _job: prepared_inputs.append(prepared) or [prepared.picture],
+        "codance.jobs.batch.sample_frames",
+        lambda _model, prepared, *_: prepared_inputs.append(prepared) or [prepared.picture],
     )
     batch(case, tmp_path / "out", "--protocol", protocol, "--format", "png", "--height", 160, "--width", 240)
     given = read_poses(case / "poses.json").points[:, : 3 if protocol == "all" else 1]
@@ -222,3 +224,31 @@ def test_real_groups_become_cases_and_are_scored(batch, footage, tmp_path):
     main(f"evaluate {tmp_path}/cases {tmp_path}/out --metrics psnr".split())
     scores = json.loads((tmp_path / "out/metrics.json").read_text())
     assert len(scores["cases"]) == 2 and scores["mean"]["psnr"] < scores["still"]["mean"]["psnr"]
+
+
+def test_the_next_job_is_prepared_and_the_last_written_while_one_samples(batch, own_cases, tmp_path, monkeypatch):
+    from codance.jobs import batch as module
+
+    third_is_prepared, second_samples, counts = threading.Event(), threading.Event(), Counter()
+
+    def watched(name, at_call, action):
+        function = getattr(module, name)
+
+        def call(*arguments):
+            counts[name] += 1
+            if counts[name] == at_call:
+                action()
+            return function(*arguments)
+
+        monkeypatch.setattr(module, name, call)
+
+    waits = []  # in a batch that did one thing at a time, both would run out
+    watched("prepare_case", 3, third_is_prepared.set)
+    watched("sample_frames", 2, lambda: (second_samples.set(), waits.append(third_is_prepared.wait(60))))
+    watched("write_case", 1, lambda: waits.append(second_samples.wait(60)))
+    batch(own_cases, tmp_path / "overlapped")
+    assert waits == [True, True]
+    monkeypatch.setattr(module, "MAX_HELD_BYTES", 0)
+    batch(own_cases, tmp_path / "streamed")
+    for video in (tmp_path / "streamed").glob("*.mp4"):
+        assert video.read_bytes() == (tmp_path / "overlapped" / video.name).read_bytes()

@@ -185,7 +185,7 @@ def test_a_photograph_in_the_snow_is_no_mask(footage, name):
 
 @pytest.mark.parametrize(("options", "noun"), [([], "people"), (["--point", "9,9"], "characters")])
 def test_a_saved_mask_gives_the_prompt_that_the_command_printed(tmp_path, monkeypatch, capsys, options, noun):
-    monkeypatch.setattr(choose, "find_people", lambda *_: [(0, 0, 9, 9)])
+    monkeypatch.setattr("codance.subjects.masks.Segmenter.find_people", lambda *_: [(0, 0, 9, 9)])
     monkeypatch.setattr(Segmenter, "__call__", lambda *_: TRIO)
     picture, image, mask = np.zeros((96, 160, 3), np.uint8), tmp_path / "picture.png", tmp_path / "mask.png"
     Image.fromarray(picture).save(image)
@@ -193,8 +193,8 @@ def test_a_saved_mask_gives_the_prompt_that_the_command_printed(tmp_path, monkey
     assert f'"Three {noun} are dancing"' in capsys.readouterr().out
 
     Image.fromarray(read_picture(mask)).save(tmp_path / "edited.jpg")
-    on_the_page = Choice.open(image).from_mask(mask, None).as_file()[0]
-    for saved in (mask, tmp_path / "edited.jpg", on_the_page):
+    assert Choice.open(image).from_mask(mask, None).are_people == (noun == "people")
+    for saved in (mask, tmp_path / "edited.jpg"):
         assert choose_subjects(picture, None, saved).prompt == f"Three {noun} are dancing"
 
 

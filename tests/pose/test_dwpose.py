@@ -56,7 +56,7 @@ def test_prepare_estimates_what_has_no_keypoints(dwpose, walk, tmp_path):
     (tmp_path / "clips/walk.mp4").write_bytes(walk.read_bytes())
     for number in range(14):
         write_picture(tmp_path / f"clips/walk.masks/{number}.png", np.eye(240, 320, dtype=np.uint8))
-    main(f"prepare {tmp_path}/clips --out {tmp_path}/data --fps 8 --dwpose {dwpose}".split())
+    main(f"prepare {tmp_path}/clips --out {tmp_path}/data --fps 8 --no-clean --dwpose {dwpose}".split())
     (clip,) = Dataset.open(tmp_path / "data").clips()
     assert (clip.caption(), len(read_poses(clip.poses))) == ("Two people are dancing", 14)
 

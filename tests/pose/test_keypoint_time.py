@@ -225,7 +225,7 @@ def test_prepare_pairs_each_frame_with_its_own_skeleton(tmp_path, footage_kind, 
     if footage_kind == "video":
         video(source / "x.mp4", 16, frames=16)
     save_numbered(source, "image names", [n + first for n in shown])
-    main(f"prepare {source} --out {tmp_path}/data --folder-fps 16".split())
+    main(f"prepare {source} --out {tmp_path}/data --folder-fps 16 --no-clean".split())
     poses = read_poses(Dataset.open(tmp_path / "data").clip("x").poses)
     assert np.flatnonzero(poses.present).tolist() == shown
     np.testing.assert_allclose(poses.points[shown, 0, 1].real, np.array(shown) + 20 + first, atol=0.01)

@@ -21,6 +21,8 @@ from codance.pose.keypoints import BODY_LIMBS, NECK, WHOLE_BODY
 from codance.subjects.roles import Role
 from codance.wan.layouts.diffusers_folder import DiffusersFolder
 
+pytestmark = pytest.mark.usefixtures("at_any_size")
+
 PICTURE = Size(480, 320)
 ADULT = Mannequin(400, 160 + 440j)
 SUBJECTS = {

@@ -14,8 +14,6 @@ from codance.core.progress import check_in
 from codance.infer import CoDancePipeline
 from codance.pose.dwpose import DWPose
 from codance.subjects.masks import Segmenter
-from codance.ui import subjects
-from codance.zero_shot import cutout
 from codance.zero_shot.fitted import FittedScene
 
 
@@ -52,7 +50,7 @@ def segment(_, picture, boxes, points=()):
 
 if __name__ == "__main__":
     Segmenter.__call__ = gated("sam", segment)
-    subjects.find_people = cutout.find_people = lambda *_: []
+    Segmenter.find_people = lambda *_: []
     DWPose.__call__ = gated("poses", DWPose.__call__)
     CoDancePipeline._velocity = gated("sampling", CoDancePipeline._velocity)
     FittedScene.write = gated("fit", FittedScene.write, lambda fitted, _: len(fitted.embeddings) == 4)

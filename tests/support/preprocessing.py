@@ -1,7 +1,5 @@
 """Running the preprocessor alone, with a pipeline's options as keywords."""
 
-import torch
-
 from codance.infer.options import VideoOptions
 from codance.infer.preprocess import Preprocessor
 from codance.model.adapter import Adapter
@@ -11,7 +9,7 @@ from codance.wan.backbone import Backbone
 def nano_preprocessor(**models):
     """nano-2 has Wan's strides, and by default leaves a skeleton where it is."""
     config, geometry = Adapter.read("nano-2").config, Backbone("nano-2").geometry
-    preprocessor = Preprocessor(config, geometry, torch.device("cpu"), **models)
+    preprocessor = Preprocessor(config, geometry, **models)
 
     def run(image, motion, mask=None, roles=None, reference_pose=None, **options):
         return preprocessor(image, motion, mask, VideoOptions.parse(options, "test"), roles, reference_pose)

@@ -127,7 +127,8 @@ def a_run_outlives_a_reload_and_belongs_to_its_window(page, other):
         expect(other.runs("waiting")).to_have_count(3)
         other.button("Cancel", ".videos:visible").click()  # there is only its own
         page.button("Cancel", "#animate .videos").first.click()
-        expect(page.runs("cancelled")).to_have_count(2)
+        expect(page.runs("cancelled")).to_have_count(1)  # the other window's is shown only there
+        expect(other.runs("cancelled")).to_have_count(1)
         assert is_held()
     expect(page.runs("done")).to_have_count(2)
     assert len({file.read_bytes() for file in page.server.out.glob("dance-*.mp4")}) == 2
@@ -139,8 +140,10 @@ def a_run_outlives_a_reload_and_belongs_to_its_window(page, other):
         wait_until(lambda: not is_held())
     other.button("Animate").click()
     expect(other.runs("done")).to_have_count(3)
+    page.find("main:visible").get_by_label("Length").fill("0.5")  # leaving this field disables the button for a moment
     page.button("Animate").click()
     expect(page.runs("done")).to_have_count(4)
+    assert len(read_video(page.newest_video()).frames) == 8
     expect(page.notices()).to_have_count(0)
     assert_plays(page.runs("done").first.locator("video"))
     with page.window.expect_download() as download:

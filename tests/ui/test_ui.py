@@ -80,3 +80,23 @@ def test_sam_can_be_stopped_within_a_picture():
 def test_a_port_that_is_taken_is_named(refusal, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "give another --port" in refusal("ui", "--out", tmp_path, "--port", taken.getsockname()[1])
+
+
+def test_a_step_that_nobody_follows_is_dropped_and_an_unseen_failure_is_kept():
+    jobs, go_on, ended = Jobs(str), threading.Event(), threading.Event()
+
+    def fail():
+        go_on.wait(30)
+        raise CodanceError("No")
+
+    failing = jobs.submit(PageJob("a", "w", "title"), "videos", fail)
+    abandoned = jobs.submit(PageJob("b", "w", last_followed=1), "videos", dict)
+    good = jobs.submit(PageJob("a", "w", "title"), "videos", dict)
+    jobs.submit(PageJob("b", "w"), "videos", ended.set)
+    go_on.set()
+    assert ended.wait(30)
+    assert [job.state for job in (failing, abandoned, good)] == ["failed", "cancelled", "done"]
+    assert jobs.of_kind("a") == [good, failing]
+    later = jobs.submit(PageJob("a", "w", "title"), "videos", dict)
+    assert jobs.of_kind("a") == [later, good]
+    jobs.close()

@@ -21,6 +21,8 @@ from codance import CodanceError, read_video
 from codance.cli import main
 from codance.infer import MultiDanceZeroPipeline, Scene, ZeroShotSettings
 from codance.media.pictures import read_picture, write_picture
+from codance.pose.draw import draw_poses
+from codance.pose.style import DrawingStyle
 from codance.train.config import PRESETS
 from codance.zero_shot.compose import compose_dances
 from codance.zero_shot.consistency import ConsistencyGuidance
@@ -76,7 +78,7 @@ def test_with_every_stage_off_a_frame_is_diffusers(pipeline, model, scene):
     stock.scheduler = DDIMScheduler.from_config(stock.scheduler.config, clip_sample=False)
     poses = compose_dances(scene, scene.read_dances(None), pipeline.compose(scene).paste())
     options = {"num_inference_steps": 5, "generator": torch.Generator().manual_seed(3), "output_type": "np"}
-    (theirs,) = stock(scene.prompt, pipeline.networks.draw_skeletons(poses[[1]]), **options).images
+    (theirs,) = stock(scene.prompt, draw_poses(poses[[1]], DrawingStyle()) / np.float32(255), **options).images
     print(f"largest difference: {np.abs(ours[1] - theirs).max():.1e}")
     np.testing.assert_allclose(ours[1], theirs, atol=1e-4)
     assert np.abs(ours[0] - theirs).max() > 1e-3
@@ -114,7 +116,7 @@ def test_whoever_stands_lower_is_in_front_unless_a_layer_says_otherwise(pipeline
 def test_inversion_is_undone_by_unguided_steps(pipeline, scene):
     networks, still = pipeline.networks, pipeline.compose(scene).paste()
     latents = networks.encode(still.picture[None])
-    text, skeleton = networks.encode_prompt("a"), networks.draw_skeletons(still.poses)
+    text, skeleton = networks.encode_prompt("a"), networks.encode_skeletons(still.poses)
     timesteps = networks.set_timesteps(10)
     fixed = networks.predict(latents, timesteps[0], text, skeleton)
     with pytest.MonkeyPatch.context() as patch:  # DDIM is exact for a prediction that does not change
@@ -263,7 +265,7 @@ def test_a_drawing_on_a_white_jpeg_is_cut_out_cleanly(boxes, tmp_path, monkeypat
     figure = Image.open(PRESETS / "zero-shot/drawn/person-1.png").convert("RGBA")
     figure = ImageOps.expand(figure.resize((6 * figure.width, 6 * figure.height), Image.Resampling.BICUBIC), 40, 0)
     Image.fromarray(read_picture(figure)).save(tmp_path / "drawing.jpg", quality=75)
-    monkeypatch.setattr("codance.zero_shot.cutout.find_people", lambda *_: boxes)
+    monkeypatch.setattr("codance.subjects.masks.Segmenter.find_people", lambda *_: boxes)
     segmenter = Mock(side_effect=lambda picture, *_: np.ones(picture.shape[:2], np.uint8))
     found, true = find_mask(tmp_path / "drawing.jpg", None, None, segmenter) > 0, np.array(figure)[..., 3] > 64
     assert (found & true).sum() / (found | true).sum() > 0.9

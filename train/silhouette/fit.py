@@ -1,6 +1,6 @@
 """Train the network that reads a body's size and place from its mask. It takes about 25 minutes on one CPU core.
 
-python train/silhouette/fit.py codance/weights/silhouette.safetensors
+python train/silhouette/fit.py codance/weights/silhouette.onnx
 """
 
 import argparse
@@ -8,11 +8,11 @@ from pathlib import Path
 
 import torch
 from figures import Dice, random_figures, signed_distance
-from safetensors.torch import save_file
+from network import SilhouetteNet
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from codance.pose.silhouette_net import CROP_MARGIN, CROP_SIDE, SilhouetteNet
+from codance.pose.silhouette import CROP_MARGIN, CROP_SIDE
 
 BATCH_SIZE, LEARNING_RATE = 128, 3e-3
 # Drawing a batch costs more than a step, so steps are taken on any of the recent ones.
@@ -104,7 +104,7 @@ def main(out: Path, steps: int) -> None:
         schedule.step()
         if step % 250 == 0 or step == steps - 1:
             print(f"step {step}: place {place_error.item():.4f}, size {size_error.item():.4f}", flush=True)
-    save_file({key: weight.half().cpu().contiguous() for key, weight in net.state_dict().items()}, out)
+    net.export(out)
 
 
 if __name__ == "__main__":

@@ -48,6 +48,7 @@ export class AnimateTab {
     if (stored.subjects) {
       this.history = stored.history;
       this.#show(stored);
+      for (const step of stored.steps) this.#choose(step);
     } else {
       this.#startAgain();
     }
@@ -57,7 +58,8 @@ export class AnimateTab {
   get stored() {
     const { subjects, roles, history } = this;
     const files = { picture: this.picture.value, mask: this.mask.value, dance: this.dance.stored };
-    return { ...readFields(this.root, FIELDS), ...files, subjects, roles, history };
+    const steps = this.queue.map(({ step }) => step);
+    return { ...readFields(this.root, FIELDS), ...files, subjects, roles, history, steps };
   }
 
   get form() {

@@ -2,7 +2,7 @@
 
 import { remembered } from "./api.js";
 import { Dance, EXCERPT, ROLE } from "./dance.js";
-import { FileField, fill, readFields, Step, writeFields } from "./fields.js";
+import { FileField, fill, notify, readFields, Step, writeFields } from "./fields.js";
 import { FRAME, frameOptions, Videos } from "./videos.js";
 
 const PLACE = ["across", "down", "height"];
@@ -89,6 +89,7 @@ export class SceneTab {
     });
     this.reading = new Step(find("[data-status=background]"), () => this.#showBackground());
     this.videos = new Videos(root, "scene", () => this.form);
+    find("[data-use=frame]").onchange = find(".background").onload = () => this.#checkShape();
     find(".add").onclick = () => this.#add({});
     find("[data-use=excerpt]").onchange = () => this.people.forEach((person) => person.dance.read());
     this.#showBackground();
@@ -136,6 +137,15 @@ export class SceneTab {
       if (!person.dance.found) return `Waiting for the dance of person ${index + 1}.`;
     }
     return null;
+  }
+
+  /** The scene keeps its background's shape, so say if the video has another. */
+  #checkShape() {
+    const { width, height } = frameOptions(this.root);
+    const { naturalWidth, naturalHeight } = this.root.querySelector(".background");
+    const differs = width && height && Math.abs(Math.log((width * naturalHeight) / (height * naturalWidth))) > 0.2;
+    const text = "The video has another shape, so this scene will be cropped, or its edges stretched to keep everyone in.";
+    notify(this.root.querySelector(".shape"), differs ? `${text} Use a background of the video's shape.` : null);
   }
 
   #add(stored) {

@@ -15,6 +15,8 @@ export function frameOptions(root) {
 export class Videos {
   #articles = new Map();
   #started = new Set();
+  #isPressed = false;
+  #waiting = null;
 
   /** `form()` gives the request for a video of this `kind`. */
   constructor(tab, kind, form) {
@@ -23,7 +25,17 @@ export class Videos {
     this.controls = tab.querySelector("[data-use=run]");
     this.button = this.controls.querySelector(".run");
     this.button.textContent = this.controls.dataset.label;
-    this.button.onclick = () => this.#start(form());
+    this.button.onclick = (event) => event.detail < 2 && this.#start(form()); // a double click is one run
+    // Leaving a field can disable the button between its press and its release. That press then waits for the form.
+    this.button.onpointerdown = () => { this.#isPressed = true; };
+    addEventListener("pointerup", () => {
+      if (this.#isPressed && this.button.disabled) this.#waiting = form;
+      this.#isPressed = false;
+    }, { capture: true });
+    tab.addEventListener("input", () => {
+      this.#waiting = null;
+      notify(this.controls.querySelector(".notice"), null);
+    });
     this.#follow();
   }
 
@@ -31,9 +43,11 @@ export class Videos {
   waitFor(lacking) {
     this.button.disabled = Boolean(lacking);
     this.controls.querySelector(".lacking").textContent = lacking ?? "";
+    if (!lacking && this.#waiting) this.#start(this.#waiting());
   }
 
   async #start(form) {
+    this.#waiting = null;
     const notice = this.controls.querySelector(".notice");
     notify(notice, null);
     try {
@@ -50,7 +64,8 @@ export class Videos {
     }
   }
 
-  #show(jobs) {
+  #show(everyones) {
+    const jobs = everyones.filter((job) => job.state !== "cancelled" || job.window === thisWindow);
     for (const [id, article] of this.#articles) {
       if (!jobs.some((job) => job.id === id)) { article.remove(); this.#articles.delete(id); }
     }

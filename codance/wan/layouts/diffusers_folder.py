@@ -5,8 +5,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoTokenizer, CLIPImageProcessor
-
 from codance.core.errors import CodanceError
 from codance.core.files import read_text
 from codance.core.hub import loading, locate
@@ -57,13 +55,17 @@ class DiffusersFolder:
 
     def tokenizer(self) -> Any:
         """umT5's."""
+        from transformers import AutoTokenizer
+
         if not (self.folder / "tokenizer").is_dir():
             raise CodanceError(f"{self.name}: not a whole Wan model, as it has no tokenizer/")
         with loading(f"tokenizer of {self.name}"):
             return AutoTokenizer.from_pretrained(self.folder / "tokenizer")
 
-    def image_processor(self) -> CLIPImageProcessor:
+    def image_processor(self) -> Any:
         """CLIP's."""
+        from transformers import CLIPImageProcessor
+
         with loading(f"image_processor of {self.name}"):
             return CLIPImageProcessor.from_pretrained(self.folder / "image_processor")
 

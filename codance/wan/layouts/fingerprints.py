@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from codance.core.fingerprint import fingerprint
 from codance.wan.layouts.tensors import StoredTensor, opened
@@ -24,7 +24,7 @@ def signs_fingerprint(tensors: Mapping[str, StoredTensor]) -> str:
     return fingerprint({key: fingerprint(shape, np.signbit(each.numpy()).tobytes()) for key, shape, each in ends})
 
 
-def _ends(tensors: Mapping[str, StoredTensor]) -> Iterator[tuple[str, tuple[int, ...], Tensor]]:
+def _ends(tensors: Mapping[str, StoredTensor]) -> Iterator[tuple[str, tuple[int, ...], Any]]:
     by_file = defaultdict(list)
     for key, tensor in tensors.items():
         if tensor.shape:

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from transformers import AutoTokenizer, CLIPImageProcessor
-
 from codance.core.errors import CodanceError, ModelUnavailable
 from codance.core.files import list_folder
 from codance.core.hub import loading, locate
@@ -59,13 +57,17 @@ class LooseFiles:
 
     def tokenizer(self) -> Any:
         """That in Wan's folder. ComfyUI has none that transformers reads, so it then comes from the hub."""
+        from transformers import AutoTokenizer
+
         own = self.folder / UMT5
         folder = own if own.is_dir() else locate(UMT5, ["tokenizer*", "special_tokens_map.json", "spiece.model"])
         with loading(folder):
             return AutoTokenizer.from_pretrained(folder, tokenizer_type="t5")
 
-    def image_processor(self) -> CLIPImageProcessor:
+    def image_processor(self) -> Any:
         """Wan squeezes the whole picture into CLIP's square."""
+        from transformers import CLIPImageProcessor
+
         side = self.config("image_encoder")["image_size"]
         return CLIPImageProcessor(size={"height": side, "width": side}, do_center_crop=False)
 

@@ -3,8 +3,6 @@
 import re
 from dataclasses import replace
 
-from diffusers.loaders.single_file_utils import convert_wan_transformer_to_diffusers, convert_wan_vae_to_diffusers
-
 from codance.wan.layouts.tensors import StoredTensor
 
 Tensors = dict[str, StoredTensor]
@@ -49,11 +47,14 @@ CLIP_NAMES = {
 
 def renamed(part: str, tensors: Tensors) -> Tensors:
     """The weights of `part`, under the names that it has in a diffusers pipeline."""
+    from diffusers.loaders import single_file_utils as converters
+
     weights = _with_fp8_scales(tensors)
     if part == "transformer":
-        return convert_wan_transformer_to_diffusers({DIT_PREFIX.sub("", key): each for key, each in weights.items()})
+        unprefixed = {DIT_PREFIX.sub("", key): each for key, each in weights.items()}
+        return converters.convert_wan_transformer_to_diffusers(unprefixed)
     if part == "vae":
-        return convert_wan_vae_to_diffusers(weights)
+        return converters.convert_wan_vae_to_diffusers(weights)
     if part == "text_encoder":
         return {_substitute(UMT5_NAMES, key): weight for key, weight in weights.items()}
     if "visual.cls_embedding" in weights:

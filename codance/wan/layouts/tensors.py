@@ -1,18 +1,23 @@
-"""Tensors in files: listed from the files' headers, and read one at a time."""
+"""Tensors in files: listed from the files' headers, and read one at a time.
+
+No module of `layouts/` imports torch before it reads a tensor, so that a backbone's configs can be read at once.
+"""
 
 import contextlib
 import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
 from safetensors import safe_open
-from torch import Tensor
 
 from codance.core.errors import CodanceError
 from codance.core.hub import loading
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
 
 SAMPLE = 1024  # values from each end of a tensor, by which a fingerprint knows it
 
@@ -27,7 +32,7 @@ class StoredTensor:
     first_row: int | None = None  # if it is only some rows of the file's tensor
     scale_key: str | None = None  # of the factor by which its fp8 values are to be multiplied
 
-    def read(self, dtype: torch.dtype, device: torch.device | str = "cpu") -> Tensor:
+    def read(self, dtype: "torch.dtype", device: "torch.device | str" = "cpu") -> "Tensor":
         """Read it as a copy, so that the file's pages are released."""
         with opened(self.file) as source:
             values = self._values(source)
@@ -35,13 +40,15 @@ class StoredTensor:
                 values = values.float() * source(self.scale_key).float()
             return values.to(dtype=dtype).to(device, copy=values.dtype == dtype)
 
-    def ends(self, source: Any) -> Tensor:
+    def ends(self, source: Any) -> "Tensor":
         """The start of its first row and the end of its last, in float32, from its file that is `opened`."""
+        import torch
+
         values = self._values(source)
         ends = torch.cat([values[:1].flatten()[:SAMPLE].float(), values[-1:].flatten()[-SAMPLE:].float()])
         return ends * source(self.scale_key).float().mean() if self.scale_key else ends
 
-    def _values(self, source: Any) -> Tensor:
+    def _values(self, source: Any) -> "Tensor":
         values = source(self.key)
         if self.first_row is not None:
             values = values[self.first_row : self.first_row + self.shape[0]]
@@ -73,13 +80,15 @@ def list_tensors(files: Iterable[Path]) -> dict[str, StoredTensor]:
     return found
 
 
-def read_torch_file(file: Path, mmap: bool = False) -> dict[str, Tensor]:
+def read_torch_file(file: Path, mmap: bool = False) -> "dict[str, Tensor]":
     """Read a flat torch file through the weights-only loader, which runs no code from it."""
+    import torch
+
     try:
         weights = torch.load(file, "cpu", weights_only=True, mmap=mmap)
     except pickle.UnpicklingError as error:
         raise CodanceError(f"{file}: not a file of tensors alone, and opening more could run any code") from error
-    if not (isinstance(weights, dict) and all(isinstance(each, Tensor) for each in weights.values())):
+    if not (isinstance(weights, dict) and all(torch.is_tensor(each) for each in weights.values())):
         raise CodanceError(f"{file}: not a flat file of tensors")
     return weights
 

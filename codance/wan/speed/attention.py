@@ -1,5 +1,6 @@
 """Wan's self-attention, in a form that compiles into few kernels and that sequence parallelism can split."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,8 +16,9 @@ MAX_FILLED_FRACTION = 2**-10  # of the keys: a quarter of bfloat16's own roundin
 class SelfAttentionProcessor:
     """A diffusers attention processor for the blocks' `attn1`."""
 
-    def __init__(self, sequence_parallel: SequenceParallel) -> None:
-        self.sequence_parallel = sequence_parallel
+    def __init__(self, sequence_parallel: SequenceParallel, backend: str | None = None) -> None:
+        """`backend` is one of diffusers' attention backends. By default it is the active one."""
+        self.sequence_parallel, self.attention = sequence_parallel, partial(attention, backend=backend)
 
     def __call__(self, attn: Any, tokens: Tensor, _text: None, _mask: None, rope: tuple[Tensor, Tensor]) -> Tensor:
         """tokens: [B, N, D], as is the result. `attn` holds the layers, and `rope` is the cosines and sines."""
@@ -26,9 +28,9 @@ class SelfAttentionProcessor:
         value = attn.to_v(tokens).unflatten(2, heads)
         query, key = apply_rope(query, *rope).to(value.dtype), apply_rope(key, *rope).to(value.dtype)
         if self.sequence_parallel.is_split:
-            output = self.sequence_parallel.attend(attention, query, key, value)
+            output = self.sequence_parallel.attend(self.attention, query, key, value)
         else:
-            output = attention(query, key, value)
+            output = self.attention(query, key, value)
         return attn.to_out[0](output.flatten(2))
 
 
@@ -39,12 +41,12 @@ def apply_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return x * cos + swapped_pairs * (sin * signs)
 
 
-def attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+def attention(query: Tensor, key: Tensor, value: Tensor, backend: Any = None) -> Tensor:
     """Scaled dot-product attention. Each tensor, and the result, is [B, N, heads, d]."""
     missing = -key.shape[1] % KEY_TILE
     if key.is_cuda and key.dtype == torch.bfloat16 and missing <= MAX_FILLED_FRACTION * key.shape[1]:
         key, value = fill_last_tile(key, value)
-    return dispatch_attention_fn(query, key, value)
+    return dispatch_attention_fn(query, key, value, backend=backend)
 
 
 def fill_last_tile(key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:

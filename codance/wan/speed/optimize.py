@@ -11,6 +11,7 @@ from codance.wan.speed.attention import SelfAttentionProcessor
 from codance.wan.speed.blocks import BlockRunner, ChunkedFeedForward, OnDevice
 from codance.wan.speed.fp8 import frozen_linears, quantize_layer
 from codance.wan.speed.fused_gelu import FusedLinearGelu
+from codance.wan.speed.int8 import ATTENTION_BACKEND, Int8, use_int8_products
 from codance.wan.speed.lora_merge import LoraDelta, apply_loras
 from codance.wan.speed.sequence_parallel import SequenceParallel
 from codance.wan.speed.text_padding import FoldedTextProcessor
@@ -22,6 +23,8 @@ class Optimizations:
 
     fp8: bool = False
     """Store the blocks' frozen matrices in fp8."""
+    int8: Int8 = field(default_factory=Int8)
+    """What runs in 8 bits. Products cannot where the matrices are stored in fp8."""
     loras: Sequence[LoraDelta] = ()
     """Frozen LoRAs to add."""
     inference_only: bool = False
@@ -52,11 +55,14 @@ def optimize(dit: DiT, options: Optimizations) -> None:
             layer.cast_input_dtype_enabled = False
 
     # 3. Swap in faster layers. They take over the quantized layers and the LoRAs as they now are.
-    self_attention, cross_attention = SelfAttentionProcessor(options.sequence_parallel), FoldedTextProcessor()
+    if options.int8.products:
+        use_int8_products(dit)
+    backend = ATTENTION_BACKEND if options.int8.attention else None
+    self_attention, cross_attention = SelfAttentionProcessor(options.sequence_parallel, backend), FoldedTextProcessor()
     for block in dit.all_blocks():
         block.attn1.set_processor(self_attention)
         block.attn2.set_processor(cross_attention)
-        if options.inference_only:
+        if options.inference_only and not options.int8.products:
             block.ffn.net[0] = FusedLinearGelu(block.ffn.net[0].proj)
         if options.checkpointing and options.compile is not False:
             block.ffn = ChunkedFeedForward(block.ffn)

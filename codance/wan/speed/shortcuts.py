@@ -1,4 +1,4 @@
-"""What the `fast` option leaves out of sampling. Unlike the rest of this package, these change the result."""
+"""What the `fast` option leaves out of sampling. These change the result."""
 
 from collections import deque
 from dataclasses import dataclass

@@ -1,17 +1,12 @@
-"""A small network that reads a body's size and place from its silhouette.
-
-A mask's height says little about a subject that is seated, cut off or half hidden. The shape of what shows says more.
-`train/silhouette/fit.py` trains the network on procedurally drawn figures.
-"""
+"""A small network that reads a body's size and place from its silhouette."""
 
 from itertools import pairwise
+from pathlib import Path
 
+import torch
 from torch import Tensor, nn
 
-CROP_SIDE = 64  # pixels
-CROP_MARGIN = 1.25  # the crop's side over the longer side of the mask's bounding box
-LANDMARKS = ("neck", "hips", "feet")  # "feet" is between the ankles, at the height of the lower one
-PARTS = ("trunk", "shoulders", "arms", "legs", "head")
+from codance.pose.silhouette import CROP_SIDE, LANDMARKS, PARTS
 
 
 class SilhouetteNet(nn.Module):
@@ -43,3 +38,9 @@ class SilhouetteNet(nn.Module):
         """
         landmarks, log_sizes = self.layers(crops).split([2 * len(LANDMARKS), len(PARTS)], dim=1)
         return landmarks.unflatten(1, (len(LANDMARKS), 2)), log_sizes
+
+    def export(self, file: Path) -> None:
+        """Write the ONNX model that `codance/pose/silhouette.py` runs, on a crop and its mirror image at a time."""
+        crops = torch.zeros(2, 3, CROP_SIDE, CROP_SIDE)
+        outputs = ["landmarks", "log_sizes"]
+        torch.onnx.export(self.cpu().eval(), (crops,), file, input_names=["crops"], output_names=outputs, dynamo=False)

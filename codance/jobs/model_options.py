@@ -1,0 +1,43 @@
+"""Which model makes the videos, and how it runs. Each field is a flag of `animate`, `batch` and `ui`."""
+
+import re
+from pathlib import Path
+
+from pydantic import Field
+
+from codance.core.hub_names import DWPOSE, SAM
+from codance.core.schema import Schema
+from codance.infer.options import metavar
+
+
+class ModelOptions(Schema):
+    """The arguments of `CoDancePipeline.from_pretrained`, as the commands take them."""
+
+    model: str = "nano"
+    """An adapter, or vace-1.3b or vace-14b. nano animates only drawings."""
+    backbone: str | None = None
+    """Where the adapter's backbone has moved to."""
+    lora: list[str] = Field([], json_schema_extra=metavar("FILE[=STRENGTH]"))
+    """A Wan LoRA to add; repeat for more."""
+    few_steps: bool = False
+    """Fetch the backbone's step-distillation LoRA, and take 4 steps with no guidance. For 14B models."""
+    int8: bool = False
+    """Multiply in 8 bits in the DiT's blocks."""
+    int8_attention: bool = False
+    """Run self-attention in 8 bits. It needs a GPU and codance[int8-attention]."""
+    memory: float | None = Field(None, ge=0.1, json_schema_extra=metavar("GB"))
+    """Memory budget. [default: what the GPU has free]"""
+    compile: bool | None = None
+    """Compile the model. [default: a real Wan, if there is a compiler]"""
+    sam: str = SAM
+    """SAM 2.1, by hub name or folder."""
+    dwpose: str = DWPOSE
+    """DWPose, by hub name or folder."""
+
+    def lora_strengths(self) -> dict[str | Path, float]:
+        """Each LoRA's strength, by its file."""
+        strengths: dict[str | Path, float] = {}
+        for text in self.lora:
+            found = re.fullmatch(r"(.+)=(-?\d*\.?\d+)", text)
+            strengths[found[1] if found else text] = float(found[2]) if found else 1
+        return strengths
