@@ -37,7 +37,7 @@ INPUTS = {
     "mkdir -p footage/x.masks && cp drawn/00000/poses.json footage/x.json && "
     + READ_FRAMES
     + " 'drawn/00000/target/*.png' -vf fps=30,scale=1920:1080,noise=alls=4:allf=t -pix_fmt yuv420p "
-    "-preset veryfast -crf 22 footage/x.mp4 && "
+    "-colorspace bt709 -preset veryfast -crf 22 footage/x.mp4 && "
     "for i in $(seq $((90 * {n}))); do ln drawn/00000/mask.png footage/x.masks/$i.png; done",
     "data": CODANCE + " prepare cases --out data",
     "run": f"{CODANCE} train {TRAIN} steps=$((2 * {{n}})) output=run",
@@ -57,7 +57,7 @@ ROWS = {
     "`--help`": Row("", f"{CODANCE} --help"),
     "`poses` on keypoints": Row("10 frames", f"{CODANCE} poses dance/00000/poses.json --out out/x.json", "dance"),
     "`mask --mask`": Row(
-        "0.2 megapixels",
+        "0.09 megapixels",
         f"{CODANCE} mask photo/00000/reference.png --mask photo/00000/mask.png --preview out/x.png",
         "photo",
     ),
@@ -85,7 +85,7 @@ ROWS = {
     ),
     "`plan`": Row("2 clips", f"{CODANCE} plan {TRAIN}", "cases data"),
     "`train`": Row("2 steps", f"{CODANCE} train {TRAIN} steps=$((2 * {{n}})) output=out", "cases data run"),
-    "`report`": Row("2 steps", f"{CODANCE} report run --out out/x.html", "cases data run"),
+    "`report`": Row("2 steps", f"{CODANCE} report run", "cases data run"),
     "`export`": Row("", f"{CODANCE} export run --out out/shared", "cases data run"),
     "`zero-shot`": Row("", f"{CODANCE} zero-shot {{scene}} --out out/x.mp4"),
 }
@@ -94,7 +94,7 @@ SCENE = Path(__file__).parents[1] / "codance/presets/zero-shot/nano.yaml"
 
 def measure(command: str, folder: Path, scale: int) -> tuple[float, float]:
     """Run a shell command in `folder`. Returns its seconds, and the megabytes that its largest process held."""
-    photo = {"photo_height": round(336 * scale**0.5), "photo_width": round(600 * scale**0.5)}
+    photo = {"photo_height": round(224 * scale**0.5), "photo_width": round(400 * scale**0.5)}
     began = time.perf_counter()
     with (folder / "log").open("w") as log:
         text = command.format(n=scale, scene=SCENE, **photo)

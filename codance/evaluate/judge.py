@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import harmonic_mean
 from typing import TYPE_CHECKING
@@ -50,11 +51,13 @@ def score_cases(
     judge = _Judge(rows, metrics, dwpose)
     judge.load_networks(weights, rows_without_keypoints)
     exhibits = []
-    for name, case in tqdm(cases.items(), "Scoring", unit="case"):
-        truth = Truth.read(case)
-        answers = [Answer.read(videos[name], truth) for _, videos in results]
-        judge.score(name, truth, [*answers, Answer.held_still(truth)])
-        exhibits.append(Exhibit.make(name, case.prompt(), truth, answers, scratch))
+    with ThreadPoolExecutor(1) as thread:  # encodes a case's video while the case is scored
+        for name, case in tqdm(cases.items(), "Scoring", unit="case"):
+            truth = Truth.read(case)
+            answers = [Answer.read(videos[name], truth) for _, videos in results]
+            exhibit = thread.submit(Exhibit.make, name, case.prompt(), truth, answers, scratch)
+            judge.score(name, truth, [*answers, Answer.held_still(truth)])
+            exhibits.append(exhibit.result())
     judge.finish()
     return rows, exhibits
 

@@ -1,6 +1,5 @@
 """Metrics that need no network: PSNR, SSIM, L1, the error ratio, and change where nothing should move."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from statistics import fmean
 
@@ -30,14 +29,16 @@ def score_pixels(
 ) -> list[Scores]:
     """Score each answer on those of `metrics` that need no network. The others are not computed."""
     regions = _still_regions(truth) if set(CHANGE_METRICS) & set(metrics) else {}
-    scores = []
-    for answer in answers:
-        values = _errors(truth, answer, metrics) if set(ERROR_METRICS) & set(metrics) else {}
-        for name, region in regions.items():
-            if name in metrics and region.any():
-                values[name] = _mean_change(truth, answer, region)
-        scores.append(Scores(values))
-    return scores
+    masks = {name: region.astype(np.uint8) for name, region in regions.items() if name in metrics and region.any()}
+    if not (masks or set(ERROR_METRICS) & set(metrics)):
+        return [Scores() for _ in answers]
+    # One pass over all the videos, since decoding costs more than most metrics do.
+    per_frame: list[list[dict[str, float]]] = [[] for _ in answers]
+    videos = [truth.scored(video.frames) for video in (truth, *answers)]
+    for true_frame, *frames in zip(*videos, strict=True):
+        for measured, frame in zip(per_frame, frames, strict=True):
+            measured.append(_measure_frame(frame, true_frame, truth.reference, masks, "ssim" in metrics))
+    return [Scores(_summarise(measured, Size.of(truth.reference), metrics)) for measured in per_frame]
 
 
 def error_ratio(video: np.ndarray, truth: np.ndarray, reference: np.ndarray) -> float:
@@ -100,31 +101,29 @@ def _psnr(error: float) -> float:
     return min(MAX_PSNR, float(10 * np.log10(255**2 / error))) if error else MAX_PSNR
 
 
-def _errors(truth: Truth, answer: Answer, metrics: Collection[str]) -> dict[str, float]:
-    """Compare an answer with the truth, in one pass over the scored frames."""
-    per_frame = defaultdict(list)
-    for frame, true_frame in zip(truth.scored(answer.frames), truth.scored(truth.frames), strict=True):
-        if "psnr" in metrics or "error_ratio" in metrics:
-            per_frame["mse"].append(mean_squared_error(frame, true_frame))
-        if "error_ratio" in metrics:
-            per_frame["still_mse"].append(mean_squared_error(truth.reference, true_frame))
-        if "ssim" in metrics:
-            per_frame["ssim"].append(ssim(_grey(frame), _grey(true_frame)))
-        if "l1" in metrics or "l1_disco" in metrics:
-            per_frame["l1"].append(cv2.norm(frame, true_frame, cv2.NORM_L1) / frame.size)
-
-    values = {}
-    if "psnr" in metrics:
-        values["psnr"] = mean_psnr(per_frame["mse"])
-    if "ssim" in metrics:
-        values["ssim"] = fmean(per_frame["ssim"])
-    if "l1" in metrics:
-        values["l1"] = fmean(per_frame["l1"])
-    if "l1_disco" in metrics:
-        values["l1_disco"] = fmean(per_frame["l1"]) / Size.of(truth.reference).area
-    if "error_ratio" in metrics:
-        values["error_ratio"] = sum(per_frame["mse"]) / sum(per_frame["still_mse"])
+def _measure_frame(
+    frame: np.ndarray, true_frame: np.ndarray, reference: np.ndarray, masks: dict[str, np.ndarray], with_ssim: bool
+) -> dict[str, float]:
+    """One frame's errors, and its mean absolute change from the reference within each of `masks`, from 0 to 255."""
+    values = {
+        "mse": mean_squared_error(frame, true_frame),
+        "still_mse": mean_squared_error(reference, true_frame),
+        "l1": cv2.norm(frame, true_frame, cv2.NORM_L1) / frame.size,
+    }
+    if with_ssim:
+        values["ssim"] = ssim(_grey(frame), _grey(true_frame))
+    for name, mask in masks.items():
+        values[name] = cv2.norm(frame, reference, cv2.NORM_L1, mask) / (3 * cv2.countNonZero(mask))
     return values
+
+
+def _summarise(frames: list[dict[str, float]], size: Size, metrics: Collection[str]) -> dict[str, float]:
+    """A video's `metrics`, from what was measured of each frame."""
+    values = {name: fmean(frame[name] for frame in frames) for name in frames[0]}
+    values["psnr"] = mean_psnr([frame["mse"] for frame in frames])
+    values["l1_disco"] = values["l1"] / size.area
+    values["error_ratio"] = values["mse"] / values["still_mse"]
+    return {name: values[name] for name in (*ERROR_METRICS, *CHANGE_METRICS) if name in metrics and name in values}
 
 
 def _still_regions(truth: Truth) -> dict[str, np.ndarray]:
@@ -135,12 +134,6 @@ def _still_regions(truth: Truth) -> dict[str, np.ndarray]:
     has_moved = (largest_change.max(-1) > MAX_STILL_CHANGE).astype(np.uint8)
     is_still = (cv2.dilate(has_moved, np.ones((5, 5), np.uint8)) == 0) & (truth.labels == 0)
     return {"background_change": is_still & ~truth.bystanders, "bystander_change": is_still & truth.bystanders}
-
-
-def _mean_change(truth: Truth, answer: Answer, region: np.ndarray) -> float:
-    """Return the mean absolute difference from the reference within `region`, on the scale 0 to 255."""
-    mask, values = region.astype(np.uint8), 3 * int(region.sum())
-    return fmean(answer.map_scored(lambda frame: cv2.norm(frame, truth.reference, cv2.NORM_L1, mask) / values, truth))
 
 
 def _grey(frame: np.ndarray) -> np.ndarray:
