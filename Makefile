@@ -4,7 +4,7 @@ LOWEST := build/lowest
 # Tests compare with these. Their own dependencies would clash with ours.
 REFERENCES := rtmlib==0.0.16 diffsynth==2.1.12
 
-.PHONY: install demo ui lint quick test lowest installs bench nano ablation
+.PHONY: install demo ui lint quick test lowest installs gpu bench nano ablation
 
 install: .venv/.installed
 
@@ -45,7 +45,17 @@ lowest:
 installs:
 	.ci/installs
 
-bench nano ablation: export PATH := $(abspath $(BIN)):$(PATH)
+gpu bench nano ablation: export PATH := $(abspath $(BIN)):$(PATH)
+
+# The tests that need a GPU, and then the GPU's figures in docs/results.md.
+gpu: install
+	python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "make gpu needs a CUDA device")'
+	pytest -m gpu -n 4
+	python benchmarks/speed.py --rounds 1
+	rm -rf runs/gpu/run
+	python benchmarks/whole_run.py runs/gpu/run
+	python benchmarks/whole_video.py runs/gpu/video
+	python benchmarks/approximations.py
 
 bench: runs/bench/cases
 	benchmarks/codancebench.sh $< runs/bench

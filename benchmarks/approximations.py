@@ -26,7 +26,7 @@ from codance.wan.vae import to_frames
 
 
 def model_errors(model: str, cases: int) -> None:
-    """Print each variant's error ratio on three dancers, and its PSNR against float32."""
+    """Print each variant's error ratio on one dancer, whose box is small, and its PSNR against float32."""
 
     def load(**options: Any) -> CoDancePipeline:
         pipeline = CoDancePipeline.from_pretrained(model, device=local_device(), **options)
@@ -42,7 +42,7 @@ def model_errors(model: str, cases: int) -> None:
 
     videos: dict[str, list[np.ndarray]] = {name: [] for name in (*variants, "Whole frames decoded, not the box")}
     scenes, options = [], VideoOptions(background="keep")
-    for _, (scene, _, skeleton, _) in zip(range(cases), draw_cases(Row(3), seed=5), strict=False):
+    for _, (scene, _, skeleton, _) in zip(range(cases), draw_cases(Row(1), seed=5), strict=False):
         scenes.append(scene)
         prepared = plain.preprocess(scene.reference, skeleton, scene.mask, options)
         for name, pipeline in variants.items():

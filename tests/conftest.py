@@ -1,16 +1,19 @@
+import gc
 import shutil
 
 import pytest
 from hypothesis import settings
 from support.backbones import write_backbone
+from support.devices import GPUS
 from support.onnx_graphs import write_dwpose
 from support.paths import SHARED
 
-from codance.cli import main
+from codance.cli import GC_THRESHOLD, main
 from codance.train import train as run_training
 from codance.train.config import TrainConfig
 from codance.wan.layouts.tensors import StoredTensor
 
+gc.set_threshold(GC_THRESHOLD)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
@@ -23,6 +26,8 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("thorough") and not item.config.getoption("thorough"):
         pytest.skip("needs --thorough")
+    if item.get_closest_marker("gpu") and not GPUS:
+        pytest.skip("needs a CUDA device")
 
 
 @pytest.fixture(scope="session")

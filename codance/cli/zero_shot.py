@@ -13,7 +13,7 @@ from codance.core.hub_names import DWPOSE, SAM
 from codance.core.ownership import claim_beside
 from codance.finishing.options import ClipOptions
 
-SETTINGS = "Presets (paper, ddim, null-text, stage-2, stages-2-3) and keys, as in fit.steps=30."
+SETTINGS = "Presets (quick, paper, ddim, null-text, stage-2, stages-2-3) and keys, as in fit.steps=30."
 
 
 @flags_from(ClipOptions)

@@ -12,7 +12,7 @@ from codance.core.schema import Schema
 class FitSettings(Schema):
     """Stages 1 to 3: DDIM inversion, null-text optimisation, and generalisable embeddings."""
 
-    steps: int = Field(10, ge=1, le=100)
+    steps: int = Field(20, ge=1, le=100)
     """DDIM steps, for both inversion and sampling."""
     guidance_scale: float = Field(7.5, ge=1)
     """Classifier-free guidance scale, for both fitting and sampling."""
@@ -26,7 +26,7 @@ class FitSettings(Schema):
     """Adam learning rate in stage 2."""
     variants: int = Field(16, ge=1, le=256)
     """Number of augmented compositions, with each person scaled, turned and moved."""
-    iterations: int = Field(16, ge=0)
+    iterations: int = Field(20, ge=0)
     """Iterations of stage 3, which fits both embeddings to the reference and the variants at each step."""
     variants_per_iteration: int = Field(3, ge=1)
     """Variants drawn at random for each iteration of stage 3."""
@@ -69,6 +69,7 @@ class ZeroShotSettings(Schema):
 PRESETS = {
     "paper": "fit.steps=50 fit.null_iterations=50 fit.null_lr=0.01 fit.iterations=100 "
     "fit.variants_per_iteration=16 fit.warm_start=false consistency.strength=10",
+    "quick": "fit.steps=10 fit.iterations=16",
     "stages-2-3": "consistency.strength=0",
     "stage-2": "stages-2-3 fit.iterations=0",
     "null-text": "stage-2 fit.pose_aware=false",

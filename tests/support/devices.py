@@ -16,4 +16,4 @@ import torch  # noqa: E402
 
 GPUS = torch.cuda.device_count()  # which does not start CUDA
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
-NEEDS_A_GPU = pytest.mark.skipif(not GPUS, reason="needs a CUDA device")
+NEEDS_A_GPU = pytest.mark.gpu
