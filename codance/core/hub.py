@@ -55,7 +55,9 @@ def locate(name: str, patterns: list[str]) -> Path:
             return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
     folder = Path(name).expanduser()
     if not folder.is_dir():
-        hint = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name.lower(), VACE, 1))
+        hint = "".join(
+            f"; did you mean {each}?" for each in difflib.get_close_matches(name.lower(), [*VACE, "nano"], 1)
+        )
         raise ModelMissing(f"{name}: no such {'file' if name.endswith(WEIGHT_SUFFIXES) else 'folder'}{hint}")
     return folder.resolve()
 

@@ -48,6 +48,6 @@ def _fetch_few_step_lora(adapter: Adapter) -> Path:
     architecture = adapter.config.backbone.architecture
     if architecture not in FEW_STEP_LORAS:
         advice = "use --fast, or give your own with --lora, --steps and --guidance 1"
-        raise CodanceError(f"a few-step LoRA is known only for 14B models, and this is {architecture}; {advice}")
+        raise CodanceError(f"a few-step LoRA is known only for 14B models, and {adapter.name} is not one; {advice}")
     file = FEW_STEP_LORAS[architecture]
     return locate(DISTILLATION_LORAS, [file]) / file

@@ -1,19 +1,21 @@
 """Many jobs on one loaded model, shared out among the ranks."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import zip_longest
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from codance.core.errors import CodanceError, describe
 from codance.core.files import check_writable_folder
 from codance.core.fingerprint import fingerprint
 from codance.core.ownership import OutputFolder, claim_folder
+from codance.core.progress import watched_by
 from codance.data.prepare.sources import check_sizes
 from codance.data.results import ORIGINS, Format, Results
 from codance.distributed.ranks import Ranks
@@ -23,7 +25,7 @@ from codance.jobs.files import check_files, input_files
 from codance.jobs.job import Job
 from codance.jobs.lazy_pipeline import LazyPipeline
 from codance.jobs.prepare import prepare_job
-from codance.jobs.render import sample_frames, write_job
+from codance.jobs.render import embed_prompts, sample_frames, write_job
 
 MAX_HELD_BYTES = 2**29  # of frames that wait to be written. A longer video is written as it is decoded.
 
@@ -70,36 +72,58 @@ class _Worker:
     faults: Faults
     made: list[str] = field(default_factory=list)
     _cases: dict[str, str] = field(default_factory=dict)  # the fingerprints of the jobs that are cases
+    _ahead: dict[str, PreparedInputs | None] = field(default_factory=dict)  # None for a job that failed
+    _preparing: Future[None] | None = None
+    _writing: Future[None] | None = None
+    _has_ended: bool = False
 
     def run(self, names: Sequence[str]) -> None:
         """Render the jobs `names`, and note each in `made` or in `faults`."""
-        upcoming: Future[PreparedInputs | None] | None = None
-        written: Future[None] | None = None
         bar = tqdm(names, f"Rank {self.ranks.rank}", unit="video", position=self.ranks.rank)
         with ThreadPoolExecutor(2) as threads:
-            for name, following in zip_longest(bar, names[1:]):
-                prepared, upcoming = upcoming.result() if upcoming else self._prepare(name), None
-                if prepared is None:
-                    continue
-                # A model that cannot load would fail every job, so that ends the batch. It loads while no other thread
-                # prepares, since building a model changes torch's global state.
-                pipeline, job = self.model.load(prepared), self.jobs[name]
-                pipeline.set_progress_bar_config(desc=name, leave=False, disable=None if self.ranks.is_first else True)
-                texts = pipeline.embed_prompts(prepared, job)
-                if following is not None:
-                    upcoming = threads.submit(self._prepare, following)
+            try:
+                for name, following in zip_longest(bar, names[1:]):
+                    self._render(name, following, threads)
+                _wait_for(self._writing)
+            finally:
+                self._has_ended = True
 
-                with _noting_fault(name, self.faults):
-                    frames = sample_frames(pipeline, prepared, job, texts)
-                    held = list(frames) if len(prepared.poses) * prepared.picture.nbytes <= MAX_HELD_BYTES else None
-                    if written:
-                        written.result()
-                    if held is None:
-                        self._write(name, prepared, frames)
-                    else:
-                        written = threads.submit(self._write, name, prepared, held)
-            if written:
-                written.result()
+    def report(self, label: str, done: int, total: int | None) -> None:
+        """With `check`, this makes it the `Watcher` of the thread that prepares."""
+        self.check()
+
+    def check(self) -> None:
+        """Stop preparing a job that will never be sampled, as after Ctrl-C."""
+        if self._has_ended:
+            raise CancelledError
+
+    def _render(self, name: str, following: str | None, threads: ThreadPoolExecutor) -> None:
+        _wait_for(self._preparing)
+        prepared = self._ahead.pop(name) if name in self._ahead else self._prepare(name)
+        if prepared is None:
+            return
+        # A model that cannot load would fail every job, so that ends the batch.
+        pipeline, job = self.model.load(prepared), self.jobs[name]
+        pipeline.set_progress_bar_config(desc=name, leave=False, disable=None if self.ranks.is_first else True)
+        with _noting_fault(name, self.faults):
+            texts = embed_prompts(pipeline, prepared, job)
+            # Only now, since two threads must not build models at once: umT5 in this one, and SAM in that.
+            if following is not None:
+                self._preparing = threads.submit(self._prepare_ahead, following)
+            frames: Iterable[np.ndarray] = sample_frames(pipeline, prepared, job, texts)
+            is_held = len(prepared.poses) * prepared.picture.nbytes <= MAX_HELD_BYTES
+            if is_held:
+                frames = list(frames)
+            _wait_for(self._writing)
+            if is_held:
+                self._writing = threads.submit(self._write, name, prepared, frames)
+            else:
+                self._write(name, prepared, frames)
+
+    def _prepare_ahead(self, name: str) -> None:
+        """If the GPU has no room for that beside the sampler, the job is left to be prepared in its turn."""
+        with suppress(torch.OutOfMemoryError), watched_by(self):
+            self._ahead[name] = self._prepare(name)
 
     def _prepare(self, name: str) -> PreparedInputs | None:
         job, preprocessor = self.jobs[name], self.model.preprocessor
@@ -119,6 +143,11 @@ class _Worker:
                 else:
                     write_job(job, prepared, frames, partial)
             self.made.append(name)
+
+
+def _wait_for(work: Future[None] | None) -> None:
+    if work:
+        work.result()
 
 
 def _find_due_jobs(

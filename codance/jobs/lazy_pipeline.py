@@ -66,8 +66,17 @@ class LazyPipeline:
             gc.collect()
             torch.cuda.empty_cache()
         if pipeline is None:
-            options = (self.dtype, self.memory, size, self.options.compile, self.int8, self.device)
-            pipeline = self._pipeline = CoDancePipeline(self.parts, self.preprocessor, *options)
-            logger.info("%s on %s: %s", self.adapter.name, self.device, pipeline.memory_plan)
+            pipeline = self._pipeline = CoDancePipeline(
+                self.parts,
+                self.preprocessor,
+                self.dtype,
+                self.memory,
+                size,
+                self.options.compile,
+                self.int8,
+                self.device,
+            )
+            savings = ", ".join([str(pipeline.memory_plan), *self.int8.names()])
+            logger.info("%s on %s: %s", self.adapter.name, self.device, savings)
         self._checked_sizes.add(size)
         return pipeline

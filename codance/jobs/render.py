@@ -1,5 +1,6 @@
 """Carrying out a job: sampling, and writing the video."""
 
+import contextlib
 import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -27,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 def render_job(job: Job, pipeline: CoDancePipeline, prepared: PreparedInputs, out: Path) -> None:
     """Sample the job's video, and write it with its sound."""
-    write_job(job, prepared, sample_frames(pipeline, prepared, job, pipeline.embed_prompts(prepared, job)), out)
+    write_job(job, prepared, sample_frames(pipeline, prepared, job, embed_prompts(pipeline, prepared, job)), out)
 
 
 def write_job(job: Job, prepared: PreparedInputs, frames: Iterable[np.ndarray], out: Path) -> None:
@@ -51,15 +52,27 @@ def render_together(job: Job, prepared: PreparedInputs, model: LazyPipeline, out
     ranks.barrier()
 
 
+def embed_prompts(pipeline: CoDancePipeline, prepared: PreparedInputs, options: SamplingOptions) -> list[torch.Tensor]:
+    """The `texts` for `sample_frames`. This may load umT5."""
+    with _advising_on_memory():
+        return pipeline.embed_prompts(prepared, options)
+
+
 def sample_frames(
     pipeline: CoDancePipeline, prepared: PreparedInputs, options: SamplingOptions, texts: list[torch.Tensor]
 ) -> Iterator[np.ndarray]:
     """Sample with the options' seed, and yield uint8 frames [H, W, 3] on the model's canvas as they are decoded."""
     generator = torch.Generator().manual_seed(options.seed)
-    try:
+    with _advising_on_memory():
         pieces = pipeline.decode(pipeline.denoise(prepared, options, texts, generator), prepared)
         frames = (frame for piece in pieces for frame in to_frames(piece))
         yield from track(frames, "Decoding", len(prepared.poses), unit="frame", leave=False, disable=None)
+
+
+@contextlib.contextmanager
+def _advising_on_memory() -> Iterator[None]:
+    try:
+        yield
     except torch.OutOfMemoryError as error:
         raise CodanceError(f"{first_line(error)}; give a lower --memory") from error
 

@@ -121,7 +121,7 @@ class TrainConfig(Schema):
         if self.offload == "all" and self.zero_stage != 3:
             raise ValueError("offload=all needs zero_stage=3")
         if self.fp8 and self.int8:
-            raise ValueError("choose one of fp8=true, which saves memory, and int8=true, which saves time")
+            raise ValueError("choose one of fp8=true, which stores in 8 bits, and int8=true, which multiplies in them")
         if self.fp8 and (self.zero_stage == 3 or not self.activation_checkpointing):
             raise ValueError("fp8=true needs activation_checkpointing=true, and zero_stage 1 or 2")
         return self

@@ -22,14 +22,16 @@ def encoder_identity(backbone: Backbone, part: str) -> str:
     """A digest of the model `part` that changes whenever one of its files does."""
     files = sorted({tensor.file for tensor in backbone.layout.tensors(part).values()})
     stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return fingerprint(part, stamps, backbone.layout.settings(part))
+    return fingerprint(part, stamps, backbone.layout.config(part), backbone.layout.settings(part))
 
 
 def remembered(key: list[object], encode: Callable[[], Tensor]) -> Tensor:
     """The tensor that is stored for `key`, a list of JSON values, or else that of `encode`, which is then stored."""
     name = f"{fingerprint(key)}.safetensors"
     with contextlib.suppress(*_UNUSABLE):
-        return load((_folder() / name).read_bytes())["encoding"]
+        encoding = load((_folder() / name).read_bytes())["encoding"]
+        (_folder() / name).touch()  # so that it counts as recent
+        return encoding
     encoding = encode()
     with contextlib.suppress(*_UNUSABLE):
         with atomic(_folder() / name) as partial:

@@ -12,6 +12,8 @@ from codance.cli import main
 from codance.wan.backbone import Backbone
 from codance.wan.speed import attention
 
+pytestmark = pytest.mark.slow
+
 SMALL = ["batch_size=2", "data.frames=5", "data.height=32", "data.width=48"]
 
 
@@ -58,7 +60,7 @@ def test_a_damaged_tensor_is_named(check, tmp_path, value):
 def test_a_wrong_forward_pass_and_an_untrained_vae_fail_on_a_vace(check, vace, monkeypatch):
     found, _ = check(vace)
     assert [found[name][0] for name in ("forward pass", "training step", "VAE")] == ["passed", "passed", "failed"]
-    monkeypatch.setattr(attention, "attention", lambda query, *_: torch.zeros_like(query))
+    monkeypatch.setattr(attention, "attention", lambda query, *_, **__: torch.zeros_like(query))
     assert "differs from diffusers'" in check(vace)[0]["forward pass"][1]
 
 

@@ -30,6 +30,8 @@ from codance.model.adapter import Adapter
 from codance.train import run as runs
 from codance.train.config import PRESETS
 
+pytestmark = pytest.mark.slow
+
 STORED = TESTS / "stored-outputs"
 THEIRS = b'{"step": 1, "loss": 0.5, "author": "someone else"}\n'
 QUICK_FIT = "fit.steps=1 fit.null_iterations=1 fit.iterations=1 fit.variants=1 fit.variants_per_iteration=1"

@@ -19,6 +19,8 @@ from codance.media.masks import read_mask
 from codance.media.pictures import list_pictures, read_picture
 from codance.pose.files import read_poses, write_poses
 
+pytestmark = pytest.mark.slow
+
 BATCH = ROOT / "infer/batch.py"
 
 

@@ -39,6 +39,8 @@ from codance.wan.lora_files import ExtraLoras
 from codance.wan.schedulers import load_scheduler
 from codance.wan.speed.lora_merge import apply_loras
 
+pytestmark = pytest.mark.slow
+
 LAYERS = [f"{attention}.{part}" for attention in ("self_attn", "cross_attn") for part in "qkvo"] + ["ffn.0", "ffn.2"]
 WIDTH, FEED_FORWARD = 64, 48
 

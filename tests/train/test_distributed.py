@@ -116,6 +116,7 @@ def test_ranks_share_the_preparing_composing_and_caching(small, cases, datasets,
     assert_same_run(tmp_path / "run", train("data.composed=1"), 1e-4)
 
 
+@pytest.mark.thorough
 def test_fine_tuning_on_real_footage_and_animating_a_photograph(footage, tmp_path):
     def run(*arguments):
         subprocess.run([sys.executable, "-m", "codance", *map(str, arguments)], cwd=tmp_path, check=True)

@@ -21,6 +21,8 @@ from codance.train.data.loader import TrainData
 from codance.train.history import History
 from codance.train.inputs import check_inputs
 
+pytestmark = pytest.mark.slow
+
 
 def panels(frames, count):
     return [each[:, TITLE_HEIGHT:, MARGIN:-MARGIN] for each in np.split(np.stack(frames), count, axis=2)]

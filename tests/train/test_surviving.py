@@ -15,6 +15,8 @@ from codance.core.fingerprint import fingerprint
 from codance.model.network import CoDanceModel
 from codance.train import run as runs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def every_step(train):

@@ -16,6 +16,8 @@ from codance.train import objective, step
 from codance.train.config import LossConfig, OptimizerConfig, read_yaml
 from codance.wan.backbone import Backbone
 
+pytestmark = pytest.mark.slow
+
 
 def test_only_the_adapter_trains(backbone, train, monkeypatch):
     models, load = [], CoDanceModel.load

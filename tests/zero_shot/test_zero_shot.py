@@ -31,6 +31,8 @@ from codance.zero_shot.fitted import FittedScene
 from codance.zero_shot.inversion import ddim_inversion
 from codance.zero_shot.networks import Networks
 
+pytestmark = pytest.mark.slow
+
 ENTRY = ROOT / "infer/zero_shot.py"
 QUICK = ["fit.steps=3", "fit.null_iterations=1", "fit.iterations=1", "fit.variants=2", "fit.variants_per_iteration=1"]
 
@@ -261,11 +263,10 @@ class TestRealRanks:
 
 
 @pytest.mark.parametrize("boxes", [[], [(0, 0, 9, 9)]], ids=["nobody is detected", "SAM takes the paper"])
-def test_a_drawing_on_a_white_jpeg_is_cut_out_cleanly(boxes, tmp_path, monkeypatch):
+def test_a_drawing_on_a_white_jpeg_is_cut_out_cleanly(boxes, tmp_path):
     figure = Image.open(PRESETS / "zero-shot/drawn/person-1.png").convert("RGBA")
     figure = ImageOps.expand(figure.resize((6 * figure.width, 6 * figure.height), Image.Resampling.BICUBIC), 40, 0)
     Image.fromarray(read_picture(figure)).save(tmp_path / "drawing.jpg", quality=75)
-    monkeypatch.setattr("codance.subjects.masks.Segmenter.find_people", lambda *_: boxes)
-    segmenter = Mock(side_effect=lambda picture, *_: np.ones(picture.shape[:2], np.uint8))
+    segmenter = Mock(side_effect=lambda picture, *_: np.ones(picture.shape[:2], np.uint8), find_people=lambda _: boxes)
     found, true = find_mask(tmp_path / "drawing.jpg", None, None, segmenter) > 0, np.array(figure)[..., 3] > 64
     assert (found & true).sum() / (found | true).sum() > 0.9

@@ -1,6 +1,5 @@
-"""8-bit arithmetic. Unlike fp8 storage, it makes the products themselves cheaper on a GPU."""
+"""8-bit arithmetic. Unlike fp8 storage, it changes the products themselves."""
 
-import importlib.util
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 from diffusers import WanTransformer3DModel
 from torch import Tensor, nn
 
-from codance.core.errors import CodanceError
+from codance.core.errors import CodanceError, first_line
 from codance.wan.speed.fp8 import frozen_linears
 
 ATTENTION_BACKEND = "comfy_kitchen_int8"  # diffusers' name for it
@@ -29,10 +28,18 @@ class Int8:
 
     def check(self, device: torch.device) -> None:
         """Refuse what this machine cannot do, before any model loads."""
-        if self.attention and device.type != "cuda":
-            raise CodanceError("8-bit attention runs only on a GPU")
-        if self.attention and not importlib.util.find_spec("comfy_kitchen"):
-            raise CodanceError("8-bit attention needs comfy-kitchen; install codance's extra, '.[int8-attention]'")
+        if not self.attention:
+            return
+        if device.type != "cuda":
+            raise CodanceError("--int8-attention runs only on a GPU")
+        heads = torch.zeros(1, 1, 256, 128, dtype=torch.bfloat16, device=device)
+        try:
+            from comfy_kitchen import int8_attention
+
+            int8_attention(heads, heads, heads)
+        except (ImportError, OSError, RuntimeError) as error:
+            advice = "it needs CUDA 13, and codance's extra '.[int8-attention]'"
+            raise CodanceError(f"--int8-attention cannot run ({first_line(error)}); {advice}") from error
 
 
 class Int8Linear(nn.Module):

@@ -27,6 +27,8 @@ from codance.wan.backbone import Backbone
 from codance.wan.layouts.tensors import StoredTensor
 from codance.wan.vae import VideoVAE
 
+pytestmark = pytest.mark.slow
+
 NO_DROPOUT = DropoutConfig(pose=0, mask=0, reference=0, text=0)
 
 

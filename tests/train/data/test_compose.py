@@ -27,6 +27,8 @@ from codance.train.data.groups import compose_groups
 from codance.train.data.windows import dataset_windows
 from codance.wan.backbone import Backbone
 
+pytestmark = pytest.mark.slow
+
 CONFIG = DataConfig(frames=5, height=96, width=160, composed=8)
 
 
