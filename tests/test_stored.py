@@ -15,6 +15,8 @@ from codance.infer import CoDancePipeline
 from codance.model.adapter import Adapter, set_weights
 from codance.model.network import CoDanceModel
 
+pytestmark = pytest.mark.slow
+
 VERSIONS = sorted((TESTS / "stored").iterdir())
 
 

@@ -34,7 +34,7 @@ def score_pixels(
         return [Scores() for _ in answers]
     # One pass over all the videos, since decoding costs more than most metrics do.
     per_frame: list[list[dict[str, float]]] = [[] for _ in answers]
-    videos = [truth.scored(video.frames) for video in (truth, *answers)]
+    videos = [truth.scored(truth.frames), *(truth.scored(answer.frames) for answer in answers)]
     for true_frame, *frames in zip(*videos, strict=True):
         for measured, frame in zip(per_frame, frames, strict=True):
             measured.append(_measure_frame(frame, true_frame, truth.reference, masks, "ssim" in metrics))

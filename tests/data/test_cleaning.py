@@ -28,6 +28,8 @@ from codance.pose.keypoints import Poses
 from codance.subjects.masks import Segmenter
 from codance.train import TrainConfig, plan_run
 
+pytestmark = pytest.mark.slow
+
 SIZE = Size(64, 96)
 A, B, C = (draw_scene(rng := np.random.default_rng(seed), Dance.random(rng, 40, 16), SIZE, 1) for seed in (1, 2, 3))
 

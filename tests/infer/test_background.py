@@ -18,6 +18,8 @@ from codance.media.pictures import read_picture, write_picture
 from codance.pose.files import read_poses, write_poses
 from codance.subjects.region import Grid
 
+pytestmark = pytest.mark.slow
+
 SIZE = Size(201, 603)
 PICTURE = np.random.default_rng(0).integers(256, size=(*SIZE, 3), dtype=np.uint8)
 MASK = Mannequin(110, 150 + 170j).mask(SIZE)

@@ -13,6 +13,8 @@ from codance.pose.dwpose import DETECTOR, ESTIMATOR, DWPose, find_boxes
 from codance.pose.files import read_poses
 from codance.pose.layouts import from_layout
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def walk(tmp_path_factory):

@@ -10,6 +10,8 @@ from codance.train.history import History
 from codance.train.plan import plan_run
 from codance.wan.layouts.diffusers_folder import DiffusersFolder
 
+pytestmark = pytest.mark.slow
+
 FOLDED_TEXT = 24
 
 

@@ -18,6 +18,8 @@ from codance.wan.loading import load_encoder
 from codance.wan.schedulers import load_scheduler
 from codance.wan.text_encoder import TextEncoder
 
+pytestmark = pytest.mark.slow
+
 layouts = pytest.importorskip("support.layouts", reason="needs DiffSynth, which `make install` adds")
 
 

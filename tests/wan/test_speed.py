@@ -39,6 +39,8 @@ from codance.wan.speed.lora_merge import LoraDelta, apply_loras
 from codance.wan.speed.optimize import Optimizations, optimize
 from codance.wan.speed.shortcuts import FAST, Shortcuts
 
+pytestmark = pytest.mark.slow
+
 CPU = torch.device("cpu")
 NEEDS_A_COMPILER = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")]
 SMALL = ["data.frames=5", "data.height=128", "data.width=160", "model.lora.rank=2", "model.encoder_channels=4"]

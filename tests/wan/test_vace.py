@@ -32,6 +32,8 @@ from codance.train.plan import plan_run
 from codance.wan.backbone import Geometry
 from codance.wan.vae import Reference, VideoVAE
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 DUO = draw_scene(RNG, Dance.random(RNG, 21, 16), Size(32, 64), subjects=2)
 SOLO = draw_scene(RNG, Dance.random(RNG, 9, 16), Size(32, 160), subjects=1)

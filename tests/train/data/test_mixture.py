@@ -17,6 +17,8 @@ from codance.train.data.windows import WindowedDataset, clip_windows
 from codance.train.history import History
 from codance.wan.backbone import Geometry
 
+pytestmark = pytest.mark.slow
+
 WAN, CONFIG = Geometry(4, 8, 16, (1, 2, 2)), DataConfig(frames=81, min_frames=17, held_out=0)
 
 

@@ -20,6 +20,8 @@ from codance.train.data.sampler import MixedSampler, RegionSampler
 from codance.train.inputs import check_inputs, inherit
 from codance.wan.backbone import Geometry
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def settings(small, tmp_path_factory):
