@@ -66,7 +66,8 @@ def batch(
     **flags: Any,
 ) -> None:
     """Animate many cases or jobs. Under torchrun or accelerate, the ranks share them."""
-    shared, model = given(flags, SamplingOptions), ModelOptions.parse(given(flags, ModelOptions), "batch")
+    model = ModelOptions.parse(given(flags, ModelOptions), "batch")
+    shared = given(flags, SamplingOptions)
     SamplingOptions.parse(shared, "batch")
     jobs.stat()
     check_writable_folder(out)

@@ -28,7 +28,9 @@ logger = logging.getLogger(__name__)
 
 def render_job(job: Job, pipeline: CoDancePipeline, prepared: PreparedInputs, out: Path) -> None:
     """Sample the job's video, and write it with its sound."""
-    write_job(job, prepared, sample_frames(pipeline, prepared, job, embed_prompts(pipeline, prepared, job)), out)
+    texts = embed_prompts(pipeline, prepared, job)
+    frames = sample_frames(pipeline, prepared, job, texts)
+    write_job(job, prepared, frames, out)
 
 
 def write_job(job: Job, prepared: PreparedInputs, frames: Iterable[np.ndarray], out: Path) -> None:
@@ -53,7 +55,7 @@ def render_together(job: Job, prepared: PreparedInputs, model: LazyPipeline, out
 
 
 def embed_prompts(pipeline: CoDancePipeline, prepared: PreparedInputs, options: SamplingOptions) -> list[torch.Tensor]:
-    """The `texts` for `sample_frames`. This may load umT5."""
+    """Embed the prompt and, with guidance, the negative one, each as [L, C_text]. This may load umT5."""
     with _advising_on_memory():
         return pipeline.embed_prompts(prepared, options)
 
