@@ -1,0 +1,1 @@
+"""A 2D puppet, cut out of a picture and made to dance."""
