@@ -8,6 +8,6 @@ launcher=(python)
 if ((${GPUS:-1} > 1)); then launcher=(torchrun --standalone --nproc_per_node "$GPUS"); fi
 
 for protocol in all single; do
-    "${launcher[@]}" -m codance batch "$cases" --protocol $protocol --format png --out "$out/$protocol" "${@:3}"
+    "${launcher[@]}" -m codance batch "$cases" --protocol $protocol --model nano --format png --out "$out/$protocol" "${@:3}"
 done
 codance evaluate "$cases" "$out/all" "$out/single" ${METRICS:+--metrics "$METRICS"} ${NETWORKS:+--networks "$NETWORKS"}

@@ -1,11 +1,14 @@
-"""The whole method on drawings: a fine-tune that teaches nano a new kind of figure, and a group led by one skeleton."""
+"""The demo: an illustration that dances as puppets, and then CoDance on simple figures.
+
+That second part is a fine-tune that teaches nano a new kind of figure, and a group that is led by one skeleton.
+"""
 
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from codance.core.ownership import OutputFolder, claim_folder
 from codance.data.cases import write_case
@@ -18,7 +21,8 @@ from codance.data.synthetic.scenes import FPS, Scene, draw_scene
 from codance.distributed.devices import local_device
 from codance.distributed.ranks import Ranks
 from codance.evaluate.pixels import error_ratio
-from codance.infer import CoDancePipeline
+from codance.example.files import write_example
+from codance.infer import CoDancePipeline, PuppetPipeline
 from codance.media.canvas import Size
 from codance.media.panels import side_by_side, write_gif
 from codance.media.video import write_video
@@ -41,7 +45,8 @@ FINE_TUNING = [
     "unbind.probability=0", "loss.shift=50", "optimizer.lr=1.5e-3",
 ]  # fmt: skip
 BIRD_FRAMES, GROUP_FRAMES = 25, 49
-BIRDS, GROUP, SKELETON = "birds", "group", "skeleton.json"
+EXAMPLE, LESSON, BIRDS, GROUP, SKELETON = "example", "lesson.mp4", "birds", "group", "skeleton.json"
+GIF_SCALE = 2 / 3
 
 
 class Lesson(NamedTuple):
@@ -51,19 +56,30 @@ class Lesson(NamedTuple):
     after: float
 
 
-def run_demo(video: Path) -> Lesson:
-    """Run the demo, writing everything beside `video`. Running it again reuses the clips and the adapter."""
+def show_puppets(video: Path) -> None:
+    """Make the example's characters dance, as `video` and a GIF beside it. Their inputs go to a folder there too."""
     folder, gif = video.parent, video.with_suffix(".gif")
     with claim_folder(folder) as output:
-        output.check_replaceable(video, gif, folder / GROUP, folder / SKELETON)
+        output.check_replaceable(video, gif, folder / EXAMPLE, folder / LESSON, folder / GROUP, folder / SKELETON)
+        with output.writing(folder / EXAMPLE) as path:
+            picture, mask, dance = write_example(path)
+            result = PuppetPipeline()(picture, dance, mask, output_type="pil")
+        frames = result.frames[0]
+        with output.writing(video) as path:
+            write_video(path, frames, result.fps)
+        with output.writing(gif) as path:
+            write_gif(path, [ImageOps.scale(frame, GIF_SCALE) for frame in frames], result.fps)
+
+
+def teach_nano(folder: Path) -> Lesson:
+    """Fine-tune nano, and show it at work in `folder / LESSON`. Running it again reuses the clips and the adapter."""
+    with claim_folder(folder) as output:
         tuned = _fine_tune(output)
         nano = CoDancePipeline.from_pretrained("nano").to(local_device())
         bird_frames, lesson = _compare(nano, CoDancePipeline.from_pretrained(tuned).to(local_device()))
         frames = [*bird_frames, *_group_dance(nano, output)]
-        with output.writing(video) as path:
+        with output.writing(folder / LESSON) as path:
             write_video(path, frames, FPS)
-        with output.writing(gif) as path:
-            write_gif(path, frames, FPS)
     return lesson
 
 

@@ -89,8 +89,10 @@ def test_the_demo_learns_birds_and_shows_a_dance_that_is_near_the_truth(tmp_path
     before, after = map(float, re.search(r"from (\d\.\d+) to (\d\.\d+)", capsys.readouterr().out).groups())
     assert after < 0.75 * before
 
-    video = read_video(tmp_path / "demo.mp4").frames
+    video = read_video(tmp_path / "lesson.mp4").frames
     truth = np.stack([read_picture(file) for file in list_pictures(tmp_path / "group/target")]).astype(float)
     picture, result = (video[-len(truth) :, 24:, left : left + 288] for left in (2, 586))
     assert np.square(result - truth).mean() < 0.25 * np.square(picture - truth).mean()
-    assert video.shape[2] >= 720 and len(read_video(tmp_path / "demo.gif").frames) == len(video)
+    assert video.shape[2] >= 720
+    assert read_video(tmp_path / "demo.mp4").frames.shape == (150, 600, 960, 3)
+    assert len(read_video(tmp_path / "demo.gif").frames) == 150

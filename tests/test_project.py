@@ -10,8 +10,8 @@ from support.paths import ROOT
 from codance.core.files import atomic
 
 LAYERS = [
-    "core", "distributed", "media", "pose", "subjects", "finishing", "data", "wan", "model", "zero_shot", "infer",
-    "jobs", "train", "evaluate", "check", "demo", "ui", "cli",
+    "core", "distributed", "media", "pose", "example", "subjects", "puppet", "finishing", "data", "wan", "model",
+    "zero_shot", "infer", "jobs", "train", "evaluate", "check", "demo", "ui", "cli",
 ]  # fmt: skip
 
 

@@ -16,6 +16,7 @@ from codance.cli.demo import demo
 from codance.cli.import_checkpoint import import_checkpoint
 from codance.cli.mask import mask
 from codance.cli.poses import poses
+from codance.cli.rig import rig
 from codance.cli.train import describe_keys, export, plan, report, train
 from codance.cli.ui import ui
 from codance.cli.zero_shot import zero_shot
@@ -34,7 +35,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo, ui, animate, poses, mask, synth, prepare, plan, check):
+for command in (demo, ui, animate, poses, mask, rig, synth, prepare, plan, check):
     app.command()(command)
 app.command(epilog=describe_keys(), context_settings={"ignore_unknown_options": True})(train)
 app.command("import")(import_checkpoint)

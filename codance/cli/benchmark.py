@@ -13,7 +13,7 @@ from codance.core.errors import CodanceError
 from codance.core.files import check_writable_folder, real_path
 from codance.core.hub_names import DWPOSE, SAM
 from codance.infer.options import SamplingOptions
-from codance.jobs.model_options import ModelOptions
+from codance.jobs.model_options import PUPPET, ModelOptions
 
 METRICS = "Names with commas between, or `paper` or `zero-shot` for a paper's table. [default: most]"
 NETWORKS = "A folder with the weights of FID, FID-VID and FVD. [default: fetch those that can be]"
@@ -68,8 +68,12 @@ def batch(
     """Animate many cases or jobs. Under torchrun or accelerate, the ranks share them."""
     model = ModelOptions.parse(given(flags, ModelOptions), "batch")
     shared = given(flags, SamplingOptions)
-    SamplingOptions.parse(shared, "batch")
+    sampling = SamplingOptions.parse(shared, "batch")
     jobs.stat()
+    if jobs.is_dir() and model.model is None:
+        raise CodanceError("say which model to measure on these cases, as in --model nano or --model puppet")
+    if model.name == PUPPET:
+        sampling.check_for_puppets()
     check_writable_folder(out)
 
     from codance.data.cases import find_cases
@@ -78,8 +82,8 @@ def batch(
     from codance.jobs.batch import run_batch
     from codance.jobs.case_job import CaseJob
     from codance.jobs.job import Job
-    from codance.jobs.lazy_pipeline import LazyPipeline
     from codance.jobs.manifest import read_manifest
+    from codance.jobs.models import ABOUT_PUPPETS, open_model
 
     if jobs.is_dir() and real_path(out) == real_path(jobs):
         raise CodanceError(f"{out}: holds the cases themselves; choose another --out")
@@ -91,10 +95,11 @@ def batch(
     else:
         named = read_manifest(jobs, shared)
     with join_ranks() as ranks:
-        lazy_pipeline = LazyPipeline(model)
-        outcome = run_batch(named, Results(out), form, lazy_pipeline, ranks)
+        outcome = run_batch(named, Results(out), form, open_model(model), ranks)
     if not ranks.is_first:
         return
+    if model.name == PUPPET and outcome.made:
+        echo(ABOUT_PUPPETS)
     for name, reason in outcome.faults.items():
         echo(f"Failed {name}: {reason}", err=True)
     echo(f"Results in {out}: {outcome.made} made, and {outcome.kept} already up to date")

@@ -30,7 +30,7 @@ def mask(
 
     from codance.media.canvas import Fit, Size
     from codance.media.pictures import read_picture, write_picture
-    from codance.subjects.choose import WORKING_AREA, default_prompt, label_subjects
+    from codance.subjects.choose import WORKING_AREA, Subjects, default_prompt, label_subjects
     from codance.subjects.labels import coloured, preview_labels
     from codance.subjects.masks import Segmenter
     from codance.subjects.places import parse_places
@@ -38,7 +38,7 @@ def mask(
     boxes, points = parse_places(box or [], 4), parse_places(point or [], 2)
     needs_full_size = bool(out or boxes or points)  # all three are in the picture's own pixels
     picture = read_picture(image, None if needs_full_size else WORKING_AREA)
-    found = label_subjects(picture, Segmenter(name=sam), mask, boxes, points, WORKING_AREA)
+    found = label_subjects(image, picture, Subjects(mask, boxes, points), Segmenter(name=sam), WORKING_AREA)
 
     labels_size = Size.of(found.labels)
     if out:

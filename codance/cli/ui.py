@@ -27,10 +27,11 @@ def ui(
     if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
         raise CodanceError("the page needs FastAPI; install codance with its extra, as in `pip install '.[ui]'`")
 
-    from codance.jobs.lazy_pipeline import LazyPipeline
+    from codance.distributed.devices import local_device
+    from codance.jobs.models import open_model
     from codance.ui.server import serve
     from codance.zero_shot.job import open_pipeline
 
-    lazy_pipeline = LazyPipeline(model)
-    zero_shot = open_pipeline(scene_model, controlnet, model.sam, model.dwpose).to(lazy_pipeline.device)
-    serve(lazy_pipeline, zero_shot, out, port, browser)
+    animator = open_model(model)
+    zero_shot = open_pipeline(scene_model, controlnet, model.sam, model.dwpose).to(local_device())
+    serve(animator, zero_shot, out, port, browser)

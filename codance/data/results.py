@@ -13,6 +13,7 @@ from codance.media.signatures import is_generated_frames, is_generated_video
 
 Format = Literal["mp4", "png"]
 ORIGINS = ".made-from"
+PUPPET_RECIPE = "puppet-"  # starts the recipe of a result that no network made
 
 
 class _Origin(Record):
@@ -39,6 +40,12 @@ class Results:
     def has(self, name: str, form: Format, recipe: str) -> bool:
         """Whether the job has a finished result that was made from this recipe."""
         return self.path(name, form).exists() and self._origin(name).recipe == recipe
+
+    def is_by_a_network(self, name: str) -> bool:
+        """Whether the job has a result, in either format, that is not known to show puppets."""
+        origin = self._origin(name)
+        exists = any(self.path(name, form).exists() for form in origin.formats)
+        return exists and not origin.recipe.startswith(PUPPET_RECIPE)
 
     def is_outdated(self, name: str, case: Case) -> bool:
         """Whether the last batch failed to bring a result up to date, or its case has changed since.

@@ -23,6 +23,7 @@ class Finish:
     frames: int  # in the result
     view: Fit  # from the canvas to the result, where whole frames are generated
     background: Background | None = None  # the picture that they are blended into instead
+    preset: str = "medium"  # x264's
 
     @classmethod
     def of(cls, model_frames: int, model_fps: float, options: ClipOptions, view: Fit) -> "Finish":

@@ -8,7 +8,6 @@ import numpy as np
 from codance.media.canvas import Fit, Size, choose_canvas
 
 MAX_AREA_RATIO = 2.5  # to a model's own area, up to which it generates a result at the size that is asked for
-WORKING_SIDE = 1920  # a larger picture is reduced to this before its subjects are measured or shown
 SUBJECT_MARGIN = 0.15  # of their height: the room that a crop leaves beside the subjects, where the picture has it
 UNKNOWN_SUBJECTS_MARGIN = 0.05  # of the picture: what a crop may take from each side when there is no mask
 

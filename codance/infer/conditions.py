@@ -14,7 +14,7 @@ from codance.model.conditioning import Conditioner, Conditioning, Controls, Regi
 from codance.model.config import Condition
 from codance.model.network import CoDanceModel, VideoFeatures, WindowFeatures
 from codance.pose.draw_vace import draw_vace_poses
-from codance.subjects.choreography import stands_on_subjects
+from codance.subjects.matching import stands_on_subjects
 from codance.wan.backbone import Geometry
 from codance.wan.vace import masked_control, whole_frame_control
 from codance.wan.vae import Reference, VideoVAE

@@ -11,9 +11,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from codance.core.schema import UserPath
+from codance.core.errors import CodanceError
+from codance.core.schema import Schema, UserPath
 from codance.finishing.options import ClipOptions, FrameOptions
 from codance.subjects.places import Box, Point, parse_places
+
+CHOOSE_A_NETWORK = "choose a network with --model, such as vace-1.3b"
 
 
 def split_cell(value: Any) -> list[Any]:
@@ -34,6 +37,13 @@ Boxes = Annotated[list[Box], BeforeValidator(lambda value: parse_places(split_ce
 Points = Annotated[list[Point], BeforeValidator(lambda value: parse_places(split_cell(value), 2))]
 
 
+def refuse_for_puppets(options: Schema, *names: str) -> None:
+    """Refuse any of these options that is set."""
+    for name in names:
+        if getattr(options, name, None):
+            raise CodanceError(f"--{name.replace('_', '-')} is not for puppets; to use it, {CHOOSE_A_NETWORK}")
+
+
 class SamplingOptions(FrameOptions):
     """How a video is sampled. What is None comes from the adapter."""
 
@@ -45,6 +55,12 @@ class SamplingOptions(FrameOptions):
     """The seed of the initial noise."""
     fast: bool | None = None
     """Trade some quality for under a third of the model's passes."""
+
+    def check_for_puppets(self) -> None:
+        """Refuse an option that only a network has. A seed and a prompt do no harm, and are let through."""
+        refuse_for_puppets(self, "steps", "guidance", "fast", "by_prompt")
+        if self.background == "generate":
+            raise CodanceError(f"a puppet keeps the picture's background; to generate one, {CHOOSE_A_NETWORK}")
 
 
 class VideoOptions(SamplingOptions, ClipOptions):

@@ -1,13 +1,20 @@
-"""One video's inputs, read, checked and laid on the model's canvas."""
+"""The third step from picture to clip: one video's inputs, read, checked and laid on the model's canvas."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from codance.finishing.compositing import Background
 from codance.finishing.finish import Finish
+from codance.infer.options import VideoOptions
 from codance.media.canvas import Fit
+from codance.media.pictures import Picture
 from codance.pose.keypoints import Poses
+from codance.pose.motion import Motion
+from codance.subjects.choreography import Choreography, Placement
+from codance.subjects.roles import Role
+from codance.subjects.scene import Scene
 
 
 @dataclass(frozen=True)
@@ -44,3 +51,32 @@ class PreparedInputs:
             kept += f"\nThe result has {self.finish.frames} frames of {self.finish.size} at {self.finish.fps:g} fps"
         rate = f" at {poses.fps:g} fps" if poses.fps else ""
         return f'"{self.prompt}", {where}: {len(poses)} frames of {poses.size}{rate}{kept}{skeletons}'
+
+
+Preprocess = Callable[
+    [Picture, Motion, Picture | None, VideoOptions, Mapping[int, Role], Motion | None], PreparedInputs
+]
+"""A model's way from a picture, a dance, a mask, options, roles and a reference pose to its inputs."""
+
+
+def frame(scene: Scene, choreography: Choreography, fit: Fit, finish: Finish) -> PreparedInputs:
+    """Lay a scene on the canvas that its choreography is on."""
+    poses = choreography.poses
+    if choreography.placement is Placement.RETARGETED:
+        # A subject whose pose is not known is taken to be as its dance starts.
+        known = {number - 1: pose.fitted(fit) for number, pose in scene.known_poses.items()}
+        pose = Poses.join([known.get(each, poses.track(track)[:1]) for track, each in enumerate(poses.ids)])
+    else:
+        pose = poses[:1] if scene.pose is None else scene.pose.fitted(fit)
+    return PreparedInputs(
+        picture=fit.picture(scene.source),
+        labels=None if scene.source_labels is None else fit.mask(scene.source_labels),
+        prompt=scene.prompt,
+        poses=poses,
+        reference_pose=pose,
+        fit=fit,
+        whole_picture=scene.picture,
+        whole_labels=scene.labels,
+        is_placed=choreography.is_placed,
+        finish=finish,
+    )

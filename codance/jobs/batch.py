@@ -17,15 +17,16 @@ from codance.core.fingerprint import fingerprint
 from codance.core.ownership import OutputFolder, claim_folder
 from codance.core.progress import watched_by
 from codance.data.prepare.sources import check_sizes
-from codance.data.results import ORIGINS, Format, Results
+from codance.data.results import ORIGINS, PUPPET_RECIPE, Format, Results
 from codance.distributed.ranks import Ranks
 from codance.infer.prepared import PreparedInputs
 from codance.jobs.case_job import CaseJob, prepare_case, write_case
 from codance.jobs.files import check_files, input_files
 from codance.jobs.job import Job
 from codance.jobs.lazy_pipeline import LazyPipeline
+from codance.jobs.models import Puppets
 from codance.jobs.prepare import prepare_job
-from codance.jobs.render import embed_prompts, sample_frames, write_job
+from codance.jobs.writing import write_job
 
 MAX_HELD_BYTES = 2**29  # of frames that wait to be written. A longer video is written as it is decoded.
 
@@ -43,14 +44,14 @@ class Outcome:
 
 
 def run_batch(
-    jobs: Mapping[str, Job], results: Results, form: Format, lazy_pipeline: LazyPipeline, ranks: Ranks
+    jobs: Mapping[str, Job], results: Results, form: Format, model: Puppets | LazyPipeline, ranks: Ranks
 ) -> Outcome:
     """Render every job whose result is not up to date. A job that fails is listed, and the rest go on."""
     faults: Faults = []
     check_writable_folder(results.folder / ORIGINS)
     with claim_folder(results.folder, ranks, results.recognise) as output:
-        recipes = _find_due_jobs(jobs, results, form, lazy_pipeline, output, ranks, faults)
-        worker = _Worker(jobs, recipes, results, form, lazy_pipeline, output, ranks, faults)
+        recipes = _find_due_jobs(jobs, results, form, model, output, ranks, faults)
+        worker = _Worker(jobs, recipes, results, form, model, output, ranks, faults)
         worker.run(ranks.shard(list(recipes)))
 
     made_count = len(ranks.gather(worker.made))
@@ -66,7 +67,7 @@ class _Worker:
     recipes: dict[str, str]
     results: Results
     form: Format
-    model: LazyPipeline
+    model: Puppets | LazyPipeline
     output: OutputFolder
     ranks: Ranks
     faults: Faults
@@ -102,15 +103,15 @@ class _Worker:
         prepared = self._ahead.pop(name) if name in self._ahead else self._prepare(name)
         if prepared is None:
             return
-        # A model that cannot load would fail every job, so that ends the batch.
-        pipeline, job = self.model.load(prepared), self.jobs[name]
-        pipeline.set_progress_bar_config(desc=name, leave=False, disable=None if self.ranks.is_first else True)
+        job = self.jobs[name]
+        if isinstance(self.model, LazyPipeline):  # one that cannot load would fail every job, so that ends the batch
+            is_quiet = None if self.ranks.is_first else True
+            self.model.load(prepared).set_progress_bar_config(desc=name, leave=False, disable=is_quiet)
         with _noting_fault(name, self.faults):
-            texts = embed_prompts(pipeline, prepared, job)
+            frames: Iterable[np.ndarray] = self.model.frames(prepared, job)
             # Only now, since two threads must not build models at once: umT5 in this one, and SAM in that.
             if following is not None:
                 self._preparing = threads.submit(self._prepare_ahead, following)
-            frames: Iterable[np.ndarray] = sample_frames(pipeline, prepared, job, texts)
             is_held = len(prepared.poses) * prepared.picture.nbytes <= MAX_HELD_BYTES
             if is_held:
                 frames = list(frames)
@@ -154,7 +155,7 @@ def _find_due_jobs(
     jobs: Mapping[str, Job],
     results: Results,
     form: Format,
-    lazy_pipeline: LazyPipeline,
+    model: Puppets | LazyPipeline,
     output: OutputFolder,
     ranks: Ranks,
     faults: Faults,
@@ -167,13 +168,18 @@ def _find_due_jobs(
     for name in ranks.shard(list(jobs)):
         job, path = jobs[name], results.path(name, form)
         is_done = False
+        if model.options.model is None and results.is_by_a_network(name):
+            faults.append((name, "its result was made by another model; give --model, to keep or replace it"))
+            continue
         with _noting_fault(name, faults):
             try:
                 for file in job.named_files():
                     check_size(file)
                 check_files(job, path)
                 contents = [digest(file) for file in input_files(job)]
-                recipe = fingerprint(lazy_pipeline.fingerprint, form, [job.describe(), contents])
+                recipe = fingerprint(model.fingerprint, form, [job.describe(), contents])
+                if isinstance(model, Puppets):
+                    recipe = PUPPET_RECIPE + recipe
                 is_done = results.has(name, form, recipe)
             finally:
                 results.mark(name, is_wanted=is_done)

@@ -10,13 +10,16 @@ from codance.core.errors import CodanceError
 from codance.data.cases import Case, case_in
 from codance.infer.prepared import PreparedInputs
 from codance.infer.preprocess import Preprocessor
+from codance.infer.puppet_inputs import PuppetPreprocessor
 from codance.jobs.job import Job
-from codance.jobs.render import write_result
+from codance.jobs.writing import write_result
 from codance.media.canvas import Fit, Size
 from codance.media.masks import read_mask
 from codance.media.pictures import read_picture
 from codance.pose.files import read_poses
 from codance.pose.keypoints import Poses
+
+DEFAULT_FPS = 16  # of a case whose poses have no rate
 
 
 class CaseJob(Job):
@@ -47,8 +50,8 @@ class CaseJob(Job):
         return super().named_files() + prompts
 
 
-def prepare_case(job: CaseJob, preprocessor: Preprocessor) -> PreparedInputs:
-    """As `prepare_job`. The picture is padded to the canvas's shape, as a crop would drop some of the truth."""
+def prepare_case(job: CaseJob, preprocessor: Preprocessor | PuppetPreprocessor) -> PreparedInputs:
+    """As `prepare_job`. For a network, the picture is padded to its canvas, as a crop would drop some of the truth."""
     picture, labels = read_picture(job.image), read_mask(job.mask)
     size = Size.of(picture)
     poses = read_poses(job.motion, size)
@@ -56,6 +59,9 @@ def prepare_case(job: CaseJob, preprocessor: Preprocessor) -> PreparedInputs:
         raise CodanceError(f"its mask is {Size.of(labels)} and its poses {poses.size}, but its picture is {size}")
     if job.protocol == "single":
         poses = poses.track(int(poses.present.any(0).argmax()))
+    if isinstance(preprocessor, PuppetPreprocessor):  # which draws at the case's own size
+        as_it_is = {"retarget": False, "height": None, "width": None, "motion_fps": poses.fps or DEFAULT_FPS}
+        return preprocessor(picture, poses, labels, job.model_copy(update=as_it_is), reference_pose=job.reference_pose)
     canvas = preprocessor.canvas(size, job.height, job.width)
     at_own_size = job.background == "keep" and job.height is None
     padded = size if at_own_size else _padded(size, canvas)

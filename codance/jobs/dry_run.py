@@ -10,8 +10,7 @@ import numpy as np
 from codance.core.files import check_inputs
 from codance.core.ownership import OutputFolder, claim_beside
 from codance.finishing.compositing import Background
-from codance.infer.prepared import PreparedInputs
-from codance.infer.preprocess import Preprocessor
+from codance.infer.prepared import PreparedInputs, Preprocess
 from codance.jobs.job import Job
 from codance.jobs.prepare import prepare_job, sound_of
 from codance.media.canvas import Fit, Size
@@ -33,7 +32,7 @@ def skeletons_file(out: Path) -> Path:
     return out.with_suffix(".json")
 
 
-def run_dry(job: Job, preprocessor: Preprocessor, out: Path) -> PreparedInputs:
+def run_dry(job: Job, preprocessor: Preprocess, out: Path) -> PreparedInputs:
     """Show who would dance what. Only an earlier dry run's files are replaced, and never a real result."""
     check_inputs(skeletons_file(out), *job.named_files())
     with claim_beside(out) as output:

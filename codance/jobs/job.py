@@ -27,16 +27,16 @@ Delays = Annotated[dict[int, Seconds], BeforeValidator(_by_subject)]
 
 
 class Job(VideoOptions):
-    """A video's options, with its files. `jobs/render.py` carries it out."""
+    """A video's options, with its files. `jobs/prepare.py` reads them."""
 
     image: UserPath
     """The picture."""
     motion: UserPath
     """The dance: a video, or keypoints as a file or a folder."""
     mask: UserPath | None = None
-    """Who dances, on black. [default: every person]"""
+    """Who dances, on black. [default: a cut-out or a drawing's figures, or every person]"""
     reference_pose: UserPath | None = None
-    """The picture's keypoints, for its subjects' proportions."""
+    """The picture's keypoints, as from `codance rig`, in place of the joints that would be found."""
     assign: Parts = Field({}, json_schema_extra=metavar("SUBJECT=PART"))
     """What a subject dances: a dancer's number in --motion, another file, or FILE#NUMBER."""
     mirror: Annotated[list[int], BeforeValidator(split_cell)] = Field([], json_schema_extra=metavar("SUBJECT"))

@@ -1,22 +1,32 @@
 """A model as the commands use it: checked at once, and loaded only when there is something to sample."""
 
+import contextlib
 import gc
 import logging
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import torch
 
+from codance.core.errors import CodanceError, first_line
 from codance.core.fingerprint import checksum, fingerprint
+from codance.core.progress import check_in, track
 from codance.distributed.devices import local_device, sampling_dtype
+from codance.distributed.ranks import Ranks
+from codance.infer.memory import free_gigabytes
 from codance.infer.parts import ModelParts
 from codance.infer.pipeline import CoDancePipeline
 from codance.infer.prepared import PreparedInputs
 from codance.infer.preprocess import Preprocessor
+from codance.jobs.job import Job
 from codance.jobs.model_options import ModelOptions
+from codance.jobs.writing import write_job
 from codance.media.canvas import Size
 from codance.wan.speed.blocks import check_compiler
 from codance.wan.speed.int8 import Int8
+from codance.wan.vae import to_frames
 
 logger = logging.getLogger(__name__)
 
@@ -31,10 +41,12 @@ class LazyPipeline:
         self.int8.check(self.device)
         if options.compile:
             check_compiler(self.device)
-        self.parts = ModelParts.find(options.model, options.backbone, options.lora_strengths(), options.few_steps)
+        self.parts = ModelParts.find(options.name, options.backbone, options.lora_strengths(), options.few_steps)
         self.adapter, self.backbone = self.parts.adapter, self.parts.backbone
         self.preprocessor = Preprocessor(self.adapter.config, self.backbone.geometry, options.sam, options.dwpose)
         self.preprocessor.to(self.device)
+        self.name, self.fps = self.adapter.name, self.adapter.config.fps
+        self.keeps_background = self.adapter.config.sampling.background == "keep"
         self._pipeline: CoDancePipeline | None = None
         self._checked_sizes: set[Size] = set()
 
@@ -80,3 +92,54 @@ class LazyPipeline:
             logger.info("%s on %s: %s", self.adapter.name, self.device, savings)
         self._checked_sizes.add(size)
         return pipeline
+
+    def frames(self, prepared: PreparedInputs, job: Job) -> Iterator[np.ndarray]:
+        """Embed the prompts now, which may load umT5, and return the frames on the model's canvas, uint8 [H, W, 3].
+
+        They are sampled with the job's seed when the first is asked for, and yielded as they are decoded.
+        """
+        pipeline = self.load(prepared)
+        with _advising_on_memory():
+            texts = pipeline.embed_prompts(prepared, job)
+        return _sample_frames(pipeline, prepared, job, texts)
+
+    @contextlib.contextmanager
+    def interruptible(self, prepared: PreparedInputs) -> Iterator[None]:
+        """Within this context, a watcher can stop the work between any two of the model's blocks."""
+        pipeline = self.load(prepared)
+        decoder = pipeline.vae.autoencoder.decoder
+        with pipeline.model.transformer.before_each_block(check_in), decoder.register_forward_pre_hook(check_in):
+            yield
+
+    def render_together(self, job: Job, prepared: PreparedInputs, out: Path, ranks: Ranks) -> None:
+        """Make one video on all ranks. The first decodes and writes."""
+        self.memory = self.memory or min(ranks.gather([free_gigabytes()]))  # so that all choose the same savings
+        if ranks.is_first:
+            logger.info("%s", prepared)
+        pipeline = self.load(prepared)
+        if ranks.world_size > 1:
+            pipeline.enable_parallelism()
+        if ranks.is_first:
+            write_job(job, prepared, self.frames(prepared, job), out)
+        else:
+            pipeline.set_progress_bar_config(disable=True)
+            pipeline.render(prepared, job, output_type="latent")  # the noise is the first rank's
+        ranks.barrier()
+
+
+def _sample_frames(
+    pipeline: CoDancePipeline, prepared: PreparedInputs, job: Job, texts: list[torch.Tensor]
+) -> Iterator[np.ndarray]:
+    generator = torch.Generator().manual_seed(job.seed)
+    with _advising_on_memory():
+        pieces = pipeline.decode(pipeline.denoise(prepared, job, texts, generator), prepared)
+        frames = (frame for piece in pieces for frame in to_frames(piece))
+        yield from track(frames, "Decoding", len(prepared.poses), unit="frame", leave=False, disable=None)
+
+
+@contextlib.contextmanager
+def _advising_on_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise CodanceError(f"{first_line(error)}; give a lower --memory") from error

@@ -2,19 +2,22 @@
 
 import re
 from pathlib import Path
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from codance.core.hub_names import DWPOSE, SAM
 from codance.core.schema import Schema
-from codance.infer.options import metavar
+from codance.infer.options import metavar, refuse_for_puppets
+
+PUPPET = "puppet"
 
 
 class ModelOptions(Schema):
     """The arguments of `CoDancePipeline.from_pretrained`, as the commands take them."""
 
-    model: str = "nano"
-    """An adapter, or vace-1.3b or vace-14b. nano animates only drawings."""
+    model: str | None = None
+    """puppet, an adapter, vace-1.3b or vace-14b. nano animates only the figures of `synth`. [default: puppet]"""
     backbone: str | None = None
     """Where the adapter's backbone has moved to."""
     lora: list[str] = Field([], json_schema_extra=metavar("FILE[=STRENGTH]"))
@@ -33,6 +36,17 @@ class ModelOptions(Schema):
     """SAM 2.1, by hub name or folder."""
     dwpose: str = DWPOSE
     """DWPose, by hub name or folder."""
+
+    @model_validator(mode="after")
+    def _suits_the_model(self) -> Self:
+        if self.name == PUPPET:
+            refuse_for_puppets(self, "backbone", "lora", "few_steps", "int8", "int8_attention", "memory", "compile")
+        return self
+
+    @property
+    def name(self) -> str:
+        """The model that was chosen, or else the default."""
+        return PUPPET if self.model is None or self.model.lower() == PUPPET else self.model
 
     def lora_strengths(self) -> dict[str | Path, float]:
         """Each LoRA's strength, by its file."""

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from codance.infer.prepared import PreparedInputs
-from codance.infer.preprocess import Preprocessor
+from codance.infer.prepared import PreparedInputs, Preprocess
 from codance.jobs.job import Job
 from codance.media.sound import check_sound
 from codance.media.video import is_video
 
 
-def prepare_job(job: Job, preprocessor: Preprocessor) -> PreparedInputs:
+def prepare_job(job: Job, preprocessor: Preprocess) -> PreparedInputs:
     """Read and check all that the job names, so that nothing can be refused once sampling has started."""
     prepared = preprocessor(job.image, job.motion, job.mask, job, job.roles(), job.reference_pose)
     seconds = prepared.finish.frames / prepared.finish.fps

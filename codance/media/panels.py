@@ -18,8 +18,10 @@ def side_by_side(videos: Mapping[str, np.ndarray]) -> list[Image.Image]:
 
 
 def write_gif(path: Path, frames: Sequence[Image.Image], fps: float) -> None:
-    """Write a GIF that loops, tagged as generated."""
-    frames[0].save(path, "GIF", save_all=True, append_images=frames[1:], duration=1000 / fps, loop=0, comment=GENERATED)
+    """Write a GIF that loops, tagged as generated. All frames have the first one's colours, so that none flickers."""
+    palette = frames[0].quantize(255)
+    first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
+    first.save(path, "GIF", save_all=True, append_images=rest, duration=1000 / fps, loop=0, comment=GENERATED)
 
 
 def _titled(title: str, pixels: np.ndarray) -> np.ndarray:

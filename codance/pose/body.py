@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from codance.core.errors import CodanceError
+from codance.media.canvas import Size
 from codance.pose.keypoints import ANKLES, CHILDREN, HIPS, LIMBS, NECK, PARENTS, STANDING, Poses
 
 # The limbs of each part, as indices into `LIMBS`. The eyes and ears follow the head, but do not measure it.
@@ -37,6 +38,16 @@ class Body:
         places = anchor_tracks(pose.points[:, 0], pose.visible[:, 0])
         anchors = {name: complex(place[0]) for name, place in places.items() if np.isfinite(place[0])}
         return cls(measure_parts(limb_sizes(pose)), anchors, pose)
+
+    @classmethod
+    def as_drawn(cls, joints: np.ndarray, picture: Size) -> Self:
+        """Measure a flat figure, whose limbs are just as long as they look. joints: [14], as x + iy."""
+        limbs = slice(len(joints) - 1)
+        sizes = np.abs(joints[CHILDREN[limbs]] - joints[PARENTS[limbs]]) / STANDARD_LENGTHS[limbs]
+        places = anchor_tracks(joints[None], np.ones((1, len(joints)), bool))
+        anchors = {name: complex(place[0]) for name, place in places.items()}
+        shown = {name: place for name, place in anchors.items() if place.imag <= picture.height or name == "neck"}
+        return cls({part: max(1.0, float(sizes[own].mean())) for part, own in PART_LIMBS.items()}, shown)
 
     @property
     def height(self) -> float:

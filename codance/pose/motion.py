@@ -27,6 +27,7 @@ from codance.pose.track import steadied
 logger = logging.getLogger(__name__)
 
 Motion = Poses | str | Path | np.ndarray
+STILL_FPS = 25  # for a single frame that needs a rate and has none
 
 
 def read_motion(
@@ -39,13 +40,14 @@ def read_motion(
     default_fps: float | None = None,
     sound: Path | None = None,
     excerpt: Excerpt = WHOLE,
+    needs_rate: bool = False,
 ) -> Poses:
     """Read the first `frames` of an `excerpt` of a dance at `fps`.
 
     By default that is all of it, at its own rate, which may be unknown. An excerpt that runs past the end is cut short.
     The other options are for keypoints. `canvas` is their size if they record none. Their rate is the first there is
     of: `given_fps`, their own, that of the video they go with (`sound`, or one beside them), and `default_fps`. With
-    none of these, more than one frame cannot be taken to `fps`, and is refused.
+    none of these, more than one frame is refused if there is an `fps` to take it to, or with `needs_rate`.
     """
     if isinstance(motion, np.ndarray):
         motion = poses_from_array(motion, canvas)
@@ -64,11 +66,13 @@ def read_motion(
         if not rate and len(poses) > 1:
             rate = companion_rate(path, sound)
         poses = poses.with_fps(rate or default_fps)
-        if fps and not poses.fps and len(poses) > 1:
+        if (fps or needs_rate) and not poses.fps and len(poses) > 1:
             raise MissingFrameRate(
                 f"{name}: has no frame rate; give it with --motion-fps (`motion_fps` in Python, a manifest or a "
                 "scene), or put the video that the keypoints came from beside them, under the same name"
             )
+        if needs_rate:
+            fps = fps or poses.fps or STILL_FPS
         if fps:
             with _naming(name):
                 poses = poses.resampled(fps, excerpt.start)[: excerpt.frames(fps)]

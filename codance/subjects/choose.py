@@ -1,74 +1,66 @@
-"""Choosing who dances in a picture: by a mask, by boxes and points, by the prompt, or by finding every person."""
+"""Choosing who dances in a picture: by a mask, by boxes and points, by the prompt, or by looking for them."""
 
+import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from codance.core.errors import CodanceError
+from codance.core.errors import CodanceError, ModelUnavailable
 from codance.media.canvas import Size
 from codance.media.masks import Mask, parse_mask
 from codance.media.pictures import Picture, read_picture
+from codance.pose.motion import Motion
+from codance.subjects.figures import find_figures
 from codance.subjects.labels import label_numbers, separated, without_strays
 from codance.subjects.masks import Segmenter, check_places
 from codance.subjects.places import Box, Point
 from codance.subjects.prompt import counting_prompt
 
+logger = logging.getLogger(__name__)
+
 # Subjects are told apart at no less than this many pixels, so that their numbers do not depend on the output's size.
 WORKING_AREA = 1920 * 1080
 
 
-class Subjects(NamedTuple):
-    """Who dances, and the prompt that goes with them."""
+@dataclass(frozen=True)
+class Subjects:
+    """What a user says of who dances: those in the mask, at the boxes and points, or named by the prompt.
 
-    labels: np.ndarray | None  # uint8, [H, W], in the picture's shape at any size; None if the prompt alone says who
-    prompt: str
-
-
-def choose_subjects(
-    picture: np.ndarray,
-    segment: Segmenter,
-    mask: Picture | None = None,
-    boxes: Sequence[Box] = (),
-    points: Sequence[Point] = (),
-    prompt: str | None = None,
-    by_prompt: bool = False,
-    max_area: int | None = None,
-) -> Subjects:
-    """Choose the subjects of a picture, [H, W, 3], and unless a prompt is given, write one that counts them.
-
-    They are those in the mask, at the boxes and points (in the picture's pixels), or named by the prompt; or else every
-    person. With `max_area`, the labels of a larger picture may be scaled down, to no fewer than that many pixels.
+    With none of those, they are every person, or else the figures in a cut-out or on plain paper.
     """
-    ways_given = [mask is not None, bool(boxes or points), by_prompt]
-    if ways_given.count(True) > 1:
-        raise CodanceError("choose the subjects in one way: by a mask, by boxes and points, or by the prompt")
-    if by_prompt:
-        if not (prompt and prompt.strip()):
+
+    mask: Picture | None = None
+    boxes: Sequence[Box] = ()  # in the picture's pixels, as the points are
+    points: Sequence[Point] = ()
+    prompt: str | None = None
+    by_prompt: bool = False
+    pose: Motion | None = None  # the picture's keypoints
+    drawings_first: bool = False  # look for people only if the picture is not a cut-out or a drawing
+
+    def __post_init__(self) -> None:
+        if [self.mask is not None, bool(self.boxes or self.points), self.by_prompt].count(True) > 1:
+            raise CodanceError("choose the subjects in one way: by a mask, by boxes and points, or by the prompt")
+        if self.by_prompt and not (self.prompt and self.prompt.strip()):
             example = "The red robot is dancing"
             raise CodanceError(f'to choose by the prompt, give one that says who dances, as in "{example}"')
-        return Subjects(None, prompt)
-    found = label_subjects(picture, segment, mask, boxes, points, max_area)
-    return Subjects(found.labels, default_prompt(found) if prompt is None else prompt)
 
 
 def label_subjects(
-    picture: np.ndarray,
-    segment: Segmenter,
-    mask: Picture | None = None,
-    boxes: Sequence[Box] = (),
-    points: Sequence[Point] = (),
-    max_area: int | None = None,
+    image: Picture, picture: np.ndarray, subjects: Subjects, segment: Segmenter, max_area: int | None = None
 ) -> Mask:
-    """Number the subjects in the mask, or at the boxes and points, or else every person. See `choose_subjects`."""
-    if mask is not None and (boxes or points):
-        raise CodanceError("choose the subjects in one way: by a mask, or by boxes and points")
+    """Number the subjects of `image`, which `picture` [H, W, 3] was read from.
+
+    With `max_area`, the labels of a larger picture may be scaled down, to no fewer than that many pixels.
+    """
     area = None if max_area is None else max(max_area, WORKING_AREA)
-    if mask is not None:
-        found = _from_mask(mask, Size.of(picture), area)
+    if subjects.mask is not None:
+        found = _from_mask(subjects.mask, Size.of(picture), area)
+    elif subjects.boxes or subjects.points:
+        found = _segment(picture, segment, subjects.boxes, subjects.points, area)
     else:
-        found = _segment(picture, segment, boxes, points, area)
+        found = _find_unasked(image, read_picture(picture, area), segment, subjects.drawings_first)
     if not found.labels.any():
         raise CodanceError("the mask is empty, so nothing would move; subjects are white or coloured on black")
     return found if found.is_numeric else found._replace(labels=without_strays(found.labels))
@@ -101,13 +93,25 @@ def _segment(
     size = Size.of(picture)
     check_places(boxes, points, size)
     scaled = read_picture(picture, max_area)
-    if boxes or points:
-        scale_x, scale_y = scaled.shape[1] / size.width, scaled.shape[0] / size.height
-        boxes = [(x0 * scale_x, y0 * scale_y, x1 * scale_x, y1 * scale_y) for x0, y0, x1, y1 in boxes]
-        points = [(min(x * scale_x, scaled.shape[1]), min(y * scale_y, scaled.shape[0])) for x, y in points]
-        return Mask(segment(scaled, boxes, points))
-    people = segment.find_people(scaled)
-    if not people:
-        ways = "--box X0,Y0,X1,Y1, --point X,Y, --mask FILE or --by-prompt"
-        raise CodanceError(f"found nobody in the picture; say who dances with {ways}")
-    return Mask(segment(scaled, people), are_people=True)
+    scale_x, scale_y = scaled.shape[1] / size.width, scaled.shape[0] / size.height
+    boxes = [(x0 * scale_x, y0 * scale_y, x1 * scale_x, y1 * scale_y) for x0, y0, x1, y1 in boxes]
+    points = [(min(x * scale_x, scaled.shape[1]), min(y * scale_y, scaled.shape[0])) for x, y in points]
+    return Mask(segment(scaled, boxes, points))
+
+
+def _find_unasked(image: Picture, picture: np.ndarray, segment: Segmenter, drawings_first: bool) -> Mask:
+    """Every person, or the figures of a cut-out or a drawing. Each is the answer when the other is not there."""
+    figures = find_figures(image, picture)
+    if not (figures and figures.is_crisp and drawings_first):
+        try:
+            if people := segment.find_people(picture):
+                return Mask(segment(picture, people), are_people=True)
+        except ModelUnavailable as error:
+            if not (figures and drawings_first):
+                raise
+            logger.warning("The subjects are whatever differs from the backdrop, as %s", error)
+    if figures is None:
+        raise CodanceError(
+            "found nobody in the picture; say who dances with --box X0,Y0,X1,Y1, --point X,Y or --mask FILE"
+        )
+    return Mask(separated(figures.mask.astype(np.uint8), "the picture"))

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from pydantic import Field
 
-from codance.core.progress import check_in
 from codance.core.schema import Schema
 from codance.finishing.options import ClipOptions
 from codance.jobs.dry_run import run_dry
 from codance.jobs.job import Job
 from codance.jobs.lazy_pipeline import LazyPipeline
+from codance.jobs.models import Puppets
 from codance.jobs.prepare import prepare_job
-from codance.jobs.render import render_job
+from codance.jobs.writing import write_job
 from codance.ui.dances import ReadDance
 from codance.ui.files import Files
 from codance.ui.jobs import Result
@@ -51,7 +51,7 @@ class AnimateRequest(ClipOptions):
         return Job.parse(values, "page")
 
 
-def draw_dry_run(request: AnimateRequest, files: Files, model: LazyPipeline) -> Result:
+def draw_dry_run(request: AnimateRequest, files: Files, model: Puppets | LazyPipeline) -> Result:
     """Return the address of a picture of who will dance what, and a line about the video."""
     _, picture = files.new("dry-run.png")
     finish = run_dry(request.job(files), model.preprocessor, picture).finish
@@ -60,13 +60,11 @@ def draw_dry_run(request: AnimateRequest, files: Files, model: LazyPipeline) -> 
     return {"preview": files.url(picture), "summary": summary}
 
 
-def animate(request: AnimateRequest, files: Files, model: LazyPipeline, out: Path) -> None:
+def animate(request: AnimateRequest, files: Files, model: Puppets | LazyPipeline, out: Path) -> None:
     """Make the video, and write it to `out`."""
     job = request.job(files)
     model.preprocessor.estimator.try_again()
     prepared = prepare_job(job, model.preprocessor)
-    pipeline = model.load(prepared)
     with_sound = job.model_copy(update={"sound": files.optional(request.dance.sound), "start": request.start})
-    decoder = pipeline.vae.autoencoder.decoder
-    with pipeline.model.transformer.before_each_block(check_in), decoder.register_forward_pre_hook(check_in):
-        render_job(with_sound, pipeline, prepared, out)
+    with model.interruptible(prepared):
+        write_job(with_sound, prepared, model.frames(prepared, job), out)

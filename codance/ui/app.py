@@ -19,6 +19,7 @@ from codance.core.ownership import claim_folder
 from codance.core.schema import Schema
 from codance.infer import MultiDanceZeroPipeline
 from codance.jobs.lazy_pipeline import LazyPipeline
+from codance.jobs.models import Puppets
 from codance.media.signatures import is_generated_video
 from codance.media.video import is_video
 from codance.ui.animate import AnimateRequest, animate, draw_dry_run
@@ -39,7 +40,9 @@ Window = Annotated[str, Header(alias="X-Codance-Window")]
 Form = Annotated[dict[str, Any], Body()]
 
 
-def make_app(model: LazyPipeline, zero_shot: MultiDanceZeroPipeline, out: Path, files: Files, jobs: Jobs) -> FastAPI:
+def make_app(
+    model: Puppets | LazyPipeline, zero_shot: MultiDanceZeroPipeline, out: Path, files: Files, jobs: Jobs
+) -> FastAPI:
     """The page and its API. Videos go to the folder `out`."""
     app = FastAPI(openapi_url=None)
     # A site that points its own name at this machine must not count as the page.
@@ -48,10 +51,10 @@ def make_app(model: LazyPipeline, zero_shot: MultiDanceZeroPipeline, out: Path, 
     preprocessor = model.preprocessor
     setup = {
         "server": secrets.token_hex(8),  # so that a window can tell that its uploads are gone
-        "examples": example_forms(files),
-        "fps": model.adapter.config.fps,
-        "keeps_background": model.adapter.config.sampling.background == "keep",
-        "is_nano": {"animate": model.adapter.name == "nano", "scene": zero_shot.files.name == "nano"},
+        "examples": example_forms(files, for_nano=model.name.startswith("nano")),
+        "fps": model.fps,
+        "keeps_background": model.keeps_background,
+        "models": {"animate": model.name, "scene": zero_shot.files.name},
     }
     steps: dict[str, tuple[type[Schema], Lane, Callable[..., Result]]] = {
         "subjects": (SubjectsRequest, "subjects", partial(choose, segment=preprocessor.segmenter)),
@@ -103,7 +106,8 @@ def make_app(model: LazyPipeline, zero_shot: MultiDanceZeroPipeline, out: Path, 
     def start_animating(form: Form, window: Window) -> PageJob:
         request = AnimateRequest.parse(form, "page")
         job = request.job(files)
-        title = f"{job.image.name} and {job.motion.stem}, seed {job.seed}"
+        made_by = "as puppets" if isinstance(model, Puppets) else f"seed {job.seed}"
+        title = f"{job.image.name} and {job.motion.stem}, {made_by}"
         return queue_video("animate", window, title, partial(animate, request, files, model))
 
     @app.post("/api/videos/scene")

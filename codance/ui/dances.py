@@ -28,8 +28,8 @@ class DanceRequest(Schema):
     """For keypoints that record none."""
     start: float | None = Field(None, ge=0)
     duration: float | None = Field(None, gt=0)
-    fps: float = Field(16, ge=1, le=120)
-    """The rate of the model that it is for."""
+    fps: float | None = Field(16, ge=1, le=120)
+    """The rate of the model that it is for, or None for the dance's own."""
 
 
 class ReadDance(Schema):
@@ -55,23 +55,24 @@ def read_dance(request: DanceRequest, files: Files, estimator: DWPose) -> Result
     """Find the poses of the chosen part. Returns a `ReadDance`'s fields, the dancers, and a video that numbers them."""
     path, excerpt = files[request.file], Excerpt(request.start or 0, request.duration)
     estimator.try_again()
-    poses = read_motion(path, estimator, request.fps, default_fps=request.rate, excerpt=excerpt)
+    poses = read_motion(path, estimator, request.fps, default_fps=request.rate, excerpt=excerpt, needs_rate=True)
+    assert poses.fps
     if not poses.dancers:
         raise CodanceError(f"{path}: nobody is in this part of it")
     keypoints, keypoints_file = files.new(f"{path.stem}.json")
     write_poses(keypoints_file, poses)
 
     _, preview = files.new("dancers.mp4")
-    video = (frame for _, frame in stream_video(path, request.fps, excerpt.start)) if is_video(path) else None
+    video = (frame for _, frame in stream_video(path, poses.fps, excerpt.start)) if is_video(path) else None
     frames = track(preview_poses(poses, video, PREVIEW_SIDE), "Drawing the dancers", len(poses))
-    write_video(preview, frames, request.fps, generated=False, preset="veryfast")
+    write_video(preview, frames, poses.fps, generated=False, preset="veryfast")
 
     has_sound, remark = _check_sound(path, excerpt)
     return {
         "keypoints": keypoints,
         "sound": request.file if has_sound else None,
         "remark": remark,
-        "seconds": len(poses) / request.fps,
+        "seconds": len(poses) / poses.fps,
         "dancers": poses.dancers,
         "lead": poses.lead().ids[0] + 1,
         "preview": files.url(preview),

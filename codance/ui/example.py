@@ -9,6 +9,7 @@ import numpy as np
 from codance.data.synthetic.dance import Dance
 from codance.data.synthetic.scenes import FPS, draw_scene
 from codance.demo import SEED, SIZE
+from codance.example.files import write_example
 from codance.media.pictures import write_picture
 from codance.pose.files import write_poses
 from codance.subjects.labels import coloured
@@ -19,9 +20,14 @@ from codance.zero_shot.scene import Scene
 FRAMES = 25
 
 
-def example_forms(files: Files) -> dict[str, Any]:
-    """Add the examples' files to `files`, and return what each tab's form starts with."""
-    picture, mask, dance = (files.copy_in(Path(file)) for file in write_example(files.new("example")[1]))
+def example_forms(files: Files, for_nano: bool) -> dict[str, Any]:
+    """Add the examples' files to `files`, and return what each tab's form starts with.
+
+    With `for_nano`, the first tab's picture is of the simple figures that nano can draw.
+    """
+    folder = files.new("example")[1]
+    example = write_simple_example(folder) if for_nano else write_example(folder)
+    picture, mask, dance = map(files.copy_in, example)
     scene = Scene.read(PRESETS / "zero-shot/nano.yaml")
     people = [
         {
@@ -40,7 +46,7 @@ def example_forms(files: Files) -> dict[str, Any]:
     }
 
 
-def write_example(folder: Path) -> tuple[str, str, str]:
+def write_simple_example(folder: Path) -> tuple[Path, Path, Path]:
     """Draw three figures and a duet into `folder`. Returns the paths of the picture, its mask and the keypoints."""
     rng = np.random.default_rng(SEED)
     scene = draw_scene(rng, Dance.random(rng, 1, FPS), SIZE, subjects=3)
@@ -49,4 +55,4 @@ def write_example(folder: Path) -> tuple[str, str, str]:
     write_picture(picture, scene.reference)
     write_picture(mask, coloured(scene.mask))
     write_poses(dance, replace(duet, fps=FPS))
-    return str(picture), str(mask), str(dance)
+    return picture, mask, dance

@@ -12,6 +12,7 @@ import uvicorn
 from codance.core.errors import CodanceError, first_line
 from codance.infer import MultiDanceZeroPipeline
 from codance.jobs.lazy_pipeline import LazyPipeline
+from codance.jobs.models import Puppets
 from codance.ui.app import HOST, make_app
 from codance.ui.files import Files
 from codance.ui.jobs import Jobs
@@ -20,7 +21,9 @@ from codance.ui.messages import page_message
 logger = logging.getLogger(__name__)
 
 
-def serve(model: LazyPipeline, zero_shot: MultiDanceZeroPipeline, out: Path, port: int, browser: bool) -> None:
+def serve(
+    model: Puppets | LazyPipeline, zero_shot: MultiDanceZeroPipeline, out: Path, port: int, browser: bool
+) -> None:
     """Serve the page until Ctrl-C. Uploads are kept until then, in a temporary folder."""
     try:
         listener = socket.create_server((HOST, port))

@@ -12,8 +12,9 @@ from codance.core.schema import Schema
 from codance.media.canvas import Fit, Size
 from codance.media.palette import MAX_LABEL
 from codance.media.pictures import read_picture, write_picture
-from codance.subjects.choose import WORKING_AREA, label_subjects
-from codance.subjects.labels import coloured, label_numbers, preview_labels
+from codance.subjects.choose import WORKING_AREA, Subjects, label_subjects
+from codance.subjects.figures import find_figures
+from codance.subjects.labels import coloured, label_numbers, preview_labels, separated
 from codance.subjects.masks import Segmenter
 from codance.subjects.places import Box, Point
 from codance.ui.files import Files
@@ -29,7 +30,7 @@ class SubjectsRequest(Schema):
     picture: str
     mask: str | None = None
     """The subjects so far."""
-    action: Literal["show", "click", "box", "everyone"] = "show"
+    action: Literal["show", "click", "box", "everyone", "figures"] = "show"
     place: tuple[float, ...] = ()
     """A click's (x, y), or a box's two corners."""
 
@@ -46,6 +47,8 @@ def choose(request: SubjectsRequest, files: Files, segment: Segmenter) -> Result
         choice = choice.boxed((*np.min(points, axis=0).tolist(), *np.max(points, axis=0).tolist()), segment)
     elif request.action == "everyone":
         choice = choice.every_person(segment)
+    elif request.action == "figures":
+        choice = choice.figures(files[request.picture])
 
     mask = None
     if choice.numbers:
@@ -79,7 +82,7 @@ class Choice:
 
     def from_mask(self, mask: Path, segment: Segmenter) -> Self:
         """Choose the subjects in a mask file."""
-        found = label_subjects(self.picture, segment, mask, max_area=WORKING_AREA)
+        found = label_subjects(self.picture, self.picture, Subjects(mask), segment, WORKING_AREA)
         labels = Fit(Size.of(found.labels), Size.of(self.picture)).mask(found.labels)
         return replace(self, labels=labels, are_people=found.are_people)
 
@@ -89,6 +92,14 @@ class Choice:
         if not boxes:
             raise CodanceError("Found no people in the picture; click on each subject, or box it")
         return replace(self, labels=segment(self.picture, boxes), are_people=True)
+
+    def figures(self, file: Path) -> Self:
+        """Choose the figures of the picture in `file` if it is a cut-out or a drawing, and else nobody."""
+        found = find_figures(file, self.picture)
+        if found is None or not found.is_crisp:
+            return self
+        labels = separated(found.mask.astype(np.uint8), "the picture")
+        return replace(self, labels=Fit(Size.of(labels), Size.of(self.picture)).mask(labels))
 
     def clicked(self, point: Point, segment: Segmenter) -> Self:
         """Choose the subject at a point, or let a chosen one go."""

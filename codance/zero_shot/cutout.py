@@ -7,7 +7,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from codance.core.errors import CodanceError, ModelUnavailable
 from codance.media.canvas import Fit, Size
@@ -16,17 +15,14 @@ from codance.media.pictures import read_picture
 from codance.pose.dwpose import DWPose
 from codance.pose.keypoints import STANDING, Poses
 from codance.pose.motion import estimate, read_motion
-from codance.pose.retarget import retarget
-from codance.pose.silhouette import measure_masks
+from codance.pose.rigger import Cutout
 from codance.subjects.boxes import skeleton_boxes
-from codance.subjects.choreography import match_to_subjects
+from codance.subjects.figures import find_figures
 from codance.subjects.masks import Segmenter
+from codance.subjects.matching import match_to_subjects
 from codance.zero_shot.scene import Person
 
 logger = logging.getLogger(__name__)
-
-BACKDROP_TOLERANCE = 24  # levels of 255 by which a JPEG's plain backdrop varies
-MIN_PLAIN_BORDER = 0.9  # the fraction of a picture's border that has its backdrop's colour
 
 
 @dataclass(frozen=True)
@@ -109,7 +105,8 @@ def find_mask(image: Path, given: Path | None, pose: Poses | None, segmenter: Se
 
 def _segment(picture: np.ndarray, pose: Poses | None, segmenter: Segmenter) -> np.ndarray:
     """SAM's mask of the pose or the largest person; or else all but a plain backdrop, or what is in the middle."""
-    is_backdrop = _plain_backdrop(picture)
+    figures = find_figures(picture, picture)
+    is_backdrop = np.zeros(picture.shape[:2], bool) if figures is None else ~figures.mask
     boxes = skeleton_boxes(pose.lead(), 0) if pose else segmenter.find_people(picture)
     if boxes:
         is_person = segmenter(picture, [max(boxes, key=lambda box: (box[2] - box[0]) * (box[3] - box[1]))]) > 0
@@ -123,20 +120,8 @@ def _segment(picture: np.ndarray, pose: Poses | None, segmenter: Segmenter) -> n
     return segmenter(picture, [], clicks) > 0
 
 
-def _plain_backdrop(picture: np.ndarray) -> np.ndarray:
-    """The pixels of one colour that reach the picture's border, as bool [height, width]; none if the border varies."""
-    border = np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]])
-    colour = np.median(border, axis=0)
-    if (np.abs(border - colour).max(axis=-1) <= BACKDROP_TOLERANCE).mean() < MIN_PLAIN_BORDER:
-        return np.zeros(picture.shape[:2], bool)
-    has_colour = cv2.inRange(picture, colour - BACKDROP_TOLERANCE, colour + BACKDROP_TOLERANCE) > 0
-    figure = ndimage.binary_fill_holes(~has_colour)
-    # Opening takes off a JPEG's ringing, which lies in specks around every line.
-    return ~ndimage.binary_opening(figure, np.ones((2, 2), bool))
-
-
 def _find_pose(person: Person, picture: np.ndarray, mask: np.ndarray, given: Poses | None, estimator: DWPose) -> Poses:
-    """The skeleton that lies on `mask`, from the given keypoints or from DWPose, or else an upright one."""
+    """The skeleton that lies on `mask`, from the given keypoints or from DWPose, or else from the rigger."""
     if given:
         pose = match_to_subjects(given, mask).get(1)
         if not pose:
@@ -150,13 +135,14 @@ def _find_pose(person: Person, picture: np.ndarray, mask: np.ndarray, given: Pos
         reason = "DWPose found nobody in it"
     except ModelUnavailable as error:
         reason = str(error)
-    logger.warning("%s: taken to stand upright, as it has no `pose` and %s", person.image, reason)
-    return _upright_pose(mask)
+    logger.warning("%s: the rigger finds its joints, as it has no `pose` and %s", person.image, reason)
+    return _rigged_pose(picture, mask)
 
 
-def _upright_pose(mask: np.ndarray) -> Poses:
-    """A standing skeleton with the size and place of the silhouette in `mask`."""
-    joints = np.stack([STANDING.real, STANDING.imag, np.ones(len(STANDING))], axis=-1)
-    standing = Poses(joints[None, None], Size(1, 1), (0,))
-    body = measure_masks((mask > 0).astype(np.uint8))[1]
-    return retarget(standing, body, Size.of(mask))
+def _rigged_pose(picture: np.ndarray, mask: np.ndarray) -> Poses:
+    """The rigger's skeleton of the figure in `mask`, with a standard head's eyes and ears for ControlNet."""
+    rig = Cutout.of(picture, mask, 1).rig()
+    pose, face = rig.pose(Size.of(mask)), slice(len(rig.joints), None)
+    points = rig.joints[0] + rig.body.sizes["head"] * (STANDING[face] - STANDING[0])
+    pose.joints[0, 0, face] = np.stack([points.real, points.imag, np.ones(len(points))], axis=1)
+    return pose

@@ -6,12 +6,13 @@ import numpy as np
 
 from codance.finishing.compositing import Background
 from codance.finishing.finish import Finish
-from codance.finishing.framing import WORKING_SIDE, frame_subjects
+from codance.finishing.framing import frame_subjects
 from codance.finishing.options import ClipOptions
 from codance.media.canvas import Fit, Size
 from codance.media.pictures import read_picture
 from codance.pose.keypoints import Poses
 from codance.subjects.region import Grid, motion_region
+from codance.subjects.scene import WORKING_SIDE
 from codance.zero_shot.compose import ComposedImage
 from codance.zero_shot.scene import Scene
 

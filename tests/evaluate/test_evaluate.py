@@ -72,7 +72,7 @@ def test_a_datasets_held_out_clips_are_cases(own_dataset, trained, tmp_path, ref
     main(["evaluate", str(own_dataset), str(tmp_path / "ours"), "--metrics", "l1"])
     assert json.loads((tmp_path / "ours/metrics.json").read_text())["mean"] == {"l1": 0}
     (own_dataset / "held-out.txt").write_text("")
-    assert "no clip is held out" in refusal("batch", own_dataset, "--out", tmp_path / "ours")
+    assert "no clip is held out" in refusal("batch", own_dataset, "--model", "nano", "--out", tmp_path / "ours")
 
 
 def test_keypoints_beside_the_results_need_no_estimator(bench):

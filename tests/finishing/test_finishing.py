@@ -126,7 +126,7 @@ def test_a_manifest_has_these_options_and_bad_ones_are_refused(trained, cases, t
         line = refusal(*command, "--motion", tmp_path / motion, "--start", 2)
         assert f"{motion}: lasts only 1.53 s, so it cannot start at 2 s" in line
     assert "even numbers" in refusal(*command, "--motion", tmp_path / "a.json", "--height", 51, "--width", 70)
-    assert "only for a manifest" in refusal("batch", cases, "--fps", 30, "--out", tmp_path / "out")
+    assert "only for a manifest" in refusal("batch", cases, "--model", "nano", "--fps", 30, "--out", tmp_path / "out")
 
 
 def test_one_fitted_scene_gives_any_part_rate_size_and_background(tmp_path):

@@ -12,7 +12,7 @@ from codance.cli import main
 from codance.media.masks import read_mask
 from codance.media.pictures import read_picture
 from codance.subjects import choose
-from codance.subjects.choose import choose_subjects
+from codance.subjects.choose import Subjects, default_prompt, label_subjects
 from codance.subjects.labels import coloured, label_numbers
 from codance.subjects.masks import Segmenter
 from codance.ui.subjects import Choice
@@ -41,11 +41,15 @@ def grid(count, side=12):
     return labels
 
 
+def label(picture, subjects, segment=None, max_area=None):
+    return label_subjects(picture, picture, subjects, segment, max_area)
+
+
 @pytest.fixture
 def chosen(tmp_path):
     def save_and_choose(pixels, name="mask.png", **options):
         Image.fromarray(pixels).save(tmp_path / name, **options)
-        return choose_subjects(np.zeros((*pixels.shape[:2], 3), np.uint8), None, tmp_path / name).labels
+        return label(np.zeros((*pixels.shape[:2], 3), np.uint8), Subjects(tmp_path / name)).labels
 
     return save_and_choose
 
@@ -195,21 +199,21 @@ def test_a_saved_mask_gives_the_prompt_that_the_command_printed(tmp_path, monkey
     Image.fromarray(read_picture(mask)).save(tmp_path / "edited.jpg")
     assert Choice.open(image).from_mask(mask, None).are_people == (noun == "people")
     for saved in (mask, tmp_path / "edited.jpg"):
-        assert choose_subjects(picture, None, saved).prompt == f"Three {noun} are dancing"
+        assert default_prompt(label(picture, Subjects(saved))) == f"Three {noun} are dancing"
 
 
 def test_a_large_picture_is_worked_on_at_a_reduced_size(tmp_path, monkeypatch):
     monkeypatch.setattr(choose, "WORKING_AREA", TRIO.size)
     large = coloured(TRIO.repeat(8, 0).repeat(8, 1))
     Image.fromarray(large).save(file := tmp_path / "large.png")
-    np.testing.assert_array_equal(choose_subjects(large, None, file, max_area=100).labels, TRIO)
-    assert choose_subjects(large, None, file, max_area=4 * TRIO.size).labels.shape == (192, 320)
+    np.testing.assert_array_equal(label(large, Subjects(file), max_area=100).labels, TRIO)
+    assert label(large, Subjects(file), max_area=4 * TRIO.size).labels.shape == (192, 320)
 
     def segment(picture, boxes, points):
         assert (picture.shape, boxes, points) == ((96, 160, 3), [(10, 20, 40, 80)], [(160, 96)])
         return TRIO
 
-    choose_subjects(large, segment, boxes=[(80, 160, 320, 640)], points=[(1280, 768)], max_area=100)
+    label(large, Subjects(boxes=[(80, 160, 320, 640)], points=[(1280, 768)]), segment, max_area=100)
 
     main(f"mask {file} --mask {file} --out {tmp_path}/out.png --preview {tmp_path}/preview.png".split())
     np.testing.assert_array_equal(read_picture(tmp_path / "out.png"), large)

@@ -16,7 +16,7 @@ from codance.pose.body import Body
 from codance.pose.files import write_poses
 from codance.pose.keypoints import BODY_LIMBS, Poses
 from codance.pose.retarget import retarget
-from codance.pose.silhouette import measure_masks
+from codance.pose.rigger import Cutout
 from codance.subjects.labels import coloured
 
 
@@ -40,7 +40,7 @@ def miss(found, scene, track):
 def test_a_track_lands_on_its_subject():
     by_mask, by_pose = [], []
     for scene, driver in map(scenes, range(20)):
-        bodies = measure_masks(scene.mask)[2], Body.from_pose(scene.reference_pose.track(1))
+        bodies = Cutout.of(scene.reference, scene.mask, 2).rig().body, Body.from_pose(scene.reference_pose.track(1))
         for misses, body in zip((by_mask, by_pose), bodies, strict=True):
             misses.append(miss(retarget(driver.poses.track(1), body, scene.poses.size), scene, 1))
     assert np.mean(by_mask) < 0.045 and np.mean(by_pose) < 0.035

@@ -15,7 +15,7 @@ from codance.media.pictures import read_picture
 from codance.pose.files import read_poses
 from codance.pose.keypoints import Poses
 from codance.subjects.boxes import skeleton_boxes
-from codance.subjects.choose import choose_subjects
+from codance.subjects.choose import Subjects, default_prompt, label_subjects
 from codance.subjects.masks import Segmenter
 
 pytestmark = pytest.mark.slow
@@ -47,8 +47,13 @@ def test_masks_from_skeletons_match_cocos_outlines_of_five_skiers(skiers):
     assert overlaps(labels, people).diagonal().min() > 0.6
 
 
+def find_subjects(picture):
+    found = label_subjects(picture, picture, Subjects(), Segmenter(CPU))
+    return found.labels, default_prompt(found)
+
+
 def test_five_skiers_are_found_once_each_from_left_to_right(skiers):
-    labels, prompt = choose_subjects(skiers[0], Segmenter(CPU))
+    labels, prompt = find_subjects(skiers[0])
     print(shares := overlaps(labels, skiers[1]).diagonal())
     assert prompt == "Five people are dancing" and shares.mean() >= 0.75
 
@@ -73,7 +78,7 @@ def test_a_mask_takes_in_the_clothes(footage):
 
 
 def test_the_people_in_a_picture_are_found_and_counted(footage):
-    mask, prompt = choose_subjects(read_picture(footage / "pictures/two_women_jeans.png"), Segmenter(CPU))
+    mask, prompt = find_subjects(read_picture(footage / "pictures/two_women_jeans.png"))
     assert prompt == "Two people are dancing"
     assert np.nonzero(mask == 1)[1].mean() < 256 < np.nonzero(mask == 2)[1].mean()
     assert min((mask == 1).mean(), (mask == 2).mean()) > 0.1
@@ -81,4 +86,4 @@ def test_the_people_in_a_picture_are_found_and_counted(footage):
 
 def test_a_picture_with_nobody_in_it_says_what_to_do(footage):
     with pytest.raises(CodanceError, match=r"found nobody.*--box"):
-        choose_subjects(read_picture(footage / "pictures/cartoon_juice_cup.png"), Segmenter(CPU))
+        find_subjects(read_picture(footage / "pictures/cartoon_juice_cup.png"))

@@ -29,7 +29,7 @@ from codance.media.pictures import read_picture, write_picture
 from codance.media.sound import has_sound
 from codance.pose.files import read_poses, write_poses
 from codance.train.config import PRESETS
-from codance.ui.example import write_example
+from codance.ui.example import write_simple_example
 
 pytestmark = pytest.mark.slow
 PATIENCE = 90
@@ -152,7 +152,7 @@ def a_run_outlives_a_reload_and_belongs_to_its_window(page, other):
 
 
 def the_last_upload_is_used_and_clicks_wait_their_turn(page, folder):
-    picture, mask, _ = write_example(folder)
+    picture, mask, _ = write_simple_example(folder)
     (folder / "<b>notes.png").write_text("no picture")
     page.give("#picture", folder / "<b>notes.png")
     expect(page.notices()).to_contain_text("<b>notes.png: damaged, or not a picture")
@@ -254,7 +254,7 @@ def a_scene_is_previewed_at_once_and_any_person_can_go(page, folder):
         wait_until(lambda: not is_held())
         Image.fromarray(np.pad(read_picture(DRAWN / "person-2.png"), [(9, 9), (9, 9), (0, 0)], constant_values=255)).save(folder / "drawing.jpg")  # fmt: skip # noqa: E501
         page.give(third, folder / "drawing.jpg")  # which needs no SAM
-        page.give(f"{third} [data-file=dance]", write_example(folder)[2])
+        page.give(f"{third} [data-file=dance]", write_simple_example(folder)[2])
         expect(page.find(".figure:visible")).to_have_count(3)
     page.find(third).get_by_label("Follows").select_option("Dancer 2")
     page.find(".remove-person").nth(1).click()

@@ -14,7 +14,7 @@ from codance.media.masks import read_mask
 from codance.media.pictures import write_picture
 from codance.subjects.labels import coloured
 from codance.subjects.masks import Segmenter
-from codance.ui.example import write_example
+from codance.ui.example import write_simple_example
 from codance.ui.jobs import Jobs, PageJob
 from codance.ui.subjects import Choice
 
@@ -25,7 +25,7 @@ def test_subjects_keep_their_numbers_as_others_are_added_and_let_go(tmp_path):
         labels[y : y + 60, x : x + 60] = 1
         return labels
 
-    picture, mask, _ = map(Path, write_example(tmp_path))
+    picture, mask, _ = map(Path, write_simple_example(tmp_path))
     start = Choice.open(picture).from_mask(mask, segment)
     choice = start.clicked((5, 5), segment).boxed((90, 10, 150, 70), segment)
     assert (choice.numbers, choice.labels[5, 5], choice.labels[10, 90]) == ([1, 2, 3, 4, 5], 4, 5)

@@ -24,7 +24,7 @@ from codance.data.synthetic.scenes import FPS, Scene, draw_scene
 from codance.media.canvas import Size
 from codance.pose.keypoints import Poses
 from codance.pose.retarget import retarget
-from codance.pose.silhouette import measure_masks
+from codance.pose.rigger import Cutout
 
 FRAMES = 3
 TOKEN_SIDE = 16
@@ -76,15 +76,16 @@ def draw_cast(rng: np.random.Generator, figures: int) -> tuple[list[Dance], int]
 
 
 def retargeted(scene: Scene, dances: list[Dance]) -> Poses:
-    """Each subject's dance as `codance animate` would lay it on that subject, knowing only its mask.
+    """Each subject's dance as `codance animate` would lay it on that subject, by the rigger.
 
-    These skeletons are off by about 4% of a figure's height, which the model has to learn to correct.
+    These skeletons are off by a few percent of a figure's height, which the model has to learn to correct.
     """
-    bodies, size, tracks = measure_masks(scene.mask), scene.poses.size, []
+    size, tracks = scene.poses.size, []
     for index, dance in enumerate(dances):
         points = 100 * dance.performed_by(scene.figures[0].limbs)[:, None]
         joints = np.stack([points.real, points.imag, np.ones(points.shape)], axis=-1).astype(np.float32)
-        tracks.append(retarget(Poses(joints, size, (index,), FPS), bodies[index + 1], size))
+        body = Cutout.of(scene.reference, scene.mask, index + 1).rig().body
+        tracks.append(retarget(Poses(joints, size, (index,), FPS), body, size))
     return Poses.join(tracks)
 
 

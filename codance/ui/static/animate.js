@@ -21,6 +21,7 @@ export class AnimateTab {
 
   constructor(root, setup) {
     this.root = root;
+    this.isPuppet = setup.models.animate === "puppet";
     const find = (selector) => root.querySelector(selector);
     const example = { ...setup.examples.animate, keep: setup.keeps_background };
     const stored = remembered(`animate ${setup.server}`, () => this.stored) ?? example;
@@ -76,10 +77,11 @@ export class AnimateTab {
     this.#startAgain();
   }
 
-  /** Choose whom the mask marks, or with none nobody. */
+  /** Choose whom the mask marks. With none, puppets start with the figures of a cut-out or a drawing. */
   #startAgain() {
     this.#dropQueue();
-    this.#choose({ action: "show", mask: this.mask.value?.id ?? null });
+    const mask = this.mask.value?.id ?? null;
+    this.#choose({ action: this.isPuppet && !mask ? "figures" : "show", mask });
   }
 
   #click(event) {

@@ -19,7 +19,12 @@ function openTab(id) {
 
 for (const [id, Tab] of Object.entries({ animate: AnimateTab, scene: SceneTab })) {
   const root = expand(document.getElementById(id));
-  root.querySelector(".nano").hidden = !setup.is_nano[id];
+  const model = setup.models[id];
+  for (const note of root.querySelectorAll("[data-model]")) note.hidden = note.dataset.model !== model;
+  for (const name of ["prompt", "seed", "fast", "keep"]) {
+    const field = root.querySelector(`[name=${name}]`);
+    if (field) field.closest("label").hidden = model === "puppet"; // only a network has these
+  }
   new Tab(root, setup);
 }
 for (const tab of tabs) tab.onclick = () => openTab(tab.getAttribute("aria-controls"));

@@ -1,0 +1,145 @@
+"""A puppet's skeleton: where its parts turn, and how far each can. Points are x + iy, in its window's pixels."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from codance.pose.keypoints import HIPS, NECK
+from codance.pose.rigger import ARMS, LEGS, BodyPart
+from codance.puppet.geometry import depth, grown, pixel_centres, sample, trace, unit
+from codance.puppet.parts import Parts
+
+CHAINS = dict(zip((*ARMS, *LEGS), ([2, 3, 4], [5, 6, 7], [8, 9, 10], [11, 12, 13]), strict=True))
+MIN_HEAD, MIN_LIMB = 0.02, 0.002  # of a subject's area: a smaller part is not there
+MIN_SHOWN_ARM = 0.6  # of its bones: an arm that shows less of them, or hides its hand, cannot be freed
+MIN_SHOWN_LEG = 0.8  # a leg that shows less is under a skirt, which it has to carry along
+HIDDEN_KNEE = 0.4  # and one that shows less than this does not bend
+STUCK_SWING, CUT_OFF_SWING = 0.14, 0.3  # radians
+SWING_PER_SLENDERNESS = 0.17  # radians that a leg may swing for each of its radii that it is long
+
+
+@dataclass(frozen=True)
+class Limb:
+    """An arm or a leg at rest."""
+
+    part: BodyPart
+    joints: np.ndarray  # [3]: where it turns at its root, in its middle and at its end
+    radius: float
+    swing: float  # how far it may turn from rest, in radians; infinite if it is free, and 0 if it is not there
+    is_layer: bool  # whether it is cut out, and not only bent along with the body
+    shown: float = 1  # the share of a leg's length that no skirt hides
+
+
+@dataclass(frozen=True)
+class Armature:
+    """The joints of a puppet at rest."""
+
+    joints: np.ndarray  # [14], as they were given. The limbs' own are moved into the middle of their pixels.
+    limbs: list[Limb]  # the right and left arm, and then the legs
+    has_head: bool  # one that turns by itself. A cup with a face is all trunk.
+    is_cut_off: bool
+    size: float  # the longer side of the subject's bounding box
+
+    @classmethod
+    def of(cls, parts: Parts, joints: np.ndarray) -> Self:
+        """Fit `joints` [14], in the picture's pixels, to a subject's parts."""
+        joints = joints - parts.window.corner
+        areas = np.bincount(parts.labels.ravel(), minlength=len(BodyPart) + 1)
+        shares, inside = areas / areas[1:].sum(), depth(parts.labels > 0)
+        has_head = bool(shares[BodyPart.HEAD] >= MIN_HEAD)
+        has_legs = shares[list(LEGS)].min() >= MIN_LIMB
+        limbs = []
+        for part, chain in CHAINS.items():
+            if shares[part] < MIN_LIMB or (part in LEGS and not has_legs):
+                limbs.append(Limb(part, joints[chain], 1, swing=0, is_layer=False))
+            elif part in ARMS:
+                limbs.append(_arm(part, joints[chain], parts.labels == part, inside))
+            else:
+                limbs.append(_leg(part, joints[chain], parts, inside, is_under_solid=not has_head))
+        return cls(joints, limbs, has_head, parts.is_cut_off, parts.size)
+
+    @property
+    def hips(self) -> complex:
+        """The point between the hips."""
+        return complex(self.joints[HIPS].mean())
+
+    @property
+    def spine(self) -> complex:
+        """From the hips to the neck."""
+        return complex(self.joints[NECK] - self.hips) or -1j
+
+    @property
+    def head_pivot(self) -> complex:
+        """Where the head turns, which is about under the chin."""
+        return complex(0.65 * self.joints[NECK] + 0.35 * self.joints[0])
+
+    @property
+    def has_legs(self) -> bool:
+        """Whether it has two that show."""
+        return self.limbs[2].swing > 0
+
+    @property
+    def suppleness(self) -> float:
+        """How much its trunk bends and twists: from 0 for a solid or squat body, to 1 for a person's."""
+        if not (self.has_head and (self.has_legs or self.is_cut_off)):
+            return 0
+        legs = np.abs(np.diff(self.joints[CHAINS[BodyPart.RIGHT_LEG]])).sum()
+        return float(np.clip(legs / (abs(self.joints[5] - self.joints[2]) + 1e-6) - 1, 0, 1))
+
+
+def _arm(part: BodyPart, joints: np.ndarray, mask: np.ndarray, inside: np.ndarray) -> Limb:
+    radius = _radius(joints, mask)
+    is_on_arm = sample(grown(mask, 0.7 * radius), trace(joints))
+    # The first part of a mascot's arm is often behind its body.
+    if is_on_arm[is_on_arm.argmax() :].mean() < MIN_SHOWN_ARM or not is_on_arm[-3:].any():
+        return Limb(part, joints, radius, STUCK_SWING, is_layer=False)
+    return Limb(part, _centred(_rooted(joints, mask, inside, radius), mask, radius), radius, np.inf, is_layer=True)
+
+
+def _leg(part: BodyPart, joints: np.ndarray, parts: Parts, inside: np.ndarray, is_under_solid: bool) -> Limb:
+    mask = parts.labels == part
+    radius = _radius(joints, mask)
+    if is_under_solid:
+        joints = _rooted(joints, mask, inside, radius)
+    joints = _centred(joints, mask, radius)
+    shown = 1 - sample((parts.labels == BodyPart.TRUNK) & ~grown(mask, radius / 4), trace(joints)).mean()
+    swing = SWING_PER_SLENDERNESS * np.abs(np.diff(joints)).sum() / radius
+    if shown < MIN_SHOWN_LEG and part not in parts.seamless:
+        swing = min(swing, STUCK_SWING + shown**2)
+    if parts.is_cut_off:
+        swing = min(swing, CUT_OFF_SWING)
+    return Limb(part, joints, radius, float(swing), is_layer=True, shown=float(shown))
+
+
+def _radius(joints: np.ndarray, mask: np.ndarray) -> float:
+    """Half of a limb's width where it is fairly thick, as at the top of the arm."""
+    points, depths = pixel_centres(mask), depth(mask)[mask]
+    stations = trace(joints, 12)
+    nearest = np.abs(points[:, None] - stations).argmin(axis=1)
+    deepest = np.zeros(len(stations))
+    np.maximum.at(deepest, nearest, depths)
+    return max(1.0, float(np.quantile(deepest[deepest > 0], 0.7)))
+
+
+def _rooted(joints: np.ndarray, mask: np.ndarray, inside: np.ndarray, radius: float) -> np.ndarray:
+    """A limb's three joints, with the first moved to where it leaves the body: into its mask, and well `inside`."""
+    is_deep = mask & (inside >= 0.85 * radius)
+    points = pixel_centres(is_deep if is_deep.any() else mask)
+    rooted = np.array([points[np.abs(points - joints[0]).argmin()], *joints[1:]])
+    upper, lower = np.abs(np.diff(rooted))
+    if upper < 0.6 * min(lower, abs(joints[1] - joints[0])):  # the middle joint must not be left at the root
+        rooted[1] = rooted[[0, 2]].mean()
+    return rooted
+
+
+def _centred(joints: np.ndarray, mask: np.ndarray, radius: float) -> np.ndarray:
+    """A limb's three joints, with the first two moved sideways to the middle of its `mask`, by up to its radius."""
+    points, bones, centred = pixel_centres(mask), unit(np.diff(joints)), joints.copy()
+    for index, direction in enumerate([bones[0], unit(bones.sum())]):
+        offsets = (points - joints[index]) / direction
+        ahead = offsets.real - (radius if index == 0 else 0)
+        across = offsets.imag[(np.abs(ahead) < radius / 2 + 1) & (np.abs(offsets.imag) < 2.5 * radius)]
+        if len(across) > radius**2 / 2:
+            centred[index] += 1j * direction * np.clip(across.mean(), -radius, radius)
+    return centred
