@@ -66,13 +66,25 @@ ROWS = {
         "10 frames", f"! {CODANCE} animate {DANCE} --mirror 7 --out out/x.mp4", "dance"
     ),
     "`animate`": Row("10 frames", f"{CODANCE} animate {DANCE} --out out/x.mp4", "dance"),
+    "`animate --model nano`": Row("10 frames", f"{CODANCE} animate {DANCE} --model nano --out out/x.mp4", "dance"),
+    "`rig`": Row(
+        "0.09 megapixels",
+        f"{CODANCE} rig photo/00000/reference.png --mask photo/00000/mask.png --out out/x.json",
+        "photo",
+    ),
+    "`PuppetPipeline`": Row(
+        "10 frames",
+        f"{PYTHON} 'from codance.infer import PuppetPipeline as P; "
+        'P()(*(f"dance/00000/{{x}}" for x in ("reference.png", "poses.json", "mask.png")))\'',
+        "dance",
+    ),
     "`CoDancePipeline`": Row(
         "10 frames",
         f"{PYTHON} 'from codance.infer import CoDancePipeline as P; "
         'P.from_pretrained()(*(f"dance/00000/{{x}}" for x in ("reference.png", "poses.json", "mask.png")))\'',
         "dance",
     ),
-    "`batch`": Row("2 cases", f"{CODANCE} batch cases --out out", "cases"),
+    "`batch`": Row("2 cases", f"{CODANCE} batch cases --model nano --out out", "cases"),
     "`evaluate` on pixel metrics": Row(
         "30 frames at 480p", f"cp answers/* out && {CODANCE} evaluate 480p out --metrics {PIXELS}", "480p answers"
     ),

@@ -36,7 +36,7 @@ from codance.subjects.matching import first_frame_if_own, match_to_subjects
 from codance.subjects.roles import Role
 from codance.subjects.scene import Scene, read_scene
 
-PRESET = "veryfast"  # x264's. At its default, encoding would take several times as long as drawing.
+PRESET = "superfast"  # x264's. At its default, encoding would take several times as long as drawing.
 MIN_SUBJECT_PIXELS = 16  # a subject with fewer on the canvas has nothing to move
 
 

@@ -24,6 +24,7 @@ RIG_JOINTS = 14  # OpenPose's, without the eyes and ears
 CROP_SIDE = 128  # pixels
 CROP_MARGIN = 1.08  # the crop's side over the longer side of the mask's bounding box
 SPECK = 0.03  # of a subject's largest piece: smaller ones do not widen its bounding box
+DIMMEST = 0.4  # the mean brightness that a darker subject is raised to
 BELOW_MASK = 0.02  # of a body's height: an anchor that is further below its mask is hidden or cut off
 
 
@@ -91,6 +92,7 @@ class Cutout:
         fine = np.array(Image.fromarray(labels).transform(*square, fillcolor=outside))
         colours = np.array(Image.fromarray(picture).transform(*square)).transpose(2, 0, 1)
         masks = [fine == number, (fine > 0) & (fine != number) & (fine != outside), fine == outside]
+        colours = _brightened(colours, masks[0])
         channels = [*(colours * masks[0]), *(mask * np.uint8(255) for mask in masks)]
         pixels = [cv2.resize(each, (CROP_SIDE, CROP_SIDE), interpolation=cv2.INTER_AREA) for each in channels]
         return cls(np.stack(pixels).astype(np.float32) / 255, complex(*centre), side, float(high[1]))
@@ -125,6 +127,15 @@ class Cutout:
             "given_joints": np.stack([given.real, given.imag], axis=-1).astype(np.float32),
         }
         return _network().run(["joints", "log_sizes", "parts"], inputs)
+
+
+def _brightened(colours: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """`colours` [3, H, W], with a gamma that brings out the detail of a dark subject in `mask` [H, W]."""
+    brightness = colours[:, mask].mean() / 255 if mask.any() else 0
+    if not 0 < brightness < DIMMEST:
+        return colours
+    gamma = np.log(DIMMEST) / np.log(brightness)
+    return (255 * np.linspace(0, 1, 256) ** gamma).astype(np.uint8)[colours]
 
 
 def _mirrored(joints: np.ndarray) -> np.ndarray:

@@ -13,6 +13,8 @@ from codance.puppet.parts import Parts
 CHAINS = dict(zip((*ARMS, *LEGS), ([2, 3, 4], [5, 6, 7], [8, 9, 10], [11, 12, 13]), strict=True))
 MIN_HEAD, MIN_LIMB = 0.02, 0.002  # of a subject's area: a smaller part is not there
 MIN_SHOWN_ARM = 0.6  # of its bones: an arm that shows less of them, or hides its hand, cannot be freed
+MIN_CERTAINTY = 0.68  # and nor can one that the rigger can hardly tell from the body
+STUBBY_ARM = (2, 4.5)  # in its radius: the lengths of an arm whose elbow does not bend, and of one that bends freely
 MIN_SHOWN_LEG = 0.8  # a leg that shows less is under a skirt, which it has to carry along
 HIDDEN_KNEE = 0.4  # and one that shows less than this does not bend
 STUCK_SWING, CUT_OFF_SWING = 0.14, 0.3  # radians
@@ -28,7 +30,7 @@ class Limb:
     radius: float
     swing: float  # how far it may turn from rest, in radians; infinite if it is free, and 0 if it is not there
     is_layer: bool  # whether it is cut out, and not only bent along with the body
-    shown: float = 1  # the share of a leg's length that no skirt hides
+    stiffness: float = 0  # of its middle joint, from 0 if it bends freely to 1
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Armature:
             if shares[part] < MIN_LIMB or (part in LEGS and not has_legs):
                 limbs.append(Limb(part, joints[chain], 1, swing=0, is_layer=False))
             elif part in ARMS:
-                limbs.append(_arm(part, joints[chain], parts.labels == part, inside))
+                limbs.append(_arm(part, joints[chain], parts, inside))
             else:
                 limbs.append(_leg(part, joints[chain], parts, inside, is_under_solid=not has_head))
         return cls(joints, limbs, has_head, parts.is_cut_off, parts.size)
@@ -88,13 +90,17 @@ class Armature:
         return float(np.clip(legs / (abs(self.joints[5] - self.joints[2]) + 1e-6) - 1, 0, 1))
 
 
-def _arm(part: BodyPart, joints: np.ndarray, mask: np.ndarray, inside: np.ndarray) -> Limb:
+def _arm(part: BodyPart, joints: np.ndarray, parts: Parts, inside: np.ndarray) -> Limb:
+    mask = parts.labels == part
     radius = _radius(joints, mask)
     is_on_arm = sample(grown(mask, 0.7 * radius), trace(joints))
     # The first part of a mascot's arm is often behind its body.
-    if is_on_arm[is_on_arm.argmax() :].mean() < MIN_SHOWN_ARM or not is_on_arm[-3:].any():
+    is_whole = is_on_arm[is_on_arm.argmax() :].mean() >= MIN_SHOWN_ARM and is_on_arm[-3:].any()
+    if not is_whole or parts.certainty[part] < MIN_CERTAINTY:
         return Limb(part, joints, radius, STUCK_SWING, is_layer=False)
-    return Limb(part, _centred(_rooted(joints, mask, inside, radius), mask, radius), radius, np.inf, is_layer=True)
+    joints = _centred(_rooted(joints, mask, inside, radius), mask, radius)
+    stiffness = np.interp(np.abs(np.diff(joints)).sum() / radius, STUBBY_ARM, (1, 0))
+    return Limb(part, joints, radius, np.inf, is_layer=True, stiffness=float(stiffness))
 
 
 def _leg(part: BodyPart, joints: np.ndarray, parts: Parts, inside: np.ndarray, is_under_solid: bool) -> Limb:
@@ -109,7 +115,7 @@ def _leg(part: BodyPart, joints: np.ndarray, parts: Parts, inside: np.ndarray, i
         swing = min(swing, STUCK_SWING + shown**2)
     if parts.is_cut_off:
         swing = min(swing, CUT_OFF_SWING)
-    return Limb(part, joints, radius, float(swing), is_layer=True, shown=float(shown))
+    return Limb(part, joints, radius, float(swing), is_layer=True, stiffness=float(shown < HIDDEN_KNEE))
 
 
 def _radius(joints: np.ndarray, mask: np.ndarray) -> float:

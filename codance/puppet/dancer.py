@@ -46,6 +46,7 @@ class Dancer:
     """T frames of one dancer."""
 
     bones: np.ndarray  # [T, 12]. One that never shows is NaN.
+    shows_at_first: np.ndarray  # [12], bool: the bones that the first frame has
     hips: np.ndarray  # [T], the path of the point between them
     ankles: np.ndarray  # [T, 2], NaN if they never show
     nearness: np.ndarray  # [T]: how large the dancer looks, against the first frame
@@ -68,7 +69,10 @@ class Dancer:
         values = np.column_stack([smoothed(np.hstack([bones, paths]), JITTER_SECONDS * own_fps), nearness])
         times = np.arange(frames) * own_fps / fps
         values = np.stack([np.interp(times, np.arange(len(values)), each) for each in values.T], axis=1)
-        return cls(values[:, :-4], values[:, -4], values[:, -3:-1], values[:, -1].real / nearness[0], fps)
+        shows_at_first = np.isfinite(bones_of(points[0]))
+        return cls(
+            values[:, :-4], shows_at_first, values[:, -4], values[:, -3:-1], values[:, -1].real / nearness[0], fps
+        )
 
 
 def _bridged(values: np.ndarray) -> np.ndarray:

@@ -41,7 +41,8 @@ class Mesh:
         points, quads = np.unique(corners, return_inverse=True)
         quads = quads.reshape(-1, 4).T
         corner = complex(left - cell, top - cell)
-        triangles = np.hstack([quads[[0, 1, 2]], quads[[0, 2, 3]]])
+        # A cell's two triangles are neighbours in the order of drawing, so that overlapping folds do not interleave.
+        triangles = np.stack([quads[[0, 1, 2]], quads[[0, 2, 3]]], axis=-1).reshape(3, -1)
         return cls(texture, corner, corner + cell * points, triangles, max(1, int(cell / NODES_PER_CELL)))
 
     def draw(self, frame: np.ndarray, posed: np.ndarray) -> None:

@@ -22,6 +22,8 @@ WORKING_SIDE = 512  # pixels. A larger subject's cuts are found at this size.
 UNSURE = 0.96  # the picture's edges decide a pixel whose likeliest part has less than this probability
 EDGE_CONTRAST = 9.0  # in levels of 255: a step in colour that halves the bond between two pixels
 SEAM_CONTRAST = 24  # and one that is a hem
+CUT_SMOOTHING = 0.004  # of a subject's size
+TAIL = 0.02  # of a subject's area
 REACH = 0.03  # of a subject's size: how far a cut may move to find an edge
 
 
@@ -59,6 +61,8 @@ class Parts:
     window: Window
     labels: np.ndarray  # [H, W], uint8: a `BodyPart`, or 0 outside the subject
     has_body: np.ndarray  # [H, W], bool: the subject as it would be without its arms
+    certainty: dict[BodyPart, float]  # the rigger's, of each arm's extent, from 0 to 1
+    is_neighbour: np.ndarray  # [H, W], bool: the other subjects
     size: float  # the longer side of its bounding box, in pixels
     is_cut_off: bool  # whether its legs go on below the picture
     outline: Outline
@@ -80,9 +84,10 @@ class Parts:
         clear = [round(MARGIN * size) + 8] * 2
         mask[clear[0] : -clear[0], clear[1] : -clear[1]] = True
         mask &= window.of(is_subject)
+        is_neighbour = window.of((labels > 0) & ~is_subject)
         outline = Outline.find(window.of(picture), mask, size)
         if outline.outer:
-            mask |= (blurred(grown(mask, outline.outer), 1) > 0.5) & (window.of(labels) == 0)
+            mask |= (blurred(grown(mask, outline.outer), 1) > 0.5) & ~is_neighbour
 
         scale = min(1, WORKING_SIDE / size)
         shape = (max(1, round(mask.shape[1] * scale)), max(1, round(mask.shape[0] * scale)))
@@ -95,12 +100,15 @@ class Parts:
             close = _in_window(Cutout.of(picture[:waist], labels[:waist], number), joints, window, shape, waist)
             rows = window.top + np.arange(shape[1])[:, None, None] / scale
             shares += 0.7 * smoothstep((waist - rows) / (0.04 * size)) * (close - shares)
+        of_arms = {arm: shares[small_mask, arm - 1] for arm in ARMS}
+        certainty = {arm: float(own @ own / (own.sum() + 1e-6)) for arm, own in of_arms.items()}
         shares[..., :-1] = _snapped_to_edges(shares[..., :-1], small_picture, small_mask, REACH * size * scale)
-        shares = cv2.resize(blurred(shares, 0.8), mask.shape[::-1])
+        shares = cv2.resize(blurred(shares, CUT_SMOOTHING * size * scale), mask.shape[::-1])
 
         parts = _without_islands(((shares[..., :-1].argmax(axis=-1) + 1) * mask).astype(np.uint8))
         is_arm, seamless = np.isin(parts, ARMS), _seamless_legs(parts, window.of(picture))
-        return cls(window, parts, mask & (~is_arm | (shares[..., -1] > 0.5)), size, bool(is_cut[3]), outline, seamless)
+        has_body = mask & (~is_arm | (shares[..., -1] > 0.5))
+        return cls(window, parts, has_body, certainty, is_neighbour, size, bool(is_cut[3]), outline, seamless)
 
 
 def facing_us(joints: np.ndarray) -> np.ndarray:
@@ -155,11 +163,10 @@ def _snapped_to_edges(shares: np.ndarray, picture: np.ndarray, mask: np.ndarray,
 
 
 def _without_islands(parts: np.ndarray) -> np.ndarray:
-    """Leave the head and each limb one piece, and give all else to whatever it grows from."""
+    """Leave each part one piece, and give all else to whatever it grows from."""
     is_kept = np.zeros(parts.shape, bool)
-    for group in ([BodyPart.HEAD], *([part] for part in (*ARMS, *LEGS))):
-        is_kept |= _largest_piece(np.isin(parts, group))
-    is_kept |= _largest_piece(parts == BodyPart.TRUNK)
+    for part in BodyPart:
+        is_kept |= _largest_piece(parts == part)
 
     # A piece joins the part with which it shares the longest border. One that touches none joins the nearest.
     count, pieces, boxes, _ = cv2.connectedComponentsWithStats(((parts > 0) & ~is_kept).view(np.uint8))
@@ -169,7 +176,10 @@ def _without_islands(parts: np.ndarray) -> np.ndarray:
         box = np.s_[max(0, top - 1) : top + height + 1, max(0, left - 1) : left + width + 1]
         piece = pieces[box] == number
         around = parts[box][is_kept[box] & (cv2.dilate(piece.view(np.uint8), np.ones((3, 3))) > 0)]
-        if len(around):
+        is_large_trunk = (parts[box][piece] == BodyPart.TRUNK).sum() > TAIL * np.count_nonzero(parts)
+        if is_large_trunk and np.isin(around, LEGS).any():  # a tail or a cape, which shows from behind a leg
+            joined[box][piece] = BodyPart.TRUNK
+        elif len(around):
             # Whatever touches the body stays with it. An arm may divide the trunk, but cannot take half of it along.
             is_body = ~np.isin(around, (*ARMS, *LEGS))
             joined[box][piece] = np.bincount(around[is_body] if is_body.any() else around).argmax()

@@ -5,27 +5,43 @@ takes it from rest to its pose, so it holds both an angle and a stretch.
 """
 
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from codance.pose.keypoints import NECK
 from codance.pose.rigger import RIG_JOINTS
-from codance.puppet.armature import CHAINS, HIDDEN_KNEE, Armature, Limb
+from codance.puppet.armature import CHAINS, Armature, Limb
 from codance.puppet.dancer import HEAD, LIMB_BONES, PELVIS, SHOULDERS, SPINE, Dancer, bones_of
 from codance.puppet.feet import Room, plant_feet
 from codance.puppet.geometry import smoothstep, unit
-from codance.puppet.parts import EXTENSION
 
 SAME_ANGLE = 0.02  # radians, within which a dance's first frame is the picture's own pose
+MAX_ASKEW = 0.6  # radians. A subject that leans further is lying down, and gets up.
 FULL_LENGTH = 0.85  # the quantile of a bone's lengths at which it is taken to lie flat to the camera
-MAX_LEAN, MAX_HEAD_TILT, MAX_TWIST, MAX_ROCKING = 0.9, 0.25, 0.3, 0.2  # radians
 HEAD_SHARE = 0.55  # of the nose's swing about the neck. The rest is the head turning, which a puppet's cannot.
-SHORTEST_LIMB, SHORTEST_SPINE, NARROWEST_TRUNK = 0.45, 0.85, 0.8  # of their sizes at rest
-LONGEST = 1.05
-LONGEST_FROM_OWN_POSE = 1.5  # since the picture may show a bone foreshortened
-FLIP_SECONDS = 0.09  # the smoothing of the direction of a bone that points at the camera
+MAX_HEAD_TILT, MAX_ROCKING = 0.25, 0.2  # radians
+POINTING = 0.65  # of its length: a bone that is shorter points at the camera
+FLIP_SECONDS = 0.09  # the smoothing of such a bone's direction
+SQUATTEST = 2.2  # of a limb's radius: a bone that is foreshortened further crumples
+MAX_RISE = 0.05  # of its size, for a subject that is cut off, since what comes into view is made up
+
+
+class Limits(NamedTuple):
+    """How far a puppet may be deformed. Ranges are against its sizes at rest, and angles are in radians."""
+
+    limb: tuple[float, float]
+    spine: tuple[float, float]
+    width: tuple[float, float]
+    lean: float
+    twist: float  # of the shoulders and the hips
+    nod: float  # how far the head may shift on the neck, in the length from the neck to the nose
+
+
+ANOTHERS_DANCE = Limits(limb=(0.45, 1.05), spine=(0.85, 1.05), width=(0.8, 1.05), lean=0.9, twist=0.3, nod=1e-6)
+# A subject's own keypoints say exactly where it is, and the picture may show any bone foreshortened.
+OWN_DANCE = Limits(limb=(0.3, 2), spine=(0.65, 1.4), width=(0.7, 1.4), lean=4, twist=0.7, nod=0.5)
 
 
 @dataclass(frozen=True)
@@ -37,6 +53,7 @@ class Motion:
     spine: np.ndarray  # [T], the trunk's stretch along the spine
     across: np.ndarray  # [T, 2], the turn of the line of the hips and of the shoulders, within the body
     head: np.ndarray  # [T], its turn
+    nod: np.ndarray  # [T], its shift on the neck
     limbs: np.ndarray  # [T, 4, 2], the turn of each limb's two bones
     feet: np.ndarray  # [T, 2], each foot's angle from rest, in radians
 
@@ -54,6 +71,11 @@ class Motion:
         posed = local.real + height * (self.spine[:, None] - 1) + 1j * local.imag * across
         return self.hips[:, None] + posed * armature.spine * self.body[:, None]
 
+    def on_head(self, armature: Armature, points: np.ndarray) -> np.ndarray:
+        """Where `points` [N] of the head at rest are in each frame, as [T, N]."""
+        pivot = self.on_trunk(armature, np.array([armature.head_pivot])) + self.nod[:, None]
+        return pivot + (points - armature.head_pivot) * self.head[:, None]
+
     def limb_joints(self, armature: Armature) -> np.ndarray:
         """The three joints of each limb in each frame, as [T, 4, 3]."""
         rest = np.stack([limb.joints for limb in armature.limbs])
@@ -64,8 +86,8 @@ class Motion:
         """The puppet's joints in each frame, as [T, 14]."""
         joints = np.zeros((len(self), RIG_JOINTS), complex)
         joints[:, list(CHAINS.values())] = self.limb_joints(armature)
-        joints[:, NECK], pivot = self.on_trunk(armature, np.array([armature.joints[NECK], armature.head_pivot])).T
-        joints[:, 0] = pivot + (armature.joints[0] - armature.head_pivot) * self.head
+        joints[:, [NECK]] = self.on_trunk(armature, armature.joints[[NECK]])
+        joints[:, :1] = self.on_head(armature, armature.joints[:1])
         return joints
 
 
@@ -76,80 +98,87 @@ def pose(armature: Armature, dancer: Dancer, room: Room, as_given: bool) -> Moti
     nearer. Otherwise it keeps its size, and its feet are planted on the floor.
     """
     scale = dancer.nearness if as_given else np.ones(len(dancer.hips))
-    turns = _turns(armature, dancer, scale, as_given)
-    suppleness, lean = armature.suppleness, np.unwrap(np.angle(turns[:, SPINE]))
-    is_legless = not (armature.has_legs or armature.is_cut_off)
-    if is_legless:  # it rocks on its base instead
+    turns, is_own = _turns(armature, dancer, scale, as_given)
+    limits = OWN_DANCE if is_own else ANOTHERS_DANCE
+    lean = _limited(np.unwrap(np.angle(turns[:, SPINE])), limits.lean)
+    if not (armature.has_legs or armature.is_cut_off or is_own):  # it rocks on its base instead
         sway = np.nan_to_num(np.angle(1j * (dancer.hips - dancer.ankles.mean(axis=1))))
         lean = _limited((lean + sway - sway[0]) / 2, MAX_ROCKING)
-    body = np.exp(1j * (lean if as_given else _limited(lean, MAX_LEAN)))
+    body = np.exp(1j * lean)
 
+    suppleness = float(armature.has_head) if is_own else armature.suppleness
     lines = turns[:, [PELVIS, SHOULDERS]] / unit(turns[:, [SPINE]])
-    widths = np.abs(lines).clip(NARROWEST_TRUNK, LONGEST)
-    twists = _limited(np.arctan2(lines.imag, lines.real.clip(min=NARROWEST_TRUNK)), MAX_TWIST)
-    across = 1 + suppleness * (widths * np.exp(1j * twists) - 1)
-    spine = 1 + suppleness * (np.abs(turns[:, SPINE]).clip(SHORTEST_SPINE, LONGEST) - 1)
+    twists = _limited(np.arctan2(lines.imag, lines.real.clip(min=limits.width[0])), limits.twist)
+    nose = armature.joints[0] - armature.joints[NECK]
     tilt = _limited(HEAD_SHARE * np.sin(np.angle(turns[:, HEAD] / body)), MAX_HEAD_TILT) * armature.has_head
-
-    limbs = [
-        _limb(limb, turns[:, bones], body, dancer.fps) for limb, bones in zip(armature.limbs, LIMB_BONES, strict=True)
-    ]
+    head = body * np.exp(1j * tilt)
+    nod = (turns[:, HEAD] - head) * armature.has_head
+    limbs = zip(armature.limbs, LIMB_BONES, strict=True)
+    limb_turns = np.stack([_limb(limb, turns[:, bones], body, limits, dancer.fps) for limb, bones in limbs], axis=1)
     motion = Motion(
         hips=armature.hips + np.nan_to_num(dancer.hips - dancer.hips[0]),
         body=body * scale,
-        spine=spine,
-        across=across,
-        head=body * np.exp(1j * tilt) * scale,
-        limbs=np.stack(limbs, axis=1) * scale[:, None, None],
-        feet=np.zeros((len(scale), 2)),
+        spine=1 + suppleness * (np.abs(turns[:, SPINE]).clip(*limits.spine) - 1),
+        across=1 + suppleness * (np.abs(lines).clip(*limits.width) * np.exp(1j * twists) - 1),
+        head=head * scale,
+        nod=nose * scale * unit(nod) * _limited(np.abs(nod), limits.nod),
+        limbs=limb_turns * scale[:, None, None],
+        feet=np.angle(limb_turns[:, 2:, 1]) / 2,
     )
     if armature.is_cut_off:
-        rise = _limited(motion.hips.imag - armature.hips.imag, EXTENSION / 2 * armature.size)
-        return replace(motion, hips=motion.hips.real + 1j * (armature.hips.imag + rise))
-    if as_given:
-        return replace(motion, feet=np.angle(motion.limbs[:, 2:, 1]) / 2)
-    legs = motion.limb_joints(armature)[:, 2:]
-    shift, ankles, lifts = plant_feet(armature, legs[..., 2], dancer, room)
-    # Each leg turns and stretches about its hip, until its foot is where it should be.
-    reach = (ankles - legs[..., 0] - shift[:, None] + 1e-6) / (legs[..., 2] - legs[..., 0] + 1e-6)
+        drop = motion.hips.imag - armature.hips.imag
+        drop = np.maximum(drop, _limited(drop, MAX_RISE * armature.size))
+        return replace(motion, hips=motion.hips.real + 1j * (armature.hips.imag + drop))
+    return motion if as_given else _on_the_floor(armature, motion, dancer, room)
+
+
+def _on_the_floor(armature: Armature, motion: Motion, dancer: Dancer, room: Room) -> Motion:
+    """Move the body, and turn and stretch each leg about its hip, until the feet are where they should be."""
+    hips, _, ankles = motion.limb_joints(armature)[:, 2:].transpose(2, 0, 1)
+    shift, planted, freedom = plant_feet(armature, ankles, dancer, room)
+    reach = (planted - hips - shift[:, None] + 1e-6) / (ankles - hips + 1e-6)
     turns = np.concatenate([motion.limbs[:, :2], motion.limbs[:, 2:] * reach[..., None]], axis=1)
-    return replace(motion, hips=motion.hips + shift, limbs=turns, feet=lifts * np.angle(turns[:, 2:, 1]))
+    return replace(motion, hips=motion.hips + shift, limbs=turns, feet=freedom * np.angle(turns[:, 2:, 1]))
 
 
-def _turns(armature: Armature, dancer: Dancer, scale: np.ndarray, as_given: bool) -> np.ndarray:
-    """The turn [T, 12] that the dancer asks of each bone. One that never shows stays at rest."""
-    rest, bones = bones_of(armature.joints), dancer.bones / scale[:, None]
+def _turns(armature: Armature, dancer: Dancer, scale: np.ndarray, as_given: bool) -> tuple[np.ndarray, bool]:
+    """The turn [T, 12] that the dancer asks of each bone, and whether the dance is the subject's own.
+
+    A bone that the dancer never shows stays at rest.
+    """
+    rest, bones = bones_of(armature.joints) + 1e-6, dancer.bones / scale[:, None]
     is_shown = np.isfinite(bones[0]) & (np.abs(bones).max(axis=0) > 0)
-    bones = np.where(is_shown, bones, rest + 1e-6)
-    starts_at_rest = np.abs(np.angle(bones[0] * rest.conj())).max() < SAME_ANGLE
-    if not starts_at_rest:  # then a subject that is drawn a little askew stays so when the dancer is upright
-        upright = np.array([-1j, -1j, 1, 1])
-        is_askew = is_shown[: len(upright)] & (np.abs(np.angle(rest[: len(upright)] / upright)) < 0.6)
-        rest[: len(upright)] = np.where(is_askew, upright, rest[: len(upright)])
+    bones = np.where(is_shown, bones, rest)
+    starts_at_rest = np.abs(np.angle(bones[0] * rest.conj()))[dancer.shows_at_first].max(initial=0) < SAME_ANGLE
     if starts_at_rest and as_given:
-        turns = bones / (bones[0] + 1e-6)
-        return unit(turns) * np.abs(turns).clip(max=LONGEST_FROM_OWN_POSE)
+        return bones / rest, True
+    if not starts_at_rest:  # then a subject that is drawn a little askew stays so when the dancer is upright
+        trunk = [SPINE, HEAD, SHOULDERS, PELVIS]
+        upright = np.array([-1j, -1j, 1, 1])
+        is_askew = is_shown[trunk] & (np.abs(np.angle(rest[trunk] / upright)) < MAX_ASKEW)
+        rest[trunk] = np.where(is_askew, upright, rest[trunk])
     lengths = np.abs(bones) / (np.quantile(np.abs(bones), FULL_LENGTH, axis=0) + 1e-6)
-    return unit(bones * rest.conj()) * lengths.clip(max=LONGEST)
+    return unit(bones * rest.conj()) * lengths, False
 
 
-def _limb(limb: Limb, turns: np.ndarray, body: np.ndarray, fps: float) -> np.ndarray:
+def _limb(limb: Limb, turns: np.ndarray, body: np.ndarray, limits: Limits, fps: float) -> np.ndarray:
     """The turns [T, 2] that a limb can make of those that are asked of it. `body` [T] is the trunk's."""
     if limb.swing == 0:
         return np.stack([body, body], axis=1)
-    if limb.shown < HIDDEN_KNEE:
-        bones = np.diff(limb.joints)
-        turns = np.repeat((turns @ bones / (bones.sum() + 1e-6))[:, None], 2, axis=1)
+    bones = np.diff(limb.joints)
+    in_one_piece = (turns @ bones / (bones.sum() + 1e-6))[:, None]
+    turns = turns + limb.stiffness * (in_one_piece - turns)
     lengths, angles = np.abs(turns), np.unwrap(np.angle(turns), axis=0)
     # A bone that points at the camera may flip in one frame. A puppet's cannot get that short, so it swings round.
-    shortness = gaussian_filter1d(1 - smoothstep(lengths / (1.5 * SHORTEST_LIMB)), FLIP_SECONDS * fps / 2, axis=0)
+    pointing = gaussian_filter1d(1 - smoothstep(lengths / POINTING), FLIP_SECONDS * fps / 2, axis=0)
     slow = gaussian_filter1d(angles, FLIP_SECONDS * fps, axis=0, mode="nearest")
-    angles += (2 * shortness).clip(max=1) * (slow - angles)
-    lengths = lengths.clip(min=SHORTEST_LIMB)
-    if np.isinf(limb.swing):
-        return lengths * np.exp(1j * angles)
+    angles += (2 * pointing).clip(max=1) * (slow - angles)
+    squat = (SQUATTEST * limb.radius / (np.abs(np.diff(limb.joints)) + 1e-6)).clip(max=1)
+    lengths = lengths.clip(np.maximum(limits.limb[0], squat * (limits is not OWN_DANCE)), limits.limb[1])
     if not limb.is_layer:
         return body[:, None] * np.exp(1j * limb.swing * np.sin(angles - np.angle(body)[:, None]))
+    if np.isinf(limb.swing) or limits is OWN_DANCE:
+        return lengths * np.exp(1j * angles)
     angles -= 2 * np.pi * np.round(np.median(angles, axis=0) / (2 * np.pi))
     return (1 + min(1, 0.3 + limb.swing) * (lengths - 1)) * np.exp(1j * _limited(angles, limb.swing))
 

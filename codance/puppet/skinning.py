@@ -11,12 +11,14 @@ import numpy as np
 
 from codance.pose.rigger import LEGS, BodyPart
 from codance.puppet.armature import Armature, Limb
-from codance.puppet.geometry import along, depth, sample, smoothstep, unit
+from codance.puppet.geometry import along, depth, grown, pixel_centres, sample, smoothstep, unit
 from codance.puppet.parts import Parts
 from codance.puppet.posing import Motion
 
 NECK_BLEND, STUCK_BLEND = 0.05, 0.1  # of a subject's size: how far the head and a stuck arm draw the trunk along
 FAN = 0.55  # the share of the angle between two bones over which points pass from one to the other
+FAN_REACH = 2.5  # of a limb's radius: beyond this from the joint, each half soon moves by itself
+SEAM_REACH, ARMPIT_BLEND = 1.7, 2.2  # of an arm's radius: how far its seam runs from the shoulder, and pulls on it
 CROTCH_BLEND = 1.5  # of a leg's radius: how far from the trunk its inner side is drawn along by the other leg
 HIP_BLEND = 1.5  # of a leg's radius: the length over which it passes from the trunk to the thigh
 
@@ -32,11 +34,15 @@ class LimbSkin:
     bent: np.ndarray  # [2, N]: their share of the angle at the middle joint, and at the end
 
     @classmethod
-    def of(cls, armature: Armature, index: int, anchors: np.ndarray, share: np.ndarray) -> Self:
-        """Bind `anchors` to a limb."""
+    def of(
+        cls, armature: Armature, index: int, anchors: np.ndarray, share: np.ndarray, bone: int | None = None
+    ) -> Self:
+        """Bind `anchors` to a limb. Those of the layer of one `bone`, 0 or 1, follow only that far from the joint."""
         limb = armature.limbs[index]
         root, middle, end = limb.joints
         lower = lower_share(limb, anchors)
+        if bone is not None:
+            lower += smoothstep(np.abs(anchors - middle) / limb.radius - FAN_REACH) * (bone - lower)
         beyond_end = ((anchors - end) / unit(end - middle)).real / limb.radius
         foot = smoothstep(0.75 + beyond_end / 1.5) * lower * (limb.part in LEGS)
         upper_way, lower_way = along(anchors, root, middle), along(anchors, middle, end)
@@ -70,17 +76,24 @@ class Skin:
     limbs: list[LimbSkin]
 
     @classmethod
-    def of_limb(cls, armature: Armature, parts: Parts, limb: Limb, points: np.ndarray) -> Self:
-        """Bind the points of an arm's or a leg's own layer. Where a leg meets the body, it moves just as that does."""
+    def of_limb(cls, armature: Armature, parts: Parts, limb: Limb, bone: int, points: np.ndarray) -> Self:
+        """Bind the points of the layer of one of a limb's bones. Where a leg meets the body, it moves as that does."""
         index, no_head = [each.part for each in armature.limbs].index(limb.part), np.zeros(len(points))
         if limb.part not in LEGS:
-            return cls(armature, points, no_head, [LimbSkin.of(armature, index, points, np.ones(len(points)))])
+            return cls(
+                armature,
+                points,
+                no_head,
+                [LimbSkin.of(armature, index, points, _off_shoulder(limb, parts, points), bone)],
+            )
         from_trunk = sample(depth(parts.labels != BodyPart.TRUNK), points) / (CROTCH_BLEND * limb.radius)
         own = smoothstep(from_trunk) if limb.part in parts.seamless and armature.has_head else 1
         leftwards = _leftwards(armature, points)
         leftwards += own * (int(limb.part == BodyPart.LEFT_LEG) - leftwards)
         legs = zip((2, 3), armature.limbs[2:], (1 - leftwards, leftwards), strict=True)
-        limbs = [LimbSkin.of(armature, at, points, side * _below_hip(armature, leg, points)) for at, leg, side in legs]
+        limbs = [
+            LimbSkin.of(armature, at, points, side * _below_hip(armature, leg, points), bone) for at, leg, side in legs
+        ]
         return cls(armature, points, no_head, [each for each in limbs if each.share.any()])
 
     @classmethod
@@ -108,9 +121,7 @@ class Skin:
         """Where the points are in each of the motion's frames, as [T, N]."""
         armature = self.armature
         on_trunk = motion.on_trunk(armature, self.points)
-        pivot = motion.on_trunk(armature, np.array([armature.head_pivot]))
-        on_head = pivot + (self.points - armature.head_pivot) * motion.head[:, None]
-        posed = on_trunk + self.head * (on_head - on_trunk)
+        posed = on_trunk + self.head * (motion.on_head(armature, self.points) - on_trunk)
         for limb in self.limbs:
             hanging = (self.points - limb.anchors) * np.abs(motion.body)[:, None]
             posed += limb.share * (limb.posed(armature, motion) + hanging - on_trunk)
@@ -133,6 +144,20 @@ def _nearest_on_limb(limb: Limb, points: np.ndarray) -> np.ndarray:
     """A point on a limb's bones that is about level with each of `points`."""
     root, _, end = limb.joints
     return np.interp(along(points, root, end), along(limb.joints, root, end), limb.joints)
+
+
+def _off_shoulder(arm: Limb, parts: Parts, points: np.ndarray) -> np.ndarray:
+    """An arm's share of each point of its layer. It stays sewn to the trunk at the armpit, so that no gap opens."""
+    seam = pixel_centres((parts.labels == BodyPart.TRUNK) & grown(parts.labels == arm.part, 1.5))
+    offsets = (seam - arm.joints[0]) / unit(arm.joints[1] - arm.joints[0]) / arm.radius
+    seam = seam[(np.abs(offsets) < SEAM_REACH) & (offsets.real > -0.5)]
+    if not len(seam):
+        return np.ones(len(points))
+    from_seam = np.abs(points[:, None] - seam).min(axis=1) / (ARMPIT_BLEND * arm.radius)
+    is_over_trunk = (sample(parts.labels, points) == BodyPart.TRUNK) & (
+        np.abs(points - arm.joints[0]) < SEAM_REACH * arm.radius
+    )
+    return np.maximum(smoothstep(from_seam) * ~is_over_trunk, smoothstep(2 * lower_share(arm, points)))
 
 
 def _leftwards(armature: Armature, points: np.ndarray) -> np.ndarray:

@@ -13,7 +13,8 @@ from codance.puppet.dancer import Dancer
 from codance.puppet.feet import Room
 from codance.puppet.fill import fill
 from codance.puppet.geometry import grown
-from codance.puppet.layers import fringe, peel
+from codance.puppet.layers import peel
+from codance.puppet.matting import fringe
 from codance.puppet.mesh import Mesh
 from codance.puppet.parts import Parts, facing_us
 from codance.puppet.posing import Motion, pose
@@ -69,11 +70,11 @@ class Puppet:
             cell = int(np.clip(LIMB_CELL * limb.radius, max(3, body_cell / 2), body_cell))
             rows, columns = np.nonzero(alpha)
             lower = lower_share(limb, columns + 0.5 + 1j * (rows + 0.5))
-            for opacity in (lower < 0.75, ((lower - 0.3) / 0.4).clip(0, 1)):
+            for bone, opacity in enumerate((lower < 0.65, ((lower - 0.35) / 0.25).clip(0, 1))):
                 half = np.zeros_like(alpha)
                 half[rows, columns] = alpha[rows, columns] * opacity
                 if mesh := Mesh.over(colours, half, cell):
-                    meshes.append((mesh, Skin.of_limb(armature, parts, limb, mesh.points)))
+                    meshes.append((mesh, Skin.of_limb(armature, parts, limb, bone, mesh.points)))
         return meshes
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from skeletons import Dice, Skeleton, down
 
-from codance.pose.rigger import BodyPart
+from codance.pose.rigger import ARMS, LEGS, BodyPart
 
 SKIN, TOP, SLEEVE, BOTTOM, SHOE, HAIR, DARK, WHITE, *TRIMS = range(14)  # materials
 MATERIALS = 14
@@ -42,6 +42,23 @@ def tube(path: list[complex], radii: list[float], round_ends: bool = True) -> np
 
 def unit(vector: complex) -> complex:
     return vector / (abs(vector) + 1e-9)
+
+
+def mannequin(dice: Dice, skeleton: Skeleton) -> list[Shape]:
+    """A figure of plain strokes in one material, as a pictogram is or a mask that a user painted."""
+    between, joints, hips = dice.between, skeleton.joints, skeleton.joints[[8, 11]].mean()
+    arm, leg, taper = between(0.02, 0.04), between(0.03, 0.055), between(0.7, 1.1)
+    chest = max(skeleton.half_width * between(0.8, 1.05), between(0.055, 0.09))
+    radius = skeleton.head_radius
+    head = oval(joints[0] - 0.01j, radius * between(0.7, 1), radius * between(1, 1.15))
+    trunk = tube([-hips * between(0, 0.12), hips * between(1, 1.15)], [chest, chest * between(0.8, 1)], False)
+    shapes = [Shape(trunk, BodyPart.TRUNK, TOP), Shape(tube([0j, joints[0]], [0.025] * 2), BodyPart.TRUNK, TOP)]
+    shapes.append(Shape(head, BodyPart.HEAD, TOP))
+    for part, first, width in zip((*LEGS, *ARMS), (8, 11, 2, 5), (leg, leg, arm, arm), strict=True):
+        bones = [tube(list(joints[bone : bone + 2]), [width, width * taper]) for bone in (first, first + 1)]
+        limb = [Shape(outline, part, TOP) for outline in bones]
+        shapes = limb + shapes if part in LEGS else shapes + limb
+    return shapes
 
 
 class Figure:
@@ -106,9 +123,9 @@ class Figure:
             hem = self.hips + 1j * between(0, 0.55) * skeleton.sizes[3] + between(-0.1, 0.1)
             widths = [skeleton.half_width, skeleton.half_width * between(1.3, 3)]
             self._add(tube([0j, hem], widths, round_ends=False), BodyPart.TRUNK, self._trim())
-        if skeleton.kind != "adult" and chance(0.15):
-            middle = self.hips + (skeleton.half_width + between(0, 0.12)) * down(self.dice.sign() * between(0.8, 1.7))
-            tip, width = middle + between(0.05, 0.25) * down(between(-3, 3)), between(0.01, 0.06)
+        if skeleton.kind != "adult" and chance(0.25):
+            middle = self.hips + (skeleton.half_width + between(0, 0.12)) * down(self.dice.sign() * between(0.6, 1.7))
+            tip, width = middle + between(0.05, 0.25) * down(between(-3, 3)), between(0.01, 0.08)
             self._add(tube([self.hips, middle, tip], [width / 2, width, width / 2]), BodyPart.TRUNK, SKIN)
         if chance(0.08):
             pack = oval(0.14j + between(-0.08, 0.08), skeleton.half_width * between(1, 1.5), between(0.1, 0.17), 0.4)

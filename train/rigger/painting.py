@@ -27,17 +27,17 @@ def noise(dice: Dice, cells: int) -> np.ndarray:
     return cv2.resize(values, (SIDE, SIDE), interpolation=cv2.INTER_CUBIC)
 
 
-def paint(dice: Dice, shapes: list[Shape], is_drawing: bool, seams: np.ndarray) -> Painting:
+def paint(dice: Dice, shapes: list[Shape], seams: np.ndarray, is_drawing: bool, is_flat: bool) -> Painting:
     """Paint shapes whose points are in pixels. No line is drawn between parts at `seams` [N], where limbs join."""
     between, chance = dice.between, dice.chance
     layers, body = _rasterise(shapes)
     # Folds of cloth, a child's hand and a segmenter's errors all bend the outlines.
-    cells, bend = dice.count(8, 30), between(0.3, 2.2) if is_drawing else between(0, 1.1)
+    cells, bend = dice.count(8, 30), between(0.3, 2.2) if is_drawing else between(0, 1.1) ** 2
     x, y = COLUMNS + bend * noise(dice, cells), ROWS + bend * noise(dice, cells)
     layers, body = (cv2.remap(each, x, y, cv2.INTER_NEAREST) for each in (layers, body))
     parts = np.array([0, *(shape.part for shape in shapes)], np.uint8)[layers]
     materials = np.array([0, *(shape.material for shape in shapes)], np.uint8)[layers]
-    if chance(0.09):
+    if is_flat:
         return Painting(np.full((SIDE, SIDE, 3), _palette(dice, False)[dice.count(0, 7)], np.uint8), parts, body)
 
     colours = _palette(dice, is_drawing).take(materials, axis=0)

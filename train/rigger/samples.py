@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from figures import DARK, TOP, TRIMS, Figure, Shape, oval, tube
+from figures import DARK, TOP, TRIMS, Figure, Shape, mannequin, oval, tube
 from painting import COLUMNS, ROWS, SIDE, Painting, paint
 from skeletons import Dice, random_skeleton
 
@@ -31,6 +31,7 @@ class Model(NamedTuple):
     joints: np.ndarray  # [14], x + iy
     sizes: np.ndarray  # [5]
     is_drawing: bool = False
+    silhouette: float = 0.05  # the probability that it is painted in one flat colour
 
 
 def random_sample(seed: int) -> Sample:
@@ -46,7 +47,7 @@ def random_sample(seed: int) -> Sample:
     left = -between(0.03, 0.3) if chance(0.04) else low.real - margins[0]
     right = between(0.03, 0.3) if chance(0.04) else high.real + margins[1]
     top = between(low.imag, 0) if chance(0.05) else low.imag - margins[2]
-    bottom = between(0.08, high.imag) if chance(0.17) else high.imag + margins[3]
+    bottom = between(0.08, high.imag) if chance(0.24) else high.imag + margins[3]
     desk = between(0.15, max(0.2, high.imag - 0.1)) if chance(0.04) else 9
     neighbour = []
     if chance(0.2):
@@ -71,7 +72,7 @@ def random_sample(seed: int) -> Sample:
 
     shapes = [shape._replace(outline=_in_pixels(shape.outline, centre, side)) for shape in model.shapes]
     seams = _in_pixels(model.joints[[2, 5, 8, 11]], centre, side)
-    painting = paint(dice, shapes, model.is_drawing, seams)
+    painting = paint(dice, shapes, seams, model.is_drawing, is_flat=chance(model.silhouette))
     in_front, outside = masks(centre, side)
     joints = (model.joints - centre) / side
     return Sample(
@@ -103,6 +104,9 @@ def _random_model(dice: Dice) -> Model:
         return Model([shape], STANDING[:RIG_JOINTS], np.ones(5))
     if dice.chance(0.12):
         return _plain_model(dice)
+    if dice.chance(0.09):
+        skeleton = random_skeleton(dice, is_mannequin=True)
+        return Model(mannequin(dice, skeleton), skeleton.joints, skeleton.sizes, silhouette=0.7)
     skeleton = random_skeleton(dice)
     return Model(Figure(dice, skeleton).shapes, skeleton.joints, skeleton.sizes, skeleton.kind == "drawing")
 
@@ -128,7 +132,7 @@ def _plain_model(dice: Dice) -> Model:
         for start, end in zip(points, points[1:] if len(points) > 1 else points + 1e-4, strict=False):
             shapes.append(Shape(tube([start, end], [width / 2] * 2), BodyPart.HEAD if is_head else part, material))
     sizes = np.abs(figure.limbs / REST_LIMBS)[[6, 0, 2, 7, 12]]
-    return Model(shapes, joints[:RIG_JOINTS], sizes)
+    return Model(shapes, joints[:RIG_JOINTS], sizes, silhouette=0.3)
 
 
 def _in_pixels(points: np.ndarray, centre: complex, side: float) -> np.ndarray:

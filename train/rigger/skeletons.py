@@ -52,16 +52,18 @@ def down(angle: float) -> complex:
     return complex(np.sin(angle), np.cos(angle))
 
 
-def random_skeleton(dice: Dice) -> Skeleton:
-    """Draw proportions and a pose."""
+def random_skeleton(dice: Dice, is_mannequin: bool = False) -> Skeleton:
+    """Draw proportions and a pose. A mannequin is a person or a young child, and more often seated or side-on."""
     between, chance = dice.between, dice.chance
-    kind = dice.pick(KINDS)
-    chubbiness = between(0, 0.12) if kind == "adult" else between(0.15, 1)
+    kind = dice.pick({"adult": 0.8, "child": 0.2} if is_mannequin else KINDS)
+    chubbiness = between(0, 0.12) if kind == "adult" else between(0.15, 0.45 if is_mannequin else 1)
     head_radius = between(0.055, 0.07) + 0.17 * chubbiness * between(0.45, 1.1)
     nose = max(NOSE * between(0.95, 1.35), head_radius * between(0.6, 1.15) + between(0.02, 0.06))
     shoulders = between(0.8, 1.2) + 0.65 * chubbiness * between(0, 1)
     arms = between(0.88, 1.1) * (1 - 0.45 * chubbiness * between(0, 1))
     legs = between(0.88, 1.25) * (1 - 0.62 * chubbiness * between(0.45, 1.1))
+    if is_mannequin:
+        shoulders, legs = between(0.9, 1.15), between(0.9, 1.15) * (1 - chubbiness * (kind == "child"))
     if kind == "mascot":  # one large body with a face on it, such as a cup or a vegetable
         shoulders, arms, legs = 0.9 * 4.2 ** between(0, 1), between(0.5, 1.5), between(0.18, 0.9)
         head_radius, nose = SHOULDER * shoulders * 0.8, between(0.03, 1) * min(0.3, 0.14 * shoulders)
@@ -69,7 +71,7 @@ def random_skeleton(dice: Dice) -> Skeleton:
         shoulders, arms, legs = between(0.5, 1.9), between(0.7, 1.35), between(0.45, 1.3)
 
     is_dancing = chance(0.15)
-    is_side_on = kind in ("adult", "child") and chance(0.1)
+    is_side_on = kind in ("adult", "child") and chance(0.25 if is_mannequin else 0.1)
     facing = between(0.05, 0.7) if is_side_on else 1 - 0.3 * between(0, 1) ** 3
     turn = dice.sign() * np.sqrt(1 - facing**2) * (1 if is_side_on else 0.6)
     spine = down(between(-0.3, 0.3) if is_dancing else between(-0.07, 0.07))
@@ -81,7 +83,7 @@ def random_skeleton(dice: Dice) -> Skeleton:
     pelvis = SHOULDER * shoulders * facing * (between(0.2, 0.55) if kind == "mascot" else between(0.48, 0.72))
     arm_pose = "any" if is_dancing else dice.pick(ARM_POSES)
     leg_pose = "dancing" if is_dancing else "standing"
-    if kind == "adult" and chance(0.14):
+    if kind == "adult" and not is_side_on and chance(0.3 if is_mannequin else 0.14):
         leg_pose = "cross-legged" if chance(0.25) else "seated"
     stance, seat = between(-0.07, 0.14) if chance(0.7) else between(0.1, 0.5), between(0.1, 0.6)
     arm_seed = dice.count(0, 2**30)
