@@ -1,5 +1,6 @@
 """From what a user gives to puppets that are cut out and posed. This module does not import torch."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -35,6 +36,8 @@ from codance.subjects.masks import Segmenter
 from codance.subjects.matching import first_frame_if_own, match_to_subjects
 from codance.subjects.roles import Role
 from codance.subjects.scene import Scene, read_scene
+
+logger = logging.getLogger(__name__)
 
 PRESET = "superfast"  # x264's. At its default, encoding would take several times as long as drawing.
 MIN_SUBJECT_PIXELS = 16  # a subject with fewer on the canvas has nothing to move
@@ -106,18 +109,21 @@ def _with_puppets(
     fit, finish, labels = prepared.fit, prepared.finish, prepared.labels
     assert labels is not None
     scale = fit.scale * fit.source.width / scene.picture.shape[1]
-    areas, puppets = np.bincount(labels.ravel(), minlength=max(scene.rigs) + 1), []
+    areas, puppets = np.bincount(labels.ravel(), minlength=max(scene.rigs) + 1), {}
     for index, number in enumerate(scene.rigs):
         if areas[number] < MIN_SUBJECT_PIXELS:
-            raise CodanceError(f"subject {number} is too small to move in a video of {fit.canvas}")
+            logger.warning("Subject %d is too small to move in a video of %s", number, fit.canvas)
+            continue
         rig = starting_rig(scene, number, given[number]) if number in given else retargeted.rigs[number]
         joints = rig.joints * scale + complex(*fit.offset)
         own = given[number].fitted(fit) if number in given else retargeted.poses.track(index)
         dancer = Dancer.of(own, finish.frames, finish.fps)
-        puppets.append(Puppet.of(prepared.picture, labels, number, joints, dancer, as_given=number in given))
+        puppets[number] = Puppet.of(prepared.picture, labels, number, joints, dancer, as_given=number in given)
+    if not puppets:
+        raise CodanceError("no subject is large enough to move")
 
-    points = np.stack([puppet.joints for puppet in puppets], axis=1)
+    points = np.stack([puppet.joints for puppet in puppets.values()], axis=1)
     keypoints = np.zeros((*points.shape[:2], BODY, 3), np.float32)
     keypoints[:, :, :RIG_JOINTS] = np.stack([points.real, points.imag, np.ones(points.shape)], axis=-1)
-    poses = Poses(keypoints, fit.canvas, retargeted.poses.ids, finish.fps)
-    return PreparedPuppets(**vars(replace(prepared, poses=poses)), puppets=puppets)
+    poses = Poses(keypoints, fit.canvas, tuple(number - 1 for number in puppets), finish.fps)
+    return PreparedPuppets(**vars(replace(prepared, poses=poses)), puppets=list(puppets.values()))

@@ -1,6 +1,6 @@
 """A puppet's skeleton: where its parts turn, and how far each can. Points are x + iy, in its window's pixels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,7 +13,8 @@ from codance.puppet.parts import Parts
 CHAINS = dict(zip((*ARMS, *LEGS), ([2, 3, 4], [5, 6, 7], [8, 9, 10], [11, 12, 13]), strict=True))
 MIN_HEAD, MIN_LIMB = 0.02, 0.002  # of a subject's area: a smaller part is not there
 MIN_SHOWN_ARM = 0.6  # of its bones: an arm that shows less of them, or hides its hand, cannot be freed
-MIN_CERTAINTY = 0.68  # and nor can one that the rigger can hardly tell from the body
+MAX_DOUBT = 0.16  # nor can one with more doubt: the rigger's, times the share of its edge that would be a cut
+MIN_ON_EDGES = 0.6  # the share of a cut
 STUBBY_ARM = (2, 4.5)  # in its radius: the lengths of an arm whose elbow does not bend, and of one that bends freely
 MIN_SHOWN_LEG = 0.8  # a leg that shows less is under a skirt, which it has to carry along
 HIDDEN_KNEE = 0.4  # and one that shows less than this does not bend
@@ -31,6 +32,7 @@ class Limb:
     swing: float  # how far it may turn from rest, in radians; infinite if it is free, and 0 if it is not there
     is_layer: bool  # whether it is cut out, and not only bent along with the body
     stiffness: float = 0  # of its middle joint, from 0 if it bends freely to 1
+    is_seamless: bool = False  # a leg that is of a piece with the trunk, as in trousers, and not under a hem
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Armature:
 
     joints: np.ndarray  # [14], as they were given. The limbs' own are moved into the middle of their pixels.
     limbs: list[Limb]  # the right and left arm, and then the legs
+    base: float  # the width on which it stands
     has_head: bool  # one that turns by itself. A cup with a face is all trunk.
     is_cut_off: bool
     size: float  # the longer side of the subject's bounding box
@@ -59,7 +62,11 @@ class Armature:
                 limbs.append(_arm(part, joints[chain], parts, inside))
             else:
                 limbs.append(_leg(part, joints[chain], parts, inside, is_under_solid=not has_head))
-        return cls(joints, limbs, has_head, parts.is_cut_off, parts.size)
+        if not (limbs[0].is_layer and limbs[1].is_layer) and _are_clasped(parts.labels):
+            limbs[:2] = [replace(arm, swing=STUCK_SWING, is_layer=False) for arm in limbs[:2]]
+        rows = np.flatnonzero(parts.labels.any(axis=1))
+        base = int(parts.labels[rows[-1] - len(rows) // 12 :].any(axis=0).sum())
+        return cls(joints, limbs, base, has_head, parts.is_cut_off, parts.size)
 
     @property
     def hips(self) -> complex:
@@ -96,11 +103,27 @@ def _arm(part: BodyPart, joints: np.ndarray, parts: Parts, inside: np.ndarray) -
     is_on_arm = sample(grown(mask, 0.7 * radius), trace(joints))
     # The first part of a mascot's arm is often behind its body.
     is_whole = is_on_arm[is_on_arm.argmax() :].mean() >= MIN_SHOWN_ARM and is_on_arm[-3:].any()
-    if not is_whole or parts.certainty[part] < MIN_CERTAINTY:
+    rim = grown(mask, 1) & ~mask
+    doubt = (1 - parts.certainty[part]) * (parts.labels[rim] > 0).mean()
+    is_past_wrist = ((pixel_centres(rim) - joints[2]) / unit(joints[2] - joints[1])).real > 0
+    around_hand = rim & (parts.labels > 0)
+    around_hand[rim] &= is_past_wrist
+    is_pocketed = around_hand.sum() > is_past_wrist.sum() / 2 and _is_bare(around_hand, parts)
+    if not is_whole or is_pocketed or doubt > MAX_DOUBT:
         return Limb(part, joints, radius, STUCK_SWING, is_layer=False)
     joints = _centred(_rooted(joints, mask, inside, radius), mask, radius)
     stiffness = np.interp(np.abs(np.diff(joints)).sum() / radius, STUBBY_ARM, (1, 0))
     return Limb(part, joints, radius, np.inf, is_layer=True, stiffness=float(stiffness))
+
+
+def _is_bare(cut: np.ndarray, parts: Parts) -> bool:
+    """Whether much of a cut [H, W] runs through plain cloth, and not along an edge of the picture."""
+    return bool(cut.any() and parts.is_edge[cut].mean() < MIN_ON_EDGES)
+
+
+def _are_clasped(labels: np.ndarray) -> bool:
+    """Whether the two arms touch."""
+    return bool((grown(labels == BodyPart.RIGHT_ARM, 2) & (labels == BodyPart.LEFT_ARM)).any())
 
 
 def _leg(part: BodyPart, joints: np.ndarray, parts: Parts, inside: np.ndarray, is_under_solid: bool) -> Limb:
@@ -111,11 +134,14 @@ def _leg(part: BodyPart, joints: np.ndarray, parts: Parts, inside: np.ndarray, i
     joints = _centred(joints, mask, radius)
     shown = 1 - sample((parts.labels == BodyPart.TRUNK) & ~grown(mask, radius / 4), trace(joints)).mean()
     swing = SWING_PER_SLENDERNESS * np.abs(np.diff(joints)).sum() / radius
-    if shown < MIN_SHOWN_LEG and part not in parts.seamless:
+    is_seamless = _is_bare(mask & grown(parts.labels == BodyPart.TRUNK, 2), parts)
+    if shown < MIN_SHOWN_LEG and not is_seamless:
         swing = min(swing, STUCK_SWING + shown**2)
     if parts.is_cut_off:
         swing = min(swing, CUT_OFF_SWING)
-    return Limb(part, joints, radius, float(swing), is_layer=True, stiffness=float(shown < HIDDEN_KNEE))
+    return Limb(
+        part, joints, radius, float(swing), is_layer=True, stiffness=float(shown < HIDDEN_KNEE), is_seamless=is_seamless
+    )
 
 
 def _radius(joints: np.ndarray, mask: np.ndarray) -> float:

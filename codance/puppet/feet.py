@@ -46,7 +46,8 @@ def plant_feet(
     height = max(1.0, abs(armature.joints[NECK] - rest.mean()))
     fps, steps = dancer.fps, np.where(np.isnan(dancer.ankles).any(), 0, dancer.ankles)
     lowest = steps.imag.max(axis=1)
-    floor = ndimage.grey_closing(lowest, max(1, round(LONGEST_JUMP_SECONDS * fps)))
+    span = round(LONGEST_JUMP_SECONDS * fps) | 1
+    floor = ndimage.grey_closing(np.pad(lowest, span, "edge"), span)[span:-span]
     jump = (floor - lowest) * smoothstep((floor - lowest) / (FLOOR_NOISE * height) - 1)
 
     # It stands on its lower foot, and travels as the dancer's feet do.

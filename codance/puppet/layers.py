@@ -124,8 +124,8 @@ def _leg(leg: Limb, is_own: np.ndarray, is_trunk: np.ndarray, body: Layer, parts
     is_under = np.zeros_like(is_own)
     is_under[rows, columns] = np.minimum(*distances) < leg.radius
 
-    is_shown = grown(is_own, 2)
-    if leg.part in parts.seamless:
+    is_shown = is_own | (from_leg <= 2)
+    if leg.is_seamless:
         is_shown |= is_trunk & (from_leg < leg.radius / 2)
     is_source = is_own & is_solid & ~grown(is_trunk, fringe(parts.size) + parts.outline.width)
     colours = np.where(is_shown[..., None], body.colours, spread(body.colours, is_source))

@@ -21,7 +21,7 @@ UPPER_BODY, BELOW_HANDS, CLOSER_LOOK = [3, 4, 6, 7, 8, 11], 0.13, 0.8  # its low
 WORKING_SIDE = 512  # pixels. A larger subject's cuts are found at this size.
 UNSURE = 0.96  # the picture's edges decide a pixel whose likeliest part has less than this probability
 EDGE_CONTRAST = 9.0  # in levels of 255: a step in colour that halves the bond between two pixels
-SEAM_CONTRAST = 24  # and one that is a hem
+SEAM_CONTRAST = 24  # and one that counts as an edge
 CUT_SMOOTHING = 0.004  # of a subject's size
 TAIL = 0.02  # of a subject's area
 REACH = 0.03  # of a subject's size: how far a cut may move to find an edge
@@ -66,7 +66,7 @@ class Parts:
     size: float  # the longer side of its bounding box, in pixels
     is_cut_off: bool  # whether its legs go on below the picture
     outline: Outline
-    seamless: list[BodyPart]  # the legs that are of a piece with the trunk, as in trousers, and not under a hem
+    is_edge: np.ndarray  # [H, W], bool: on or beside an edge of the picture
 
     @classmethod
     def cut(cls, picture: np.ndarray, labels: np.ndarray, number: int, joints: np.ndarray) -> Self:
@@ -106,9 +106,11 @@ class Parts:
         shares = cv2.resize(blurred(shares, CUT_SMOOTHING * size * scale), mask.shape[::-1])
 
         parts = _without_islands(((shares[..., :-1].argmax(axis=-1) + 1) * mask).astype(np.uint8))
-        is_arm, seamless = np.isin(parts, ARMS), _seamless_legs(parts, window.of(picture))
-        has_body = mask & (~is_arm | (shares[..., -1] > 0.5))
-        return cls(window, parts, has_body, certainty, is_neighbour, size, bool(is_cut[3]), outline, seamless)
+        is_edge = (
+            max_channel(cv2.morphologyEx(window.of(picture), cv2.MORPH_GRADIENT, np.ones((5, 5)))) >= SEAM_CONTRAST
+        )
+        has_body = mask & (~np.isin(parts, ARMS) | (shares[..., -1] > 0.5))
+        return cls(window, parts, has_body, certainty, is_neighbour, size, bool(is_cut[3]), outline, is_edge)
 
 
 def facing_us(joints: np.ndarray) -> np.ndarray:
@@ -184,15 +186,6 @@ def _without_islands(parts: np.ndarray) -> np.ndarray:
             is_body = ~np.isin(around, (*ARMS, *LEGS))
             joined[box][piece] = np.bincount(around[is_body] if is_body.any() else around).argmax()
     return joined
-
-
-def _seamless_legs(parts: np.ndarray, picture: np.ndarray) -> list[BodyPart]:
-    """The legs whose cut from the trunk mostly follows no edge of the picture."""
-    brush = np.ones((5, 5), np.uint8)
-    contrast = max_channel(cv2.morphologyEx(picture, cv2.MORPH_GRADIENT, brush))
-    is_by_trunk = cv2.dilate((parts == BodyPart.TRUNK).view(np.uint8), brush) > 0
-    cuts = {leg: contrast[is_by_trunk & (parts == leg)] for leg in LEGS}
-    return [leg for leg, cut in cuts.items() if len(cut) and (cut < SEAM_CONTRAST).mean() > 0.4]
 
 
 def _largest_piece(mask: np.ndarray) -> np.ndarray:

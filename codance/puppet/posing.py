@@ -22,6 +22,7 @@ MAX_ASKEW = 0.6  # radians. A subject that leans further is lying down, and gets
 FULL_LENGTH = 0.85  # the quantile of a bone's lengths at which it is taken to lie flat to the camera
 HEAD_SHARE = 0.55  # of the nose's swing about the neck. The rest is the head turning, which a puppet's cannot.
 MAX_HEAD_TILT, MAX_ROCKING = 0.25, 0.2  # radians
+MAX_TIPPING = 0.06  # of its size: how much higher one edge of a wide base may be than the other
 POINTING = 0.65  # of its length: a bone that is shorter points at the camera
 FLIP_SECONDS = 0.09  # the smoothing of such a bone's direction
 SQUATTEST = 2.2  # of a limb's radius: a bone that is foreshortened further crumples
@@ -103,7 +104,7 @@ def pose(armature: Armature, dancer: Dancer, room: Room, as_given: bool) -> Moti
     lean = _limited(np.unwrap(np.angle(turns[:, SPINE])), limits.lean)
     if not (armature.has_legs or armature.is_cut_off or is_own):  # it rocks on its base instead
         sway = np.nan_to_num(np.angle(1j * (dancer.hips - dancer.ankles.mean(axis=1))))
-        lean = _limited((lean + sway - sway[0]) / 2, MAX_ROCKING)
+        lean = _limited((lean + sway - sway[0]) / 2, min(MAX_ROCKING, MAX_TIPPING * armature.size / armature.base))
     body = np.exp(1j * lean)
 
     suppleness = float(armature.has_head) if is_own else armature.suppleness

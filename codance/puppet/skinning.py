@@ -87,7 +87,7 @@ class Skin:
                 [LimbSkin.of(armature, index, points, _off_shoulder(limb, parts, points), bone)],
             )
         from_trunk = sample(depth(parts.labels != BodyPart.TRUNK), points) / (CROTCH_BLEND * limb.radius)
-        own = smoothstep(from_trunk) if limb.part in parts.seamless and armature.has_head else 1
+        own = smoothstep(from_trunk) if limb.is_seamless and armature.has_head else 1
         leftwards = _leftwards(armature, points)
         leftwards += own * (int(limb.part == BodyPart.LEFT_LEG) - leftwards)
         legs = zip((2, 3), armature.limbs[2:], (1 - leftwards, leftwards), strict=True)

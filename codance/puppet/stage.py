@@ -69,11 +69,10 @@ class Puppet:
             # A limb's two halves are drawn one after the other, so that either may fold over the other.
             cell = int(np.clip(LIMB_CELL * limb.radius, max(3, body_cell / 2), body_cell))
             rows, columns = np.nonzero(alpha)
-            lower = lower_share(limb, columns + 0.5 + 1j * (rows + 0.5))
-            for bone, opacity in enumerate((lower < 0.65, ((lower - 0.35) / 0.25).clip(0, 1))):
-                half = np.zeros_like(alpha)
-                half[rows, columns] = alpha[rows, columns] * opacity
-                if mesh := Mesh.over(colours, half, cell):
+            lower = np.ones_like(alpha)
+            lower[rows, columns] = lower_share(limb, columns + 0.5 + 1j * (rows + 0.5))
+            for bone, opacity in enumerate((grown(lower < 0.62, 2), ((lower - 0.38) / 0.24).clip(0, 1))):
+                if mesh := Mesh.over(colours, alpha * opacity, cell):
                     meshes.append((mesh, Skin.of_limb(armature, parts, limb, bone, mesh.points)))
         return meshes
 

@@ -10,8 +10,10 @@ DANCE = "--image {case}/reference.png --mask {case}/mask.png --motion {case}/pos
 COMMANDS = {
     "poses {case}/poses.json --out x.json": "Wrote",
     "mask {case}/reference.png --mask {case}/mask.png --preview x.png": "Wrote",
-    f"animate {DANCE} --dry-run --out x.png": "Wrote",
-    f"animate {DANCE} --mirror 7 --out x.mp4": "subject 7",
+    f"animate {DANCE} --model nano --dry-run --out x.png": "Wrote",
+    f"animate {DANCE} --out x.mp4": "Wrote",
+    "rig {case}/reference.png --mask {case}/mask.png --out x.json --preview x.png": "Wrote",
+    f"animate {DANCE} --model nano --mirror 7 --out x.mp4": "subject 7",
     "evaluate {case} results --metrics psnr,ssim,background_change": "Wrote",
     "prepare {case} --out data": "data",
 }

@@ -24,6 +24,7 @@ from codance.core.fingerprint import fingerprint
 from codance.core.ownership import NotOurs, OutputFolder, claim_beside, claim_folder
 from codance.data.dataset import Dataset
 from codance.media.canvas import Size
+from codance.media.output import VideoOutput
 from codance.media.pictures import list_pictures
 from codance.media.video import MAX_BYTES, write_video
 from codance.model.adapter import Adapter
@@ -93,6 +94,8 @@ def commands(case, videos, small, trained, tmp_path, monkeypatch):
     for name, value in shorter.items():
         monkeypatch.setattr(demo, name, value)
     monkeypatch.setattr(demo, "CoDancePipeline", Mock())
+    one_frame = VideoOutput([[Image.new("RGB", (48, 32))]], 25)
+    monkeypatch.setattr(demo.PuppetPipeline, "__call__", Mock(return_value=one_frame))
     monkeypatch.setattr(demo, "draw_poses", lambda poses, _: np.zeros((1, *poses.size, 3), np.uint8))
     monkeypatch.setattr(demo, "_animate", lambda _, scene, __: scene.frames)
     monkeypatch.setattr("codance.wan.layer_names.read_foreign_weights", lambda _: {})

@@ -127,7 +127,7 @@ def test_every_form_of_a_mask_gives_the_same_video(trained, cases, tmp_path):
     forms = [white.point(lambda v: v // 255), white, red, Image.merge("LA", [white, white]), large]
     for number, form in enumerate([*forms, large.filter(ImageFilter.GaussianBlur(1))]):
         form.save(mask := tmp_path / f"{number}.png")
-        given = f"--image {case}/reference.png --motion {case}/poses.json --mask {mask} --frames 1"
+        given = f"--model nano --image {case}/reference.png --motion {case}/poses.json --mask {mask} --frames 1"
         main(f"animate --model {trained} {given} --out {tmp_path}/{number}.mp4".split())
     assert len({file.read_bytes() for file in tmp_path.glob("*.mp4")}) == 1
 

@@ -20,6 +20,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 from support.browser import assert_fits, assert_plays, open_browser
+from support.cartoons import Cartoon, scene
 from support.onnx_graphs import blue_patches
 from support.paths import SUPPORT
 
@@ -45,12 +46,12 @@ def wait_until(condition):
 
 
 @contextlib.contextmanager
-def serving(folder):
+def serving(folder, model=("--model", "nano")):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, SUPPORT / "gated_ui.py", "--no-browser", "--port", str(port), "--dwpose", "dwpose"]
     with (folder / "log").open("w") as log:
-        job = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+        job = subprocess.Popen([*command, *model], cwd=folder, stdout=log, stderr=log)
     try:
         wait_until(lambda: "The page is at" in (folder / "log").read_text() or job.poll() is not None)
         yield SimpleNamespace(job=job, port=port, folder=folder, out=folder / "runs/ui")
@@ -309,9 +310,6 @@ def test_the_page_loses_no_work(tmp_path, dwpose):
         with serving(tmp_path) as server:
             page, other = Page(browser, server), Page(browser, server)
             a_run_outlives_a_reload_and_belongs_to_its_window(page, other)
-            if os.environ.get("SCREENSHOT"):
-                page.window.mouse.move(0, 0)
-                page.window.screenshot(path=os.environ["SCREENSHOT"], full_page=True)
             other.window.close()
             the_last_upload_is_used_and_clicks_wait_their_turn(page, tmp_path)
             a_fault_leaves_the_picture_and_undo_brings_the_roles_back(page)
@@ -327,3 +325,27 @@ def test_the_page_loses_no_work(tmp_path, dwpose):
             expect(page.find("#offline")).to_be_visible()
         with serving(tmp_path) as server:
             expect(Page(browser, server).runs("done")).to_have_count(6)
+
+
+def test_by_default_a_dropped_drawing_dances_as_puppets(tmp_path):
+    with open_browser() as browser, serving(tmp_path, model=()) as server:
+        page = Page(browser, server)
+        expect(page.find("#animate .about:visible")).to_contain_text("2D puppet")
+        expect(page.window.get_by_label("Seed")).to_be_hidden()
+        expect(page.find(".summary")).to_have_text("6.0 s at 25 frames a second, 960 x 600 pixels")
+        page.button("Animate").click()
+        assert_plays(page.runs("done").locator("video"))
+        if os.environ.get("SCREENSHOT"):
+            page.window.mouse.move(0, 0)
+            page.window.screenshot(path=os.environ["SCREENSHOT"], full_page=True)
+
+        picture, _, _ = scene(Cartoon(200, 110 + 300j), Cartoon(240, 320 + 350j))
+        write_picture(tmp_path / "drawing.png", picture)
+        page.drop("#picture", tmp_path / "drawing.png")
+        expect(page.find(".roles .role")).to_have_count(2)
+        page.type("Length", "0.4")
+        expect(page.find(".summary")).to_have_text("0.4 s at 25 frames a second, 440 x 400 pixels")
+        page.button("Animate").click()
+        expect(page.runs("done")).to_have_count(2)
+        assert read_video(page.newest_video()).frames.shape == (10, *picture.shape)
+        assert not page.faults
