@@ -113,7 +113,11 @@ class Figure:
         if chance(0.12):
             span, root, lift = between(0.15, 0.45), between(0, 0.15), between(1.2, 2.9)
             feathers, droop, material = self.dice.count(1, 9), between(0.1, 0.35), TOP if chance(0.4) else self._trim()
+            is_folded = chance(0.4)  # then it is one tall mass behind each arm
             for side in (-1, 1):
+                if is_folded:
+                    wing = oval(side * span * 0.45 + 1j * (root - 0.05), span * 0.45, span * 0.9)
+                    self._add(wing, BodyPart.TRUNK, material)
                 for feather in range(feathers):
                     tip = 1j * root + span * down(side * (lift - droop * feather))
                     width = span * between(0.12, 0.3)
@@ -130,7 +134,7 @@ class Figure:
         if chance(0.08):
             pack = oval(0.14j + between(-0.08, 0.08), skeleton.half_width * between(1, 1.5), between(0.1, 0.17), 0.4)
             self._add(pack, BodyPart.TRUNK, self._trim())
-        if chance(0.025):
+        if chance(0.04):
             ring = between(-0.15, 0.1) * 1j + between(0.15, 0.4) * np.append(CIRCLE, 1)
             self._add(tube(list(ring), [between(0.006, 0.03)] * len(ring)), BodyPart.TRUNK, self._trim())
         if not (self.is_mascot or self.is_robot) and chance(0.25):

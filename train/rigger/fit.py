@@ -1,68 +1,91 @@
 """Train the rigger on procedural figures. Run again, it continues from its last checkpoint.
 
 python train/rigger/fit.py runs/rigger && cp runs/rigger/rigger.onnx codance/weights/
+
+The defaults take minutes on a GPU with 16 CPU cores to paint the figures. Without one, give --batch-size 32.
 """
 
 import argparse
-import copy
+import os
 import time
-from collections import deque
 from pathlib import Path
 
-import numpy as np
+import cv2
 import torch
 from network import CELLS, RiggerNet
 from samples import Sample, random_sample
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.utils.data import DataLoader, Dataset
 
 from codance.pose.keypoints import MIRRORED
 from codance.pose.rigger import ARMS, MIRRORED_PARTS, RIG_JOINTS
 
-BATCH_SIZE, LEARNING_RATE, WARM_UP = 32, 3e-3, 100
-# Painting a figure costs about as much as learning from it, so each is used several times, in other colours.
-NEW_PER_STEP, REPLAY = 8, 12_000
-CHECKPOINT_EVERY = 500
+LEARNING_RATE, WARM_UP = 3e-3, 100
+# Painting a figure costs more than learning from it, so each is used several times, in other colours.
+USES, REPLAY_STEPS = 8, 2000  # a figure stays in use for so many steps
+CHECKPOINT_EVERY = 1000
 
 
-def random_batch(recent: deque[Sample], rng: np.random.Generator) -> list[Tensor]:
-    """The fields of some recent samples, mirrored and recoloured at random."""
-    chosen = [recent[index] for index in rng.integers(len(recent), size=BATCH_SIZE)]
-    crops, parts, body, joints, log_sizes = (np.stack(field) for field in zip(*chosen, strict=True))
-    half = BATCH_SIZE // 2
-    crops[:half], body[:half] = crops[:half, ..., ::-1], body[:half, :, ::-1]
-    parts[:half] = parts[:half, MIRRORED_PARTS, :, ::-1]
-    joints[:half] = joints[:half, MIRRORED[:RIG_JOINTS]] * [-1, 1]
-    crops[::3, :3] = crops[::3, rng.permutation(3)]
-    return [torch.from_numpy(field) for field in (crops, parts, body, joints, log_sizes)]
+class Figures(Dataset[Sample]):
+    """As many samples as are asked for. Each is a function of its number."""
+
+    def __getitem__(self, number: int) -> Sample:
+        return random_sample(number)
 
 
-@torch.compile
+class Replay:
+    """The fields of the latest samples, on the device that trains."""
+
+    def __init__(self, first: list[Tensor], capacity: int, device: torch.device) -> None:
+        self.fields = [field.new_empty(capacity, *field.shape[1:], device=device) for field in first]
+        self.capacity, self.count = capacity, 0
+        self.add(first)
+
+    def add(self, samples: list[Tensor]) -> None:
+        """Put new samples in place of the oldest. Their number divides the capacity."""
+        start = self.count % self.capacity
+        for field, new in zip(self.fields, samples, strict=True):
+            field[start : start + len(new)].copy_(new, non_blocking=True)
+        self.count += len(samples[0])
+
+    def draw(self, size: int) -> list[Tensor]:
+        """A batch, of which half is mirrored, and a third has its colour channels in another order."""
+        chosen = torch.randint(min(self.count, self.capacity), (size,), device=self.fields[0].device)
+        crops, parts, body, joints, log_sizes = (field[chosen] for field in self.fields)
+        half = size // 2
+        crops[:half], body[:half] = crops[:half].flip(-1), body[:half].flip(-1)
+        parts[:half] = parts[:half, MIRRORED_PARTS].flip(-1)
+        joints[:half] = joints[:half, MIRRORED[:RIG_JOINTS]]
+        joints[:half, :, 0] *= -1
+        crops[::3, :3] = crops[::3, torch.randperm(3)]
+        return [crops, parts, body, joints, log_sizes]
+
+
 def losses(net: RiggerNet, batch: list[Tensor]) -> dict[str, Tensor]:
     crops, parts, body, joints, log_sizes = batch
     # The parts follow joints that a network found or a user placed, so those are never exact.
-    given = joints + torch.randn_like(joints) * 0.025 * torch.rand(len(joints), 1, 1)
-    with torch.autocast("cpu", torch.bfloat16), sdpa_kernel(SDPBackend.MATH):  # the quickest at this size
-        found_joints, found_sizes, logits, heat = net(
-            crops.to(torch.bfloat16, memory_format=torch.channels_last) / 255, given
-        )
+    given = joints + torch.randn_like(joints) * 0.025 * torch.rand_like(joints[:, :1, :1])
+    with torch.autocast(crops.device.type, torch.bfloat16):
+        pixels = crops.to(torch.bfloat16, memory_format=torch.channels_last) / 255
+        found_joints, found_sizes, logits, heat = net(pixels, given)
 
     # A close-up's far-off feet must not outweigh the rest.
     is_inside = (joints.abs() < 0.5).all(-1)
-    distance = (found_joints - joints).norm(dim=-1) * torch.where(is_inside, 1, 0.15)
+    distance = (found_joints - joints).norm(dim=-1) * (0.15 + 0.85 * is_inside)
     offsets = (net.cells.flatten(1) - joints.clamp(-0.5, 0.5)[..., None]) * CELLS
     true_heat = (-offsets.square().sum(2)).softmax(-1)
 
     parts, body = parts / 255, body / 255
-    subject, arms = parts.sum(1), parts[:, [part - 1 for part in ARMS]].sum(1)
-    body_error = binary_cross_entropy_with_logits(logits[:, -1], body / subject.clamp(min=1e-3), arms, reduction="sum")
+    subject, arms = parts.sum(1), parts[:, ARMS[0] - 1] + parts[:, ARMS[1] - 1]
+    body_error = binary_cross_entropy_with_logits(logits[:, -1], body / subject.clamp(min=1e-3), reduction="none")
+    size_errors = (found_sizes - log_sizes).abs()
     return {
         "joints": 15 * distance.mean(),
         "heat": 0.25 * -((true_heat * heat).sum(-1) * is_inside).mean(),
-        "sizes": 3 * ((found_sizes - log_sizes).abs() * torch.tensor([2, 0.8, 0.8, 1, 0.4])).mean(),
-        "parts": 3 * -(parts * logits[:, :-1].log_softmax(1)).sum() / subject.sum(),
-        "body": 0.5 * body_error / arms.sum(),
+        "sizes": 2 * size_errors.mean() + size_errors[:, 0].mean(),  # the trunk's sets a dance's scale
+        "parts": 4 * -(parts * logits[:, :-1].log_softmax(1)).sum() / subject.sum(),
+        "body": 0.5 * (body_error * arms).sum() / arms.sum(),
     }
 
 
@@ -71,10 +94,13 @@ def as_matrix(weight: Tensor) -> Tensor:
     return weight.movedim(1, -1).flatten(1)
 
 
-def main(folder: Path, steps: int) -> None:
+def main(folder: Path, steps: int, batch_size: int) -> None:
     torch.manual_seed(0)
+    cv2.setNumThreads(1)
+    torch.backends.cudnn.benchmark = True
     folder.mkdir(parents=True, exist_ok=True)
-    net = RiggerNet().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    net = RiggerNet().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     # Muon trains the hidden matrices in far fewer steps than AdamW.
     hidden = {weight for name, weight in net.named_parameters() if weight.ndim > 1 and "_out" not in name}
     matrices = {weight: as_matrix(weight.data) for weight in net.parameters() if weight in hidden}
@@ -85,15 +111,17 @@ def main(folder: Path, steps: int) -> None:
     stateful: list[torch.nn.Module | torch.optim.Optimizer] = [net, *optimizers]
     checkpoint, start = folder / "checkpoint.pt", 0
     if checkpoint.exists():
-        start, *states = torch.load(checkpoint, weights_only=True)
+        start, *states = torch.load(checkpoint, device, weights_only=True)
         for owner, state in zip(stateful, states, strict=True):
             owner.load_state_dict(state)
 
-    rng, began = np.random.default_rng(start), time.monotonic()
-    recent = deque((random_sample(2**40 + seed) for seed in range(start, start + 1000)), REPLAY)
-    for step in range(start + 1, steps + 1):
-        recent.extend(random_sample(step * NEW_PER_STEP + index) for index in range(NEW_PER_STEP))
-        terms = losses(net, random_batch(recent, rng))
+    new, painters = batch_size // USES, len(os.sched_getaffinity(0)) - 1
+    numbers = range(start * new, (steps + 1) * new)
+    painted = iter(DataLoader(Figures(), new, sampler=numbers, num_workers=painters))
+    replay, began = Replay(next(painted), new * REPLAY_STEPS, device), time.monotonic()
+    for step, samples in enumerate(painted, start + 1):
+        replay.add(samples)
+        terms = losses(net, replay.draw(batch_size))
         net.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
         torch.nn.utils.clip_grad_norm_(net.parameters(), 2)
@@ -103,17 +131,18 @@ def main(folder: Path, steps: int) -> None:
         for optimizer in optimizers:
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(step / WARM_UP, 1, 1.5 * (1 - step / steps) + 0.01)
             optimizer.step()
-        if step % 100 == 0:
+        if step % 250 == 0:
             report = ", ".join(f"{name} {term.item():.3f}" for name, term in terms.items())
             print(f"step {step}, {time.monotonic() - began:.0f} s: {report}", flush=True)
         if step % CHECKPOINT_EVERY == 0 or step == steps:
             torch.save([step, *(owner.state_dict() for owner in stateful)], folder / "saving.pt")
             (folder / "saving.pt").replace(checkpoint)
-            copy.deepcopy(net).export(folder / "rigger.onnx")
+    net.cpu().export(folder / "rigger.onnx")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--steps", type=int, default=14_000)
+    parser.add_argument("--steps", type=int, default=12_000)
+    parser.add_argument("--batch-size", type=int, default=256)
     main(**vars(parser.parse_args()))
