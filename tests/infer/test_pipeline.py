@@ -172,7 +172,8 @@ def test_saving_memory_keeps_the_video(trained, inputs):
 @pytest.mark.parametrize("option", ["--memory=0.1", "--memory=1000", "--int8"])
 def test_a_gpu_makes_nearly_the_cpus_video(cases, tmp_path, option):
     case = cases / "wide/00000"
-    command = f"animate --image {case}/reference.png --motion {case}/poses.json --mask {case}/mask.png --out".split()
+    files = f"--image {case}/reference.png --motion {case}/poses.json --mask {case}/mask.png"
+    command = ["animate", "--model", "nano", *files.split(), "--out"]
     main([*command, f"{tmp_path}/cpu.mp4"])
     output = launch("python", "-m", "codance", *command, tmp_path / "gpu.mp4", option, on_gpus=True)
     cpu, gpu = (read_video(tmp_path / name).frames.astype(int) for name in ("cpu.mp4", "gpu.mp4"))
