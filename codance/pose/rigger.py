@@ -21,7 +21,7 @@ from codance.pose.keypoints import BODY, LIMBS, MIRRORED, NECK, Poses
 
 WEIGHTS = SHIPPED / "rigger.onnx"
 RIG_JOINTS = 14  # OpenPose's, without the eyes and ears
-CROP_SIDE = 160  # pixels
+CROP_SIDE = 128  # pixels
 CROP_MARGIN = 1.08  # the crop's side over the longer side of the mask's bounding box
 SPECK = 0.03  # of a subject's largest piece: smaller ones do not widen its bounding box
 DIMMEST = 0.4  # the mean brightness that a darker subject is raised to
@@ -74,7 +74,7 @@ class Rig:
 class Cutout:
     """One subject as the network sees it: a square around its mask."""
 
-    pixels: np.ndarray  # float32 [6, 160, 160]: its colours, its mask, the other subjects, and outside the picture
+    pixels: np.ndarray  # float32 [6, 128, 128]: its colours, its mask, the other subjects, and outside the picture
     centre: complex
     side: float
     bottom: float  # of its mask
@@ -87,7 +87,7 @@ class Cutout:
         low, high = pieces[:, :2].min(axis=0), (pieces[:, :2] + pieces[:, 2:4]).max(axis=0)
         centre, side = (low + high) / 2, CROP_MARGIN * float((high - low).max())
 
-        outside, fine_side = 255, 5 * CROP_SIDE
+        outside, fine_side = 255, 6 * CROP_SIDE
         square = ((fine_side, fine_side), Image.Transform.EXTENT, (*(centre - side / 2), *(centre + side / 2)))
         fine = np.array(Image.fromarray(labels).transform(*square, fillcolor=outside))
         colours = np.array(Image.fromarray(picture).transform(*square)).transpose(2, 0, 1)
@@ -110,7 +110,7 @@ class Cutout:
         return Rig(joints, Body(sizes, {name: complex(places[name][0]) for name in shown}))
 
     def parts(self, joints: np.ndarray) -> np.ndarray:
-        """Find the body parts that go with `joints` [14], as probabilities over the square: float32 [80, 80, 7].
+        """Find the body parts that go with `joints` [14], as probabilities over the square: float32 [64, 64, 7].
 
         The channels are each `BodyPart`, and then whether the body is there, seen or behind an arm.
         """

@@ -2,10 +2,11 @@
 
 python train/rigger/fit.py runs/rigger && cp runs/rigger/rigger.onnx codance/weights/
 
-The defaults take minutes on a GPU with 16 CPU cores to paint the figures. Without one, give --batch-size 32.
+It takes about 80 minutes on one CPU core with bfloat16, and uses a GPU if there is one.
 """
 
 import argparse
+import copy
 import os
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ import torch
 from network import CELLS, RiggerNet
 from samples import Sample, random_sample
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.utils.data import DataLoader, Dataset
 
@@ -23,7 +25,7 @@ from codance.pose.rigger import ARMS, MIRRORED_PARTS, RIG_JOINTS
 
 LEARNING_RATE, WARM_UP = 3e-3, 100
 # Painting a figure costs more than learning from it, so each is used several times, in other colours.
-USES, REPLAY_STEPS = 8, 2000  # a figure stays in use for so many steps
+USES, REPLAY_STEPS = 4, 1500  # a figure stays in use for so many steps
 CHECKPOINT_EVERY = 1000
 
 
@@ -66,7 +68,7 @@ def losses(net: RiggerNet, batch: list[Tensor]) -> dict[str, Tensor]:
     crops, parts, body, joints, log_sizes = batch
     # The parts follow joints that a network found or a user placed, so those are never exact.
     given = joints + torch.randn_like(joints) * 0.025 * torch.rand_like(joints[:, :1, :1])
-    with torch.autocast(crops.device.type, torch.bfloat16):
+    with torch.autocast(crops.device.type, torch.bfloat16), sdpa_kernel(SDPBackend.MATH):  # the quickest at this size
         pixels = crops.to(torch.bfloat16, memory_format=torch.channels_last) / 255
         found_joints, found_sizes, logits, heat = net(pixels, given)
 
@@ -137,12 +139,12 @@ def main(folder: Path, steps: int, batch_size: int) -> None:
         if step % CHECKPOINT_EVERY == 0 or step == steps:
             torch.save([step, *(owner.state_dict() for owner in stateful)], folder / "saving.pt")
             (folder / "saving.pt").replace(checkpoint)
-    net.cpu().export(folder / "rigger.onnx")
+            copy.deepcopy(net).cpu().export(folder / "rigger.onnx")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--steps", type=int, default=12_000)
-    parser.add_argument("--batch-size", type=int, default=256)
+    parser.add_argument("--steps", type=int, default=14_000)
+    parser.add_argument("--batch-size", type=int, default=32)
     main(**vars(parser.parse_args()))

@@ -50,7 +50,7 @@ def paint(dice: Dice, shapes: list[Shape], seams: np.ndarray, is_drawing: bool, 
     inner = cv2.erode((parts > 0).astype(np.uint8), np.ones((3, 3))) > 0
     joined = np.zeros((SIDE, SIDE), np.uint8)
     for seam in seams if chance(0.75) else []:
-        cv2.circle(joined, (int(seam.real), int(seam.imag)), dice.count(10, 27), 1, -1)
+        cv2.circle(joined, (int(seam.real), int(seam.imag)), dice.count(8, 22), 1, -1)
     edges &= ~(inner & (joined > 0))
 
     light = 1 + between(0, 0.14) * noise(dice, dice.count(3, 10)) + between(0, 0.07) * noise(dice, dice.count(20, 120))
@@ -58,7 +58,7 @@ def paint(dice: Dice, shapes: list[Shape], seams: np.ndarray, is_drawing: bool, 
         light *= _shading(dice, edges, layers * (1 - joined), parts)
     colours *= light[..., None]
     if is_drawing or chance(0.4):
-        width = dice.count(1, 7 if is_drawing else 4)
+        width = dice.count(1, 5 if is_drawing else 3)
         lines = cv2.dilate(edges.astype(np.uint8), np.ones((width, width))) > 0
         colours[lines] = dice.rng.uniform(0, 140 if is_drawing else 60, 3)
     return Painting(colours.clip(0, 255).astype(np.uint8), parts, body)

@@ -18,8 +18,8 @@ class Sample(NamedTuple):
     """What the network is shown, and what it should answer."""
 
     crop: np.ndarray  # [6, CROP_SIDE, CROP_SIDE], uint8, with the channels of `RiggerNet.forward`
-    parts: np.ndarray  # [6, 80, 80], uint8: how much of each cell shows each `BodyPart`, up to 255
-    body: np.ndarray  # [80, 80], uint8: how much of it the figure would cover without its arms
+    parts: np.ndarray  # [6, 64, 64], uint8: how much of each cell shows each `BodyPart`, up to 255
+    body: np.ndarray  # [64, 64], uint8: how much of it the figure would cover without its arms
     joints: np.ndarray  # [14, 2], from the crop's centre, in crop sides
     log_sizes: np.ndarray  # [5]
 
