@@ -1,4 +1,4 @@
-"""What a launcher runs: `torchrun --nproc_per_node 8 infer/batch.py CASES --out RESULTS`, as for `codance batch`."""
+"""What a launcher runs: `torchrun --nproc_per_node 8 infer/batch.py CASES --model MODEL --out RESULTS`."""
 
 import sys
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
+from support.cartoons import Cartoon, scene
 from support.paths import ROOT
 
 from codance import CodanceError, read_video
@@ -124,6 +125,7 @@ def users_files(tmp_path_factory):
         write_poses(folder / f"{name}.json", SOLO.poses)
     for name in ("picture", "group", "trio"):
         write_picture(folder / f"{name}.png", TRIO.reference)
+    write_picture(folder / "drawing.png", scene(Cartoon(50, 40 + 65j), size=Size(72, 80))[0])
     write_case(folder / "runs/demo/group", TRIO)
     write_poses(folder / "openpose_frames/0.json", SOLO.poses[:1])
     (folder / "pickled").mkdir()

@@ -77,8 +77,9 @@ def test_released_backbones_never_change_and_all_fits_its_allowance():
         "6a2e097b4d9bdc6caaf32ee7",
     ]
     assert ModelFiles("nano").fingerprint == "0c05b7a17dc8f77da13ad3b5"
-    whole, zero_shot = (sum(file.stat().st_size for file in SHIPPED.glob(f"{k}**/*.*")) for k in ("", "zero-shot/"))
-    assert whole - zero_shot < 45e6 and zero_shot < 15e6
+    sizes = {folder.name: sum(file.stat().st_size for file in folder.rglob("*.*")) for folder in SHIPPED.iterdir()}
+    assert sizes["backbones"] + sizes["adapters"] < 45e6
+    assert sizes["zero-shot"] < 15e6
 
 
 @pytest.mark.slow

@@ -100,20 +100,32 @@ class Armature:
 def _arm(part: BodyPart, joints: np.ndarray, parts: Parts, inside: np.ndarray) -> Limb:
     mask = parts.labels == part
     radius = _radius(joints, mask)
-    is_on_arm = sample(grown(mask, 0.7 * radius), trace(joints))
-    # The first part of a mascot's arm is often behind its body.
-    is_whole = is_on_arm[is_on_arm.argmax() :].mean() >= MIN_SHOWN_ARM and is_on_arm[-3:].any()
-    rim = grown(mask, 1) & ~mask
-    doubt = (1 - parts.certainty[part]) * (parts.labels[rim] > 0).mean()
-    is_past_wrist = ((pixel_centres(rim) - joints[2]) / unit(joints[2] - joints[1])).real > 0
-    around_hand = rim & (parts.labels > 0)
-    around_hand[rim] &= is_past_wrist
-    is_pocketed = around_hand.sum() > is_past_wrist.sum() / 2 and _is_bare(around_hand, parts)
-    if not is_whole or is_pocketed or doubt > MAX_DOUBT:
+    if not _can_be_freed(part, joints, radius, parts):
         return Limb(part, joints, radius, STUCK_SWING, is_layer=False)
     joints = _centred(_rooted(joints, mask, inside, radius), mask, radius)
     stiffness = np.interp(np.abs(np.diff(joints)).sum() / radius, STUBBY_ARM, (1, 0))
     return Limb(part, joints, radius, np.inf, is_layer=True, stiffness=float(stiffness))
+
+
+def _can_be_freed(arm: BodyPart, joints: np.ndarray, radius: float, parts: Parts) -> bool:
+    """Whether an arm shows whole, with its hand, and can be told from the body."""
+    mask, forearm = parts.labels == arm, unit(joints[2] - joints[1])
+    is_on_arm = sample(grown(mask, 0.7 * radius), trace(joints))
+    from_body_on = is_on_arm[is_on_arm.argmax() :]  # the first part of a mascot's arm is often behind its body
+    if from_body_on.mean() < MIN_SHOWN_ARM or not is_on_arm[-3:].any():
+        return False
+
+    rim = grown(mask, 1) & ~mask
+    cut = rim & (parts.labels > 0)
+    if (1 - parts.certainty[arm]) * cut.sum() > MAX_DOUBT * rim.sum():
+        return False
+
+    # A hand in a pocket: the arm ends on the body, either short of its wrist or with no edge around it.
+    past_wrist = ((pixel_centres(rim) - joints[2]) / forearm).real
+    end = np.zeros_like(rim)
+    end[rim] = past_wrist > min(0, past_wrist.max() - radius)
+    ends_on_body = (end & cut).sum() > end.sum() / 2
+    return not (ends_on_body and (past_wrist.max() < radius / 2 or _is_bare(end & cut, parts)))
 
 
 def _is_bare(cut: np.ndarray, parts: Parts) -> bool:

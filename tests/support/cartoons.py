@@ -101,5 +101,6 @@ def dot_path(frames, joint):
 
 
 def count_pieces(frame):
-    """Of whatever is not the wall."""
-    return cv2.connectedComponents((~has_colour(frame, WALL, 25)).astype(np.uint8))[0] - 1
+    """Of whatever is not the wall, leaving out specks of a pixel or two."""
+    statistics = cv2.connectedComponentsWithStats((~has_colour(frame, WALL, 25)).astype(np.uint8))[2]
+    return (statistics[1:, cv2.CC_STAT_AREA] > 2).sum()
