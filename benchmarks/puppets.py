@@ -81,8 +81,8 @@ def wholeness(character: Character, dance: Poses) -> Iterator[tuple[int, float, 
     prepared = PIPELINE.preprocess(character.picture, dance, character.labels, VideoOptions())
     background = empty_stage(prepared.picture, prepared.puppets)
     for number, puppet in zip(label_numbers(character.labels), prepared.puppets, strict=True):
-        mask, meshes = character.labels == number, puppet.meshes(prepared.picture, background)
-        least, misses = SPECK * mask.sum(), marker_misses(puppet, prepared.picture, background)
+        mask, meshes = character.labels == number, puppet.meshes(background)
+        least, misses = SPECK * mask.sum(), marker_misses(puppet, background)
         posed = [skin.posed(puppet.motion) + puppet.parts.window.corner for _, skin in meshes]
         for frame, miss in enumerate(misses):
             alone = np.zeros((*mask.shape, 4), np.uint8)
@@ -93,11 +93,11 @@ def wholeness(character: Character, dance: Poses) -> Iterator[tuple[int, float, 
             yield extra, drawn.sum() / mask.sum(), miss / character.height(number)
 
 
-def marker_misses(puppet: Puppet, picture: np.ndarray, background: np.ndarray) -> np.ndarray:
+def marker_misses(puppet: Puppet, background: np.ndarray) -> np.ndarray:
     """How far a dot on a free wrist or ankle is drawn from its track, at worst, in each frame: [T] pixels."""
     corner, tracks = puppet.parts.window.corner, puppet.motion.limb_joints(puppet.armature)[..., 2]
     misses = np.zeros(len(tracks))
-    for mesh, skin in puppet.meshes(picture, background):
+    for mesh, skin in puppet.meshes(background):
         index = max(skin.limbs, key=lambda each: each.share.sum()).index if skin.limbs and not skin.head.any() else None
         if index is None or not puppet.armature.limbs[index].is_layer:
             continue
@@ -105,7 +105,7 @@ def marker_misses(puppet: Puppet, picture: np.ndarray, background: np.ndarray) -
         dot = cv2.circle(np.zeros_like(mesh.texture), (int(end.real), int(end.imag)), 3, (255,) * 4, -1)
         dotted = replace(mesh, texture=dot * (mesh.texture[..., 3:] > 0))
         for frame, points in enumerate(skin.posed(puppet.motion) + corner):
-            canvas = np.zeros((*picture.shape[:2], 4), np.uint8)
+            canvas = np.zeros((*background.shape[:2], 4), np.uint8)
             dotted.draw(canvas, points)
             left, top, width, height = cv2.boundingRect(cv2.extractChannel(canvas, 3))
             if width:

@@ -83,7 +83,7 @@ class PuppetPipeline:
     def draw(self, prepared: PreparedPuppets) -> Iterator[np.ndarray]:
         """Yield the video's frames, each uint8 [H, W, 3], as they are drawn."""
         background = empty_stage(prepared.picture, prepared.puppets)
-        frames = perform(prepared.picture, background, prepared.puppets)
+        frames = perform(background, prepared.puppets)
         yield from track(frames, "Drawing", len(prepared.poses), unit="frame", leave=False, disable=None)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import cv2
 import numpy as np
 
 from codance.pose.keypoints import HIPS, NECK
@@ -12,9 +13,11 @@ from codance.puppet.parts import Parts
 
 CHAINS = dict(zip((*ARMS, *LEGS), ([2, 3, 4], [5, 6, 7], [8, 9, 10], [11, 12, 13]), strict=True))
 MIN_HEAD, MIN_LIMB = 0.02, 0.002  # of a subject's area: a smaller part is not there
+MIN_OTHER_LEG = 0.15  # of the larger leg's area: with less, they are only patches of a base or a gown
+MIN_CROTCH = 0.5  # of a leg's radius: how much lower the trunk reaches between trousers' legs than at the hips
 MIN_SHOWN_ARM = 0.6  # of its bones: an arm that shows less of them, or hides its hand, cannot be freed
 MAX_DOUBT = 0.16  # nor can one with more doubt: the rigger's, times the share of its edge that would be a cut
-MIN_ON_EDGES = 0.6  # the share of a cut
+SAME_CLOTH = 25  # levels of 255
 STUBBY_ARM = (2, 4.5)  # in its radius: the lengths of an arm whose elbow does not bend, and of one that bends freely
 MIN_SHOWN_LEG = 0.8  # a leg that shows less is under a skirt, which it has to carry along
 HIDDEN_KNEE = 0.4  # and one that shows less than this does not bend
@@ -52,8 +55,10 @@ class Armature:
         joints = joints - parts.window.corner
         areas = np.bincount(parts.labels.ravel(), minlength=len(BodyPart) + 1)
         shares, inside = areas / areas[1:].sum(), depth(parts.labels > 0)
-        has_head = bool(shares[BodyPart.HEAD] >= MIN_HEAD)
-        has_legs = shares[list(LEGS)].min() >= MIN_LIMB
+        # A mascot's leaves or lid may pass for a head, but its face is not on them.
+        is_face_on_head = sample(grown(parts.labels == BodyPart.HEAD, 0.02 * parts.size), joints[:1])[0]
+        has_head = bool(shares[BodyPart.HEAD] >= MIN_HEAD and is_face_on_head)
+        has_legs = shares[list(LEGS)].min() >= max(MIN_LIMB, MIN_OTHER_LEG * shares[list(LEGS)].max())
         limbs = []
         for part, chain in CHAINS.items():
             if shares[part] < MIN_LIMB or (part in LEGS and not has_legs):
@@ -120,17 +125,24 @@ def _can_be_freed(arm: BodyPart, joints: np.ndarray, radius: float, parts: Parts
     if (1 - parts.certainty[arm]) * cut.sum() > MAX_DOUBT * rim.sum():
         return False
 
-    # A hand in a pocket: the arm ends on the body, either short of its wrist or with no edge around it.
+    # A hand in a pocket: the arm ends on the body, either at about its wrist or in the same cloth.
     past_wrist = ((pixel_centres(rim) - joints[2]) / forearm).real
     end = np.zeros_like(rim)
     end[rim] = past_wrist > min(0, past_wrist.max() - radius)
-    ends_on_body = (end & cut).sum() > end.sum() / 2
-    return not (ends_on_body and (past_wrist.max() < radius / 2 or _is_bare(end & cut, parts)))
+    ends_on_body = (end & cut).sum() > end.sum() / 3
+    return not (ends_on_body and (past_wrist.max() < 0.9 * radius or _is_one_cloth(end & cut, mask, radius, parts)))
 
 
-def _is_bare(cut: np.ndarray, parts: Parts) -> bool:
-    """Whether much of a cut [H, W] runs through plain cloth, and not along an edge of the picture."""
-    return bool(cut.any() and parts.is_edge[cut].mean() < MIN_ON_EDGES)
+def _is_one_cloth(cut: np.ndarray, limb: np.ndarray, radius: float, parts: Parts) -> bool:
+    """Whether much of a `cut` [H, W] around a `limb` [H, W] has the same colour on both sides."""
+    if not cut.any():
+        return False
+    window = 2 * round(radius / 2) + 3
+    means = []
+    for side in (limb, (parts.labels > 0) & ~limb):
+        sums = cv2.blur((np.dstack([parts.picture, np.ones_like(limb)]) * side[..., None]).astype(np.float32), (window, window))
+        means.append(sums[cut, :3] / sums[cut, 3:].clip(min=1e-6))
+    return bool((np.abs(means[0] - means[1]).max(axis=1) < SAME_CLOTH).mean() > 0.5)
 
 
 def _are_clasped(labels: np.ndarray) -> bool:
@@ -146,7 +158,7 @@ def _leg(part: BodyPart, joints: np.ndarray, parts: Parts, inside: np.ndarray, i
     joints = _centred(joints, mask, radius)
     shown = 1 - sample((parts.labels == BodyPart.TRUNK) & ~grown(mask, radius / 4), trace(joints)).mean()
     swing = SWING_PER_SLENDERNESS * np.abs(np.diff(joints)).sum() / radius
-    is_seamless = _is_bare(mask & grown(parts.labels == BodyPart.TRUNK, 2), parts)
+    is_seamless = _crotch_depth(parts.labels) > MIN_CROTCH * radius
     if shown < MIN_SHOWN_LEG and not is_seamless:
         swing = min(swing, STUCK_SWING + shown**2)
     if parts.is_cut_off:
@@ -154,6 +166,17 @@ def _leg(part: BodyPart, joints: np.ndarray, parts: Parts, inside: np.ndarray, i
     return Limb(
         part, joints, radius, float(swing), is_layer=True, stiffness=float(shown < HIDDEN_KNEE), is_seamless=is_seamless
     )
+
+
+def _crotch_depth(labels: np.ndarray) -> float:
+    """How much lower the legs meet the trunk on their inner sides than on their outer. At a hem that is about 0."""
+    by_trunk, depths = grown(labels == BodyPart.TRUNK, 1.5), []
+    for leg, inwards in zip(LEGS, (1, -1), strict=True):
+        cut = pixel_centres(by_trunk & (labels == leg))
+        if len(cut) >= 3:
+            outer, _, inner = np.array_split(cut[np.argsort(inwards * cut.real)], 3)
+            depths.append(inner.imag.mean() - outer.imag.mean())
+    return min(depths, default=0)
 
 
 def _radius(joints: np.ndarray, mask: np.ndarray) -> float:

@@ -32,9 +32,9 @@ class Layer(NamedTuple):
     limb: Limb | None = None  # None for the body
 
 
-def peel(picture: np.ndarray, background: np.ndarray, parts: Parts, armature: Armature) -> list[Layer]:
+def peel(background: np.ndarray, parts: Parts, armature: Armature) -> list[Layer]:
     """Take the subject off its filled `background`, and apart. Returns the layers from back to front."""
-    mask, outline = parts.labels > 0, parts.outline
+    picture, mask, outline = parts.picture, parts.labels > 0, parts.outline
     colours, alpha = lift(picture, background, mask, fringe(parts.size))
     subject = Layer(colours, alpha * ~parts.is_neighbour)
     labels, is_line = spread(parts.labels, mask), outline.matches(picture)

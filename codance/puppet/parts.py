@@ -21,7 +21,6 @@ UPPER_BODY, BELOW_HANDS, CLOSER_LOOK = [3, 4, 6, 7, 8, 11], 0.13, 0.8  # its low
 WORKING_SIDE = 512  # pixels. A larger subject's cuts are found at this size.
 UNSURE = 0.96  # the picture's edges decide a pixel whose likeliest part has less than this probability
 EDGE_CONTRAST = 9.0  # in levels of 255: a step in colour that halves the bond between two pixels
-SEAM_CONTRAST = 24  # and one that counts as an edge
 CUT_SMOOTHING = 0.004  # of a subject's size
 TAIL = 0.02  # of a subject's area
 REACH = 0.03  # of a subject's size: how far a cut may move to find an edge
@@ -59,6 +58,7 @@ class Parts:
     """A subject's pixels, by body part. The arrays cover its `window`."""
 
     window: Window
+    picture: np.ndarray  # [H, W, 3], uint8
     labels: np.ndarray  # [H, W], uint8: a `BodyPart`, or 0 outside the subject
     has_body: np.ndarray  # [H, W], bool: the subject as it would be without its arms
     certainty: dict[BodyPart, float]  # the rigger's, of each arm's extent, from 0 to 1
@@ -66,7 +66,6 @@ class Parts:
     size: float  # the longer side of its bounding box, in pixels
     is_cut_off: bool  # whether its legs go on below the picture
     outline: Outline
-    is_edge: np.ndarray  # [H, W], bool: on or beside an edge of the picture
 
     @classmethod
     def cut(cls, picture: np.ndarray, labels: np.ndarray, number: int, joints: np.ndarray) -> Self:
@@ -84,15 +83,16 @@ class Parts:
         clear = [round(MARGIN * size) + 8] * 2
         mask[clear[0] : -clear[0], clear[1] : -clear[1]] = True
         mask &= window.of(is_subject)
+        picture_window = window.of(picture)
         is_neighbour = window.of((labels > 0) & ~is_subject)
-        outline = Outline.find(window.of(picture), mask, size)
+        outline = Outline.find(picture_window, mask, size)
         if outline.outer:
             mask |= (blurred(grown(mask, outline.outer), 1) > 0.5) & ~is_neighbour
 
         scale = min(1, WORKING_SIDE / size)
         shape = (max(1, round(mask.shape[1] * scale)), max(1, round(mask.shape[0] * scale)))
         small_mask = cv2.resize(mask.astype(np.float32), shape, interpolation=cv2.INTER_AREA) > 0
-        small_picture = cv2.resize(window.of(picture), shape, interpolation=cv2.INTER_AREA)
+        small_picture = cv2.resize(picture_window, shape, interpolation=cv2.INTER_AREA)
         shares = _in_window(Cutout.of(picture, labels, number), joints, window, shape, len(picture))
         # A tall subject's arms are only a few of the rigger's pixels wide, so it has a closer look at the upper body.
         waist = round(joints[UPPER_BODY].imag.max() + BELOW_HANDS * size)
@@ -106,11 +106,8 @@ class Parts:
         shares = cv2.resize(blurred(shares, CUT_SMOOTHING * size * scale), mask.shape[::-1])
 
         parts = _without_islands(((shares[..., :-1].argmax(axis=-1) + 1) * mask).astype(np.uint8))
-        is_edge = (
-            max_channel(cv2.morphologyEx(window.of(picture), cv2.MORPH_GRADIENT, np.ones((5, 5)))) >= SEAM_CONTRAST
-        )
         has_body = mask & (~np.isin(parts, ARMS) | (shares[..., -1] > 0.5))
-        return cls(window, parts, has_body, certainty, is_neighbour, size, bool(is_cut[3]), outline, is_edge)
+        return cls(window, picture_window, parts, has_body, certainty, is_neighbour, size, bool(is_cut[3]), outline)
 
 
 def facing_us(joints: np.ndarray) -> np.ndarray:

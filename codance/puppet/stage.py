@@ -56,12 +56,12 @@ class Puppet:
         """The height in the picture at which it stands. Of two subjects, the one that stands lower is in front."""
         return max(limb.joints[2].imag for limb in self.armature.limbs[2:]) + self.parts.window.top
 
-    def meshes(self, picture: np.ndarray, background: np.ndarray) -> list[tuple[Mesh, Skin]]:
+    def meshes(self, background: np.ndarray) -> list[tuple[Mesh, Skin]]:
         """Its layers from back to front, lifted off the `background` that is filled in behind it."""
         parts, armature = self.parts, self.armature
         body_cell = max(3, round(parts.size / BODY_CELLS))
         meshes = []
-        for colours, alpha, limb in peel(parts.window.of(picture), parts.window.of(background), parts, armature):
+        for colours, alpha, limb in peel(parts.window.of(background), parts, armature):
             if limb is None:
                 if mesh := Mesh.over(colours, alpha, body_cell):
                     meshes.append((mesh, Skin.of_body(armature, parts, mesh.points)))
@@ -86,10 +86,10 @@ def empty_stage(picture: np.ndarray, puppets: Sequence[Puppet]) -> np.ndarray:
     return fill(picture, hole, source=~grown(hole, max(fringe(puppet.parts.size) for puppet in puppets)))
 
 
-def perform(picture: np.ndarray, background: np.ndarray, puppets: Sequence[Puppet]) -> Iterator[np.ndarray]:
-    """Yield each frame of the puppets that were cut from `picture`, on `background`. All are uint8 [H, W, 3]."""
+def perform(background: np.ndarray, puppets: Sequence[Puppet]) -> Iterator[np.ndarray]:
+    """Yield each frame of the puppets on their `background`. All are uint8 [H, W, 3]."""
     puppets = sorted(puppets, key=lambda puppet: puppet.floor)
-    layers = [(puppet, *layer) for puppet in puppets for layer in puppet.meshes(picture, background)]
+    layers = [(puppet, *layer) for puppet in puppets for layer in puppet.meshes(background)]
     backdrop = cv2.cvtColor(background, cv2.COLOR_RGB2RGBA)
     for start in range(0, len(puppets[0].motion), FRAMES_AT_ONCE):
         frames = slice(start, start + FRAMES_AT_ONCE)
