@@ -20,6 +20,7 @@ MAX_DOUBT = 0.16  # nor can one with more doubt: the rigger's, times the share o
 SAME_CLOTH = 25  # levels of 255
 STUBBY_ARM = (2, 4.5)  # in its radius: the lengths of an arm whose elbow does not bend, and of one that bends freely
 MIN_SHOWN_LEG = 0.8  # a leg that shows less is under a skirt, which it has to carry along
+MIN_SHOWN_TROUSERS = 0.65  # unless it is the trousers' own seat that hides it
 HIDDEN_KNEE = 0.4  # and one that shows less than this does not bend
 STUCK_SWING, CUT_OFF_SWING = 0.14, 0.3  # radians
 SWING_PER_SLENDERNESS = 0.17  # radians that a leg may swing for each of its radii that it is long
@@ -158,7 +159,7 @@ def _leg(part: BodyPart, joints: np.ndarray, parts: Parts, inside: np.ndarray, i
     joints = _centred(joints, mask, radius)
     shown = 1 - sample((parts.labels == BodyPart.TRUNK) & ~grown(mask, radius / 4), trace(joints)).mean()
     swing = SWING_PER_SLENDERNESS * np.abs(np.diff(joints)).sum() / radius
-    is_seamless = _crotch_depth(parts.labels) > MIN_CROTCH * radius
+    is_seamless = bool(shown > MIN_SHOWN_TROUSERS and _crotch_depth(parts.labels) > MIN_CROTCH * radius)
     if shown < MIN_SHOWN_LEG and not is_seamless:
         swing = min(swing, STUCK_SWING + shown**2)
     if parts.is_cut_off:
