@@ -51,11 +51,21 @@ def on_canvas_instead(fit: Fit, canvas: Size) -> Fit:
     return fit if canvas == fit.canvas else fit.then(Fit(fit.canvas, canvas, (0, 0, *fit.canvas[::-1]), zoom=True))
 
 
-def frame_region(region: np.ndarray, fit: Fit, multiple: int) -> Fit:
-    """The box around a `region` [T, h, w] of `fit`'s canvas, as a picture of its own with that canvas's area."""
+def frame_region(region: np.ndarray, fit: Fit, multiple: int, max_enlargement: float = math.inf) -> Fit:
+    """The box around a `region` [T, h, w] of `fit`'s canvas, as a picture of its own with that canvas's area.
+
+    The box is widened, within the picture, if that is needed to enlarge it by no more than `max_enlargement`.
+    """
     left, top, width, height = cv2.boundingRect(region.any(axis=0).astype(np.uint8))
     corners = np.array([(left, top), (left + width, top + height)]) * fit.canvas.width / region.shape[2]
-    corners = ((corners - fit.offset) / fit.scale).clip(0, fit.source[::-1])
-    box_width, box_height = np.ceil(corners[1] - corners[0]).astype(int).tolist()
+    whole = np.array(fit.source[::-1])
+    corners = ((corners - fit.offset) / fit.scale).clip(0, whole)
+    sides = corners[1] - corners[0]
+    least_area = fit.canvas.area / (fit.scale * max_enlargement) ** 2
+    if sides.prod() < least_area:
+        sides = np.minimum(sides * math.sqrt(least_area / sides.prod()), whole)
+        sides = np.minimum(np.maximum(sides, least_area / sides[::-1]), whole)  # one side may have met the edges
+        corners = (corners.mean(axis=0) - sides / 2).clip(0, whole - sides) + np.stack([(0, 0), sides])
+    box_width, box_height = np.ceil(sides).astype(int).tolist()
     canvas = choose_canvas(Size(box_height, box_width), fit.canvas.area, multiple)
     return Fit(fit.source, canvas, keep=tuple(corners.ravel().tolist()), zoom=True)

@@ -89,17 +89,16 @@ class Preprocessor:
         cast = read_cast(motion, roles, options, self.estimator, self.config.fps)
         can_retarget = self.config.sampling.retarget and scene.labels is not None
         default = Placement.RETARGETED if can_retarget else Placement.LEAD
-        choreography = choreograph(scene, cast, choose_placement(scene, cast, options.retarget, default), fit)
+        choreography = choreograph(
+            scene, cast, choose_placement(scene, cast, options.retarget, default), fit, to_result
+        )
 
         finish = Finish.of(len(cast.dance), self.config.fps, options, view=Fit(fit.canvas, to_result.canvas))
         prepared = frame(scene, choreography, fit, finish)
         if not keeps_background:
             return prepared
-        assert scene.source_labels is not None
-        reach = _skeletons_on_subjects(scene, cast, choreography, fit)
-        return keep_background(
-            prepared, reach, scene.source, scene.source_labels, self.geometry, self.config.drops_tokens, to_result
-        )
+        reach = _skeletons_on_subjects(scene, cast, choreography, fit, to_result)
+        return keep_background(prepared, reach, scene, self.geometry, self.config, to_result)
 
     def _read_scene(self, image: Picture, mask: Picture | None, options: VideoOptions, pose: Motion | None) -> Scene:
         has_own_prompt = options.prompt is not None or options.by_prompt
@@ -149,11 +148,11 @@ class Preprocessor:
             ) from error
 
 
-def _skeletons_on_subjects(scene: Scene, cast: Cast, choreography: Choreography, fit: Fit) -> Poses:
+def _skeletons_on_subjects(scene: Scene, cast: Cast, choreography: Choreography, fit: Fit, to_result: Fit) -> Poses:
     """Wherever the subjects may move to, as skeletons on the canvas. The model may be shown others."""
     if choreography.is_placed:
         return choreography.poses
-    placed = choreograph(scene, cast, Placement.RETARGETED, fit).poses
+    placed = choreograph(scene, cast, Placement.RETARGETED, fit, to_result).poses
     if choreography.placement is Placement.LEAD:
         return placed
     assert scene.source_labels is not None

@@ -80,7 +80,7 @@ class PuppetPreprocessor:
         fit = frame_subjects(size, canvas, scene.labels)
 
         cast = read_cast(motion, roles or {}, options, self.estimator, fps=None)
-        choreography = choreograph(scene, cast, Placement.RETARGETED, fit, as_drawn=True)
+        choreography = choreograph(scene, cast, Placement.RETARGETED, fit, fit, as_drawn=True)
         given = _given_tracks(scene, cast, options.retarget)
         assert cast.dance.fps
         finish = Finish.of(len(cast.dance), cast.dance.fps, options, view=Fit(canvas, canvas))

@@ -83,6 +83,7 @@ def sample(
         on_step_end: Given the step from 0, its timestep and the new latents, returns the latents to go on with.
     """
     scheduler.set_timesteps(steps, device=noise.device)
+    scheduler.set_begin_index(0)  # or it would look its place up by the timestep, and the first two may be equal
     latents, extrapolator = noise, Extrapolator()
     for step, (timestep, sigma) in enumerate(zip(scheduler.timesteps, scheduler.sigmas.tolist(), strict=False)):
         if shortcuts.is_extrapolated(step, steps):

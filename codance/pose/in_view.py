@@ -27,9 +27,9 @@ def keep_body_in_view(points: np.ndarray, visible: np.ndarray, canvas: Size, fps
 
     for root, joints, extremity in CHAINS:
         reach = points[:, joints] - points[:, [root]]
-        room = _share_that_fits(points[:, [root]], reach, canvas)
+        room = share_that_fits(points[:, [root]], reach, canvas)
         share = np.where(visible[:, joints] & visible[:, [root]], room, 1).min(axis=1, keepdims=True)
-        change = (share.clip(SHORTEST / 2, 1) - 1) * reach
+        change = (share - 1) * reach
         points[:, joints] += change
         if points.shape[1] > BODY:
             points[:, extremity] += change[:, -1:]
@@ -64,7 +64,7 @@ def _shift_into_view(points: np.ndarray, visible: np.ndarray, canvas: Size, fps:
     return shifts[0] + 1j * shifts[1]
 
 
-def _share_that_fits(start: np.ndarray, reach: np.ndarray, canvas: Size) -> np.ndarray:
+def share_that_fits(start: np.ndarray, reach: np.ndarray, canvas: Size) -> np.ndarray:
     """How much of the way from `start` [T, 1] along `reach` [T, N] is on the canvas, from 0 to 1, as [T, N]."""
     shares = []
     for begin, step, side in ((start.real, reach.real, canvas.width), (start.imag, reach.imag, canvas.height)):

@@ -222,6 +222,11 @@ class Poses:
         in_picture = self.moved(scale, centring_offset(self.size, scale, fit.source))
         return in_picture.moved(fit.scale, fit.offset, fit.canvas)
 
+    def refitted(self, old: Fit, new: Fit) -> Self:
+        """The poses from one canvas of a picture, on another."""
+        scale = new.scale / old.scale
+        return self.moved(scale, np.array(new.offset) - scale * np.array(old.offset), new.canvas)
+
     def cropped(self, crop: Crop) -> Self:
         """Follow a frame into the window that `crop` takes of it."""
         return self.fitted(Fit(crop.source, crop.scaled)).moved(1, (-crop.left, -crop.top), crop.size)

@@ -20,6 +20,7 @@ SAME_POSE = 0.025  # the root mean square distance between two skeletons that ar
 AIRBORNE = 0.08  # above where the feet usually are
 ARM_SPAN, LEG_LENGTH, TRUNK_LENGTH = 0.9, 0.47, 0.31
 NECK_TO_EYES, HALF_SHOULDERS = 0.11, 0.1
+CROPPED_FEET = 0.08
 MIN_LEASH, MAX_LEASH = 0.1, 0.3  # how far a subject may drift sideways: the room beside it, within these
 FLOOR_LEASH = 0.04  # how far its feet may drift up or down
 
@@ -49,8 +50,10 @@ def retarget(track: Poses, subject: Body, canvas: Size) -> Poses:
         points = _scale_limbs(points, visible, scales, anchor_name)
         points += subject.anchors[anchor_name] - _starting_place(points, visible, anchor_name, subject.height)
 
-    keep_in_view = keep_body_in_view if _is_whole(subject, canvas) else keep_head_in_view
-    points = keep_in_view(points, visible, canvas, fps)
+    # A tight crop may take off the feet. That subject is still whole, on a floor just below the picture.
+    below = Size(round(canvas.height + CROPPED_FEET * subject.height), canvas.width)
+    view = next((each for each in (canvas, below) if _is_whole(subject, each)), None)
+    points = keep_body_in_view(points, visible, view, fps) if view else keep_head_in_view(points, visible, canvas, fps)
     joints = np.stack([points.real, points.imag, track.joints[:, 0, :, 2]], axis=-1) * visible[..., None]
     return replace(track, joints=joints[:, None].astype(np.float32), size=canvas)
 

@@ -141,7 +141,9 @@ def _is_one_cloth(cut: np.ndarray, limb: np.ndarray, radius: float, parts: Parts
     window = 2 * round(radius / 2) + 3
     means = []
     for side in (limb, (parts.labels > 0) & ~limb):
-        sums = cv2.blur((np.dstack([parts.picture, np.ones_like(limb)]) * side[..., None]).astype(np.float32), (window, window))
+        sums = cv2.blur(
+            (np.dstack([parts.picture, np.ones_like(limb)]) * side[..., None]).astype(np.float32), (window, window)
+        )
         means.append(sums[cut, :3] / sums[cut, 3:].clip(min=1e-6))
     return bool((np.abs(means[0] - means[1]).max(axis=1) < SAME_CLOTH).mean() > 0.5)
 

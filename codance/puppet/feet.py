@@ -1,7 +1,5 @@
 """Keeping a puppet's feet on its floor, and still while the dancer's are. Points are x + iy, with y pointing down."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import ndimage
 
@@ -9,6 +7,7 @@ from codance.pose.keypoints import NECK
 from codance.puppet.armature import Armature
 from codance.puppet.dancer import JITTER_SECONDS, Dancer
 from codance.puppet.geometry import smoothstep
+from codance.puppet.room import Room
 
 # Lengths are in the distance from the puppet's neck to its feet.
 LONGEST_JUMP_SECONDS = 1.0  # feet that stay higher for longer have stepped back, and not left the floor
@@ -18,14 +17,6 @@ PLANTED_SECONDS = 0.12  # the shortest stance or step
 MAX_SLIP = 0.12  # how far a planted foot may be from where the pose has it, before it is dragged along
 SMALLEST_MOVES = 0.4  # of their size, for a puppet that has no room for them
 TOE_DROP_HEIGHT = 0.2  # a foot is level on the floor, and from this height on follows its shin
-
-
-class Room(NamedTuple):
-    """How far a puppet's body can go in each direction before it leaves the picture, in pixels."""
-
-    left: float
-    right: float
-    above: float
 
 
 def plant_feet(

@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 import scipy
 
-from codance.media.flat_colours import max_channel
 from codance.pose.keypoints import ANKLES, MIRRORED
 from codance.pose.rigger import ARMS, LEGS, BodyPart, Cutout
 from codance.puppet.geometry import blurred, grown, smoothstep, spread

@@ -14,8 +14,9 @@ from codance.pose.keypoints import NECK
 from codance.pose.rigger import RIG_JOINTS
 from codance.puppet.armature import CHAINS, Armature, Limb
 from codance.puppet.dancer import HEAD, LIMB_BONES, PELVIS, SHOULDERS, SPINE, Dancer, bones_of
-from codance.puppet.feet import Room, plant_feet
+from codance.puppet.feet import plant_feet
 from codance.puppet.geometry import smoothstep, unit
+from codance.puppet.room import Room
 
 SAME_ANGLE = 0.02  # radians, within which a dance's first frame is the picture's own pose
 MAX_ASKEW = 0.6  # radians. A subject that leans further is lying down, and gets up.
@@ -99,7 +100,8 @@ def pose(armature: Armature, dancer: Dancer, room: Room, as_given: bool) -> Moti
     nearer. Otherwise it keeps its size, and its feet are planted on the floor.
     """
     scale = dancer.nearness if as_given else np.ones(len(dancer.hips))
-    turns, is_own = _turns(armature, dancer, scale, as_given)
+    turns, starts_at_rest = _turns(armature, dancer, scale, as_given)
+    is_own = as_given and starts_at_rest
     limits = OWN_DANCE if is_own else ANOTHERS_DANCE
     lean = _limited(np.unwrap(np.angle(turns[:, SPINE])), limits.lean)
     if not (armature.has_legs or armature.is_cut_off or is_own):  # it rocks on its base instead
@@ -130,7 +132,18 @@ def pose(armature: Armature, dancer: Dancer, room: Room, as_given: bool) -> Moti
         drop = motion.hips.imag - armature.hips.imag
         drop = np.maximum(drop, _limited(drop, MAX_RISE * armature.size))
         return replace(motion, hips=motion.hips.real + 1j * (armature.hips.imag + drop))
-    return motion if as_given else _on_the_floor(armature, motion, dancer, room)
+    if as_given:
+        return motion
+    motion = _on_the_floor(armature, motion, dancer, room)
+    return motion if starts_at_rest else _with_arms_in_view(armature, motion, room, dancer.fps)
+
+
+def _with_arms_in_view(armature: Armature, motion: Motion, room: Room, fps: float) -> Motion:
+    joints, turns = motion.limb_joints(armature), motion.limbs.copy()
+    for index, arm in enumerate(armature.limbs[:2]):
+        if arm.is_layer:
+            turns[:, index] *= room.arm_share(joints[:, index], np.abs(turns[:, index]).min(axis=1), fps)[:, None]
+    return replace(motion, limbs=turns)
 
 
 def _on_the_floor(armature: Armature, motion: Motion, dancer: Dancer, room: Room) -> Motion:
@@ -143,7 +156,7 @@ def _on_the_floor(armature: Armature, motion: Motion, dancer: Dancer, room: Room
 
 
 def _turns(armature: Armature, dancer: Dancer, scale: np.ndarray, as_given: bool) -> tuple[np.ndarray, bool]:
-    """The turn [T, 12] that the dancer asks of each bone, and whether the dance is the subject's own.
+    """The turn [T, 12] that the dancer asks of each bone, and whether the dance starts in the picture's pose.
 
     A bone that the dancer never shows stays at rest.
     """
@@ -159,7 +172,7 @@ def _turns(armature: Armature, dancer: Dancer, scale: np.ndarray, as_given: bool
         is_askew = is_shown[trunk] & (np.abs(np.angle(rest[trunk] / upright)) < MAX_ASKEW)
         rest[trunk] = np.where(is_askew, upright, rest[trunk])
     lengths = np.abs(bones) / (np.quantile(np.abs(bones), FULL_LENGTH, axis=0) + 1e-6)
-    return unit(bones * rest.conj()) * lengths, False
+    return unit(bones * rest.conj()) * lengths, bool(starts_at_rest)
 
 
 def _limb(limb: Limb, turns: np.ndarray, body: np.ndarray, limits: Limits, fps: float) -> np.ndarray:

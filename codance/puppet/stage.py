@@ -7,10 +7,9 @@ from typing import Self
 import cv2
 import numpy as np
 
-from codance.pose.rigger import ARMS
+from codance.media.canvas import Size
 from codance.puppet.armature import Armature
 from codance.puppet.dancer import Dancer
-from codance.puppet.feet import Room
 from codance.puppet.fill import fill
 from codance.puppet.geometry import grown
 from codance.puppet.layers import peel
@@ -18,6 +17,7 @@ from codance.puppet.matting import fringe
 from codance.puppet.mesh import Mesh
 from codance.puppet.parts import Parts, facing_us
 from codance.puppet.posing import Motion, pose
+from codance.puppet.room import Room
 from codance.puppet.skinning import Skin, lower_share
 
 BODY_CELLS = 36  # of its mesh, along a subject's longer side
@@ -41,9 +41,7 @@ class Puppet:
         joints = facing_us(joints)
         parts = Parts.cut(picture, labels, number, joints)
         armature = Armature.of(parts, joints)
-        left, top, width, _ = cv2.boundingRect((parts.has_body & ~np.isin(parts.labels, ARMS)).view(np.uint8))
-        left, top = left + parts.window.left, top + parts.window.top
-        room = Room(left, picture.shape[1] - left - width, top)
+        room = Room.around(parts, Size.of(picture))
         return cls(parts, armature, pose(armature, dancer, room, as_given))
 
     @property

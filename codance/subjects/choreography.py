@@ -68,9 +68,12 @@ def choose_placement(scene: Scene, cast: Cast, retargets: bool | None, default: 
     return Placement.AS_GIVEN if retargets is False or _is_own_group(scene, cast.dance) else default
 
 
-def choreograph(scene: Scene, cast: Cast, placement: Placement, fit: Fit, as_drawn: bool = False) -> Choreography:
+def choreograph(
+    scene: Scene, cast: Cast, placement: Placement, fit: Fit, to_result: Fit, as_drawn: bool = False
+) -> Choreography:
     """Lay the dance on the canvas that `fit` lays the picture on.
 
+    Retargeted skeletons stay within what the result shows, which `to_result` says. A model's canvas may be larger.
     With `as_drawn`, retargeting gives each limb the length that it has in the picture, even if it is foreshortened.
     """
     if placement is Placement.LEAD:
@@ -82,9 +85,10 @@ def choreograph(scene: Scene, cast: Cast, placement: Placement, fit: Fit, as_dra
     for number, part in parts.items():
         rig = rigs[number] = starting_rig(scene, number, part.track)
         body = Body.as_drawn(rig.joints, size) if as_drawn else rig.body
-        on_canvas = body.moved(fit.scale * fit.source.width / size.width, fit.offset)
-        tracks.append(perform(part, cast.roles.get(number, Role()).delay, on_canvas, fit.canvas, len(cast.dance)))
-    poses = replace(Poses.join(tracks), ids=tuple(number - 1 for number in parts))
+        in_result = body.moved(to_result.scale * to_result.source.width / size.width, to_result.offset)
+        delay = cast.roles.get(number, Role()).delay
+        tracks.append(perform(part, delay, in_result, to_result.canvas, len(cast.dance)))
+    poses = replace(Poses.join(tracks).refitted(to_result, fit), ids=tuple(number - 1 for number in parts))
     return Choreography(placement, poses, is_placed=True, rigs=rigs)
 
 

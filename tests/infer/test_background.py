@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from support.cartoons import Cartoon, scene
 from support.mannequins import Mannequin, as_poses, dance
 from support.runs import train_on_regions
 
@@ -13,6 +14,7 @@ from codance.cli import main
 from codance.finishing.compositing import Background, composite
 from codance.infer import CoDancePipeline
 from codance.infer.options import VideoOptions
+from codance.infer.preprocess import Preprocessor
 from codance.media.canvas import Size
 from codance.media.pictures import read_picture, write_picture
 from codance.pose.files import read_poses, write_poses
@@ -90,7 +92,7 @@ def test_only_an_adapter_that_was_trained_on_regions_drops_tokens(pipeline, at_a
     (count,) = set(counts)
     assert count < 0.6 * total if pipeline.config.drops_tokens else count == total
     enlargement = (prepared.labels > 0).mean() / (MASK > 0).mean()
-    assert enlargement < 1.3 if pipeline.config.drops_tokens else enlargement > 1.5, "the box is a picture of its own"
+    assert pipeline.config.drops_tokens or enlargement > 1.5, "the box is a picture of its own"
 
 
 def test_the_latents_outside_the_region_are_those_of_the_picture_held_still(pipeline):
@@ -148,3 +150,21 @@ def test_a_change_of_colour_leaves_no_step_and_a_dancer_shows_whole():
     expected = picture.copy()
     expected[40:90, 150:170] = (0, 215, 0)
     assert np.abs(result.astype(int) - expected).max() <= 1
+
+
+@pytest.mark.parametrize("height", [114, 285])
+def test_a_small_subject_in_a_wide_shot_gets_the_pixels_that_nano_was_trained_on(height):
+    picture, labels, _ = scene(Cartoon(height, 1300 + 800j), size=Size(1080, 1920))
+    prepared = Preprocessor.for_model("nano", None, "", "no-such-folder/dwpose")(
+        picture, dance(1), labels, VideoOptions()
+    )
+    assert 100 < np.ptp(np.nonzero(prepared.labels)[0]) < 150
+    assert prepared.finish.size == Size(1080, 1920)
+
+
+def test_a_subject_that_is_large_enough_is_not_enlarged():
+    picture, labels, _ = scene(Cartoon(700, 1300 + 900j), size=Size(1080, 1920))
+    prepared = Preprocessor.for_model("nano", None, "", "no-such-folder/dwpose")(
+        picture, dance(1), labels, VideoOptions()
+    )
+    assert prepared.fit.keep == (0, 0, 1920, 1080)

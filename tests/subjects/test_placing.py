@@ -243,6 +243,15 @@ def test_no_size_crops_a_subject_away(stage, spots, canvas):
         )
 
 
+@pytest.mark.parametrize("width", [150, 170, 190, 230])
+def test_a_figure_that_fills_the_pictures_width_stays_in_it_on_a_wider_canvas(stage, width):
+    size = Size(480, width)
+    mask = Mannequin(400, width / 2 + 440j).mask(size)
+    prepared = stage(np.zeros((*size, 3), np.uint8), dance(), mask, retarget=True, background="keep")
+    in_picture = (prepared.poses.points[:, 0, :18] - complex(*prepared.fit.offset)) / prepared.fit.scale
+    assert in_view(in_picture, size) == 1
+
+
 class TestDryRun:
     @pytest.fixture
     def command(self, tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import cv2
+import diffusers
 import numpy as np
 import pytest
 import torch
@@ -22,7 +23,7 @@ from codance.data.synthetic.scenes import draw_scene
 from codance.infer import CoDancePipeline
 from codance.infer.options import VideoOptions
 from codance.media.canvas import Size
-from codance.model import stock_vace
+from codance.model import sampling, stock_vace
 from codance.model.adapter import Adapter
 from codance.model.conditioning import Conditioner, Controls
 from codance.model.config import ModelConfig, UnbindConfig
@@ -215,3 +216,13 @@ def test_skeletons_are_drawn_as_vaces_own_code_draws_them(size, canvas, monkeypa
             np.zeros((*canvas, 3), np.uint8), frame[..., :2].reshape(-1, 2) / size[::-1], indices
         )
         np.testing.assert_array_equal(ours, cv2.resize(drawn[..., ::-1], size[::-1], interpolation=cv2.INTER_AREA))
+
+
+def test_sampling_runs_when_the_first_two_timesteps_are_equal():
+    scheduler = diffusers.UniPCMultistepScheduler(
+        prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=16
+    )
+    noise, clean = torch.randn(2, 1, 2, 1, 2, 2, generator=torch.Generator().manual_seed(0))
+    result = sampling.sample(lambda *_: noise - clean, noise, None, None, scheduler, 64, sampling.Guidance(1))
+    assert scheduler.timesteps[0] == scheduler.timesteps[1]
+    torch.testing.assert_close(result, clean, atol=1e-3, rtol=0)
