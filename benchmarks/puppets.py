@@ -83,7 +83,7 @@ def wholeness(character: Character, dance: Poses) -> Iterator[tuple[int, float, 
     for number, puppet in zip(label_numbers(character.labels), prepared.puppets, strict=True):
         mask, meshes = character.labels == number, puppet.meshes(background)
         least, misses = SPECK * mask.sum(), marker_misses(puppet, background)
-        posed = [skin.posed(puppet.motion) + puppet.parts.window.corner for _, skin in meshes]
+        posed = [skin.posed(puppet.animation) + puppet.parts.window.corner for _, skin in meshes]
         for frame, miss in enumerate(misses):
             alone = np.zeros((*mask.shape, 4), np.uint8)
             for (mesh, _), points in zip(meshes, posed, strict=True):
@@ -95,7 +95,7 @@ def wholeness(character: Character, dance: Poses) -> Iterator[tuple[int, float, 
 
 def marker_misses(puppet: Puppet, background: np.ndarray) -> np.ndarray:
     """How far a dot on a free wrist or ankle is drawn from its track, at worst, in each frame: [T] pixels."""
-    corner, tracks = puppet.parts.window.corner, puppet.motion.limb_joints(puppet.armature)[..., 2]
+    corner, tracks = puppet.parts.window.corner, puppet.animation.limb_joints(puppet.armature)[..., 2]
     misses = np.zeros(len(tracks))
     for mesh, skin in puppet.meshes(background):
         index = max(skin.limbs, key=lambda each: each.share.sum()).index if skin.limbs and not skin.head.any() else None
@@ -104,7 +104,7 @@ def marker_misses(puppet: Puppet, background: np.ndarray) -> np.ndarray:
         end = puppet.armature.limbs[index].joints[2] - mesh.corner
         dot = cv2.circle(np.zeros_like(mesh.texture), (int(end.real), int(end.imag)), 3, (255,) * 4, -1)
         dotted = replace(mesh, texture=dot * (mesh.texture[..., 3:] > 0))
-        for frame, points in enumerate(skin.posed(puppet.motion) + corner):
+        for frame, points in enumerate(skin.posed(puppet.animation) + corner):
             canvas = np.zeros((*background.shape[:2], 4), np.uint8)
             dotted.draw(canvas, points)
             left, top, width, height = cv2.boundingRect(cv2.extractChannel(canvas, 3))

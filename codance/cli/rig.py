@@ -49,6 +49,7 @@ def rig(
         with claim_beside(out) as output, output.writing(out) as partial:  # so that corrected joints are never lost
             write_poses(partial, scene.rig_poses())
     if preview:
-        write_picture(preview, preview_rigs(scene))
+        assert scene.labels is not None
+        write_picture(preview, preview_rigs(scene.picture, scene.labels, scene.rigs))
     count = len(scene.rigs)
     echo(f"Rigged {count} subject{'s' if count > 1 else ''}. Wrote {' and '.join(map(str, outputs))}")

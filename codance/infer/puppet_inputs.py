@@ -24,16 +24,13 @@ from codance.puppet.dancer import Dancer
 from codance.puppet.stage import Puppet
 from codance.subjects.choose import Subjects
 from codance.subjects.choreography import (
-    Cast,
+    Assignment,
     Choreography,
     Placement,
+    assign_to_figures,
     check_roles,
-    choose_placement,
-    choreograph,
-    starting_rig,
 )
 from codance.subjects.masks import Segmenter
-from codance.subjects.matching import first_frame_if_own, match_to_subjects
 from codance.subjects.roles import Role
 from codance.subjects.scene import Scene, read_scene
 
@@ -51,7 +48,8 @@ class PreparedPuppets(PreparedInputs):
 
     def __str__(self) -> str:
         count = f"{len(self.puppets)} puppets" if len(self.puppets) > 1 else "1 puppet"
-        return f"{count}: {len(self.poses)} frames of {self.poses.size} at {self.poses.fps:g} fps"
+        frames = f"{len(self.poses)} frames" if len(self.poses) > 1 else "1 frame"
+        return f"{count}: {frames} of {self.poses.size} at {self.poses.fps:g} fps"
 
 
 class PuppetPreprocessor:
@@ -80,50 +78,39 @@ class PuppetPreprocessor:
         fit = frame_subjects(size, canvas, scene.labels)
 
         cast = read_cast(motion, roles or {}, options, self.estimator, fps=None)
-        choreography = choreograph(scene, cast, Placement.RETARGETED, fit, fit, as_drawn=True)
-        given = _given_tracks(scene, cast, options.retarget)
+        assignments = assign_to_figures(scene, cast, options.retarget, fit)
         assert cast.dance.fps
         finish = Finish.of(len(cast.dance), cast.dance.fps, options, view=Fit(canvas, canvas))
+        puppets = _make_puppets(scene, assignments, fit, finish)
+        choreography = Choreography(Placement.RETARGETED, _tracks(puppets, canvas, finish.fps), is_placed=True)
         prepared = frame(scene, choreography, fit, replace(finish, model_fps=finish.fps, preset=PRESET))
-        return _with_puppets(prepared, scene, choreography, given)
+        return PreparedPuppets(**vars(prepared), puppets=list(puppets.values()))
 
 
-def _given_tracks(scene: Scene, cast: Cast, retargets: bool | None) -> dict[int, Poses]:
-    """The tracks that subjects follow just as they are, by subject. The other subjects follow retargeted ones."""
-    assert scene.labels is not None
-    size, dance = Size.of(scene.labels), cast.dance
-    standing = match_to_subjects(dance[:1].fitted(Fit(size, size)), scene.labels)
-    tracks = {number: dance.track(dance.ids.index(pose.ids[0])) for number, pose in standing.items()}
-    if choose_placement(scene, cast, retargets, default=Placement.LEAD) is Placement.AS_GIVEN:
-        return tracks
-    is_a_still_of_the_dance = tracks.keys() == scene.rigs.keys() and all(
-        first_frame_if_own(each, scene.labels, number, scene.rigs[number].joints) for number, each in tracks.items()
-    )
-    return tracks if is_a_still_of_the_dance and not (cast.roles or retargets) else {}
-
-
-def _with_puppets(
-    prepared: PreparedInputs, scene: Scene, retargeted: Choreography, given: dict[int, Poses]
-) -> PreparedPuppets:
-    """Make a puppet of each subject on the canvas."""
-    fit, finish, labels = prepared.fit, prepared.finish, prepared.labels
-    assert labels is not None
-    scale = fit.scale * fit.source.width / scene.picture.shape[1]
-    areas, puppets = np.bincount(labels.ravel(), minlength=max(scene.rigs) + 1), {}
-    for index, number in enumerate(scene.rigs):
+def _make_puppets(scene: Scene, assignments: dict[int, Assignment], fit: Fit, finish: Finish) -> dict[int, Puppet]:
+    """A puppet of each subject on the canvas, by its number."""
+    assert scene.source_labels is not None
+    # Where the canvas is larger than the picture, the picture's edges are repeated, but not its subjects.
+    picture, labels = fit.picture(scene.source), fit.mask(scene.source_labels) * fit.covered()
+    areas, puppets = np.bincount(labels.ravel(), minlength=max(assignments) + 1), {}
+    for number, (joints, track, placement) in assignments.items():
         if areas[number] < MIN_SUBJECT_PIXELS:
             logger.warning("Subject %d is too small to move in a video of %s", number, fit.canvas)
             continue
-        rig = starting_rig(scene, number, given[number]) if number in given else retargeted.rigs[number]
-        joints = rig.joints * scale + complex(*fit.offset)
-        own = given[number].fitted(fit) if number in given else retargeted.poses.track(index)
-        dancer = Dancer.of(own, finish.frames, finish.fps)
-        puppets[number] = Puppet.of(prepared.picture, labels, number, joints, dancer, as_given=number in given)
+        dancer = Dancer.of(track, finish.frames, finish.fps)
+        puppets[number] = Puppet.of(picture, labels, number, joints, dancer, as_given=placement is Placement.AS_GIVEN)
+        if stuck := puppets[number].armature.stuck_arms:
+            logger.info(
+                "Subject %d's %s cannot be cut free, and will only sway; `codance rig` shows the cut", number, stuck
+            )
     if not puppets:
         raise CodanceError("no subject is large enough to move")
+    return puppets
 
+
+def _tracks(puppets: dict[int, Puppet], canvas: Size, fps: float) -> Poses:
+    """The puppets' joints as they are drawn."""
     points = np.stack([puppet.joints for puppet in puppets.values()], axis=1)
     keypoints = np.zeros((*points.shape[:2], BODY, 3), np.float32)
     keypoints[:, :, :RIG_JOINTS] = np.stack([points.real, points.imag, np.ones(points.shape)], axis=-1)
-    poses = Poses(keypoints, fit.canvas, tuple(number - 1 for number in puppets), finish.fps)
-    return PreparedPuppets(**vars(replace(prepared, poses=poses)), puppets=list(puppets.values()))
+    return Poses(keypoints, canvas, tuple(number - 1 for number in puppets), fps)

@@ -15,9 +15,13 @@ from codance.infer.puppet_inputs import PreparedPuppets, PuppetPreprocessor
 from codance.media.output import VideoOutput
 from codance.media.pictures import Picture
 from codance.pose.motion import Motion
-from codance.puppet.stage import empty_stage, perform
+from codance.puppet.stage import draw_frames, empty_stage
 from codance.subjects.places import Box, Point, parse_places
 from codance.subjects.roles import Role
+
+NETWORK_OPTIONS = {
+    "by_prompt", "num_inference_steps", "guidance_scale", "fast", "negative_prompt", "latents", "callback_on_step_end"
+}  # fmt: skip
 
 
 class PuppetPipeline:
@@ -48,7 +52,7 @@ class PuppetPipeline:
         num_frames: int | None = None,
         height: int | None = None,
         width: int | None = None,
-        background: Literal["keep"] | None = None,
+        background: Literal["keep", "generate"] | None = None,
         generator: object = None,
         output_type: Literal["np", "pt", "pil", "stream"] = "np",
         **network_options: Any,
@@ -58,9 +62,13 @@ class PuppetPipeline:
         The arguments are those of `CoDancePipeline.__call__`. `prompt` and `generator` are ignored, and any other that
         only a network has is refused.
         """
-        for name, value in network_options.items():
+        if unknown := network_options.keys() - NETWORK_OPTIONS:
+            raise TypeError(f"PuppetPipeline got an unexpected keyword argument {min(unknown)!r}")
+        for name, value in (network_options | {"background": background == "generate"}).items():
             if value is not None and value is not False:
-                raise CodanceError(f"a puppet has no option `{name}`; for a network's, use CoDancePipeline")
+                raise CodanceError(
+                    f"that `{name}` is not for puppets; to use it, choose a network with CoDancePipeline"
+                )
         if output_type not in ("np", "pt", "pil", "stream"):
             raise CodanceError(f"output_type is one of np, pt, pil and stream, not {output_type}")
         values = {
@@ -82,8 +90,10 @@ class PuppetPipeline:
 
     def draw(self, prepared: PreparedPuppets) -> Iterator[np.ndarray]:
         """Yield the video's frames, each uint8 [H, W, 3], as they are drawn."""
-        background = empty_stage(prepared.picture, prepared.puppets)
-        frames = perform(background, prepared.puppets)
+        assert prepared.labels is not None
+        repeated = (prepared.labels > 0) & ~prepared.fit.covered()
+        background = empty_stage(prepared.picture, prepared.puppets, repeated)
+        frames = draw_frames(background, prepared.puppets)
         yield from track(frames, "Drawing", len(prepared.poses), unit="frame", leave=False, disable=None)
 
 

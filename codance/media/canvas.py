@@ -111,6 +111,13 @@ class Fit:
         """Labels [H, W] of the source's shape, on the canvas. They may be a resized copy of the source."""
         return self._resize(labels, Image.Resampling.NEAREST)
 
+    def covered(self) -> np.ndarray:
+        """Which pixels of the canvas the source covers, as bool [H, W]. The others repeat its edges."""
+        x, y = self.offset
+        rows, columns = np.ogrid[: self.canvas.height, : self.canvas.width]
+        is_within_rows = (rows >= round(y)) & (rows < round(y + self.source.height * self.scale))
+        return is_within_rows & (columns >= round(x)) & (columns < round(x + self.source.width * self.scale))
+
     def _resize(self, pixels: np.ndarray, resample: Image.Resampling) -> np.ndarray:
         source, canvas, offset = np.array(self.source[::-1]), np.array(self.canvas[::-1]), np.array(self.offset)
         # The part of the canvas that the source covers, and the part of `pixels` that lands there.

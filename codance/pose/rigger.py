@@ -23,7 +23,7 @@ WEIGHTS = SHIPPED / "rigger.onnx"
 RIG_JOINTS = 14  # OpenPose's, without the eyes and ears
 CROP_SIDE = 128  # pixels
 CROP_MARGIN = 1.08  # the crop's side over the longer side of the mask's bounding box
-SPECK = 0.03  # of a subject's largest piece: smaller ones do not widen its bounding box
+MIN_PIECE = 0.03  # of a subject's largest piece: smaller ones do not widen its bounding box
 DIMMEST = 0.4  # the mean brightness that a darker subject is raised to
 BELOW_MASK = 0.02  # of a body's height: an anchor that is further below its mask is hidden or cut off
 
@@ -83,7 +83,7 @@ class Cutout:
     def of(cls, picture: np.ndarray, labels: np.ndarray, number: int) -> Self:
         """Crop subject `number` of `labels` [H, W] out of a picture [H, W, 3] of the same size."""
         pieces = cv2.connectedComponentsWithStats((labels == number).astype(np.uint8))[2][1:]
-        pieces = pieces[pieces[:, cv2.CC_STAT_AREA] >= SPECK * pieces[:, cv2.CC_STAT_AREA].max()]
+        pieces = pieces[pieces[:, cv2.CC_STAT_AREA] >= MIN_PIECE * pieces[:, cv2.CC_STAT_AREA].max()]
         low, high = pieces[:, :2].min(axis=0), (pieces[:, :2] + pieces[:, 2:4]).max(axis=0)
         centre, side = (low + high) / 2, CROP_MARGIN * float((high - low).max())
 

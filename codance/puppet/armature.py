@@ -15,6 +15,7 @@ CHAINS = dict(zip((*ARMS, *LEGS), ([2, 3, 4], [5, 6, 7], [8, 9, 10], [11, 12, 13
 MIN_HEAD, MIN_LIMB = 0.02, 0.002  # of a subject's area: a smaller part is not there
 MIN_OTHER_LEG = 0.15  # of the larger leg's area: with less, they are only patches of a base or a gown
 MIN_CROTCH = 0.5  # of a leg's radius: how much lower the trunk reaches between trousers' legs than at the hips
+JOINT_ERROR = 0.03  # of a subject's size: how far a joint may be beside a thin limb
 MIN_SHOWN_ARM = 0.6  # of its bones: an arm that shows less of them, or hides its hand, cannot be freed
 MAX_DOUBT = 0.16  # nor can one with more doubt: the rigger's, times the share of its edge that would be a cut
 SAME_CLOTH = 25  # levels of 255
@@ -95,6 +96,14 @@ class Armature:
         return self.limbs[2].swing > 0
 
     @property
+    def stuck_arms(self) -> str:
+        """The arms that it has but cannot move freely, in words, such as "left arm". Empty if there is none."""
+        sides = [
+            side for side, arm in zip(("right", "left"), self.limbs, strict=False) if arm.swing and not arm.is_layer
+        ]
+        return "arms" if len(sides) == 2 else "".join(f"{side} arm" for side in sides)
+
+    @property
     def suppleness(self) -> float:
         """How much its trunk bends and twists: from 0 for a solid or squat body, to 1 for a person's."""
         if not (self.has_head and (self.has_legs or self.is_cut_off)):
@@ -116,7 +125,7 @@ def _arm(part: BodyPart, joints: np.ndarray, parts: Parts, inside: np.ndarray) -
 def _can_be_freed(arm: BodyPart, joints: np.ndarray, radius: float, parts: Parts) -> bool:
     """Whether an arm shows whole, with its hand, and can be told from the body."""
     mask, forearm = parts.labels == arm, unit(joints[2] - joints[1])
-    is_on_arm = sample(grown(mask, 0.7 * radius), trace(joints))
+    is_on_arm = sample(grown(mask, max(0.7 * radius, JOINT_ERROR * parts.size)), trace(joints))
     from_body_on = is_on_arm[is_on_arm.argmax() :]  # the first part of a mascot's arm is often behind its body
     if from_body_on.mean() < MIN_SHOWN_ARM or not is_on_arm[-3:].any():
         return False
@@ -204,12 +213,13 @@ def _rooted(joints: np.ndarray, mask: np.ndarray, inside: np.ndarray, radius: fl
 
 
 def _centred(joints: np.ndarray, mask: np.ndarray, radius: float) -> np.ndarray:
-    """A limb's three joints, with the first two moved sideways to the middle of its `mask`, by up to its radius."""
+    """A limb's three joints, with the first two moved sideways to the middle of its `mask`."""
+    reach = max(radius, 4)  # a pen's line is thinner than the rigger's error
     points, bones, centred = pixel_centres(mask), unit(np.diff(joints)), joints.copy()
     for index, direction in enumerate([bones[0], unit(bones.sum())]):
         offsets = (points - joints[index]) / direction
         ahead = offsets.real - (radius if index == 0 else 0)
-        across = offsets.imag[(np.abs(ahead) < radius / 2 + 1) & (np.abs(offsets.imag) < 2.5 * radius)]
+        across = offsets.imag[(np.abs(ahead) < radius / 2 + 1) & (np.abs(offsets.imag) < 2.5 * reach)]
         if len(across) > radius**2 / 2:
-            centred[index] += 1j * direction * np.clip(across.mean(), -radius, radius)
+            centred[index] += 1j * direction * np.clip(across.mean(), -2 * reach + radius, 2 * reach - radius)
     return centred

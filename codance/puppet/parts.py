@@ -11,45 +11,19 @@ from codance.pose.keypoints import ANKLES, MIRRORED
 from codance.pose.rigger import ARMS, LEGS, BodyPart, Cutout
 from codance.puppet.geometry import blurred, grown, smoothstep, spread
 from codance.puppet.outline import Outline
+from codance.puppet.window import Window
 
-MARGIN = 0.06  # of a subject's size: the room around it in its window
-# Where the picture cuts a subject off, its last pixels are repeated this far, so that no cut edge comes into view.
-EXTENSION = 0.35
-MIN_CUT = 0.15  # of a subject's size: a shorter contact with the picture's edge only touches it
-UPPER_BODY, BELOW_HANDS, CLOSER_LOOK = [3, 4, 6, 7, 8, 11], 0.13, 0.8  # its lowest joints; then in a subject's size
+# A tall subject's arms are only a few of the rigger's pixels wide, so it has a closer look at the upper body.
+UPPER_BODY = [3, 4, 6, 7, 8, 11]  # its lowest joints
+BELOW_HANDS = 0.13  # of a subject's size: how far below those the closer look ends
+CLOSER_LOOK = 0.8  # an upper body that is a larger share of the subject needs none
+CLOSE_WEIGHT = 0.7  # against the first look
 WORKING_SIDE = 512  # pixels. A larger subject's cuts are found at this size.
 UNSURE = 0.96  # the picture's edges decide a pixel whose likeliest part has less than this probability
 EDGE_CONTRAST = 9.0  # in levels of 255: a step in colour that halves the bond between two pixels
 CUT_SMOOTHING = 0.004  # of a subject's size
 TAIL = 0.02  # of a subject's area
 REACH = 0.03  # of a subject's size: how far a cut may move to find an edge
-
-
-@dataclass(frozen=True)
-class Window:
-    """The part of the plane around one subject. It may reach beyond the picture."""
-
-    left: int
-    top: int
-    right: int
-    bottom: int
-
-    @property
-    def corner(self) -> complex:
-        """Its top-left corner, in the picture."""
-        return complex(self.left, self.top)
-
-    def of(self, image: np.ndarray) -> np.ndarray:
-        """This part of an image [H, W, ...], whose edges are repeated as far as it takes."""
-        rows = image.take(np.arange(self.top, self.bottom), axis=0, mode="clip")
-        return rows.take(np.arange(self.left, self.right), axis=1, mode="clip")
-
-    def mark(self, mask: np.ndarray, own: np.ndarray) -> None:
-        """Set, in the picture's `mask` [H, W], the pixels that are set in a mask of the window."""
-        rows, columns = np.nonzero(own)
-        rows, columns = rows + self.top, columns + self.left
-        is_inside = (rows >= 0) & (rows < len(mask)) & (columns >= 0) & (columns < mask.shape[1])
-        mask[rows[is_inside], columns[is_inside]] = True
 
 
 @dataclass(frozen=True)
@@ -70,43 +44,46 @@ class Parts:
     def cut(cls, picture: np.ndarray, labels: np.ndarray, number: int, joints: np.ndarray) -> Self:
         """Cut subject `number` of `labels` [H, W] in a picture [H, W, 3], along the bones between its `joints` [14]."""
         is_subject = labels == number
-        left, top, width, height = cv2.boundingRect(is_subject.view(np.uint8))
-        size = max(width, height)
-        edges = [is_subject[:, 0], is_subject[0], is_subject[:, -1], is_subject[-1]]
-        is_cut = [edge.sum() > MIN_CUT * size for edge in edges]
-        is_cut[3] = edges[3].any() and joints[ANKLES].imag.max() > len(labels) - 0.02 * size
-        margins = [round(MARGIN * size) + 8 + round(EXTENSION * size) * int(each) for each in is_cut]
-        window = Window(left - margins[0], top - margins[1], left + width + margins[2], top + height + margins[3])
-
-        mask = np.zeros((window.bottom - window.top, window.right - window.left), bool)
-        clear = [round(MARGIN * size) + 8] * 2
-        mask[clear[0] : -clear[0], clear[1] : -clear[1]] = True
-        mask &= window.of(is_subject)
-        picture_window = window.of(picture)
+        size = max(cv2.boundingRect(is_subject.view(np.uint8))[2:])
+        is_cut_off = bool(is_subject[-1].any() and joints[ANKLES].imag.max() > len(labels) - 0.02 * size)
+        window = Window.around(is_subject, is_cut_off)
+        own_picture, mask = window.of(picture), window.subject(is_subject)
         is_neighbour = window.of((labels > 0) & ~is_subject)
-        outline = Outline.find(picture_window, mask, size)
+        outline = Outline.find(own_picture, mask, size)
         if outline.outer:
             mask |= (blurred(grown(mask, outline.outer), 1) > 0.5) & ~is_neighbour
 
         scale = min(1, WORKING_SIDE / size)
         shape = (max(1, round(mask.shape[1] * scale)), max(1, round(mask.shape[0] * scale)))
         small_mask = cv2.resize(mask.astype(np.float32), shape, interpolation=cv2.INTER_AREA) > 0
-        small_picture = cv2.resize(picture_window, shape, interpolation=cv2.INTER_AREA)
-        shares = _in_window(Cutout.of(picture, labels, number), joints, window, shape, len(picture))
-        # A tall subject's arms are only a few of the rigger's pixels wide, so it has a closer look at the upper body.
-        waist = round(joints[UPPER_BODY].imag.max() + BELOW_HANDS * size)
-        if top < waist < top + CLOSER_LOOK * size and waist < len(picture):
-            close = _in_window(Cutout.of(picture[:waist], labels[:waist], number), joints, window, shape, waist)
-            rows = window.top + np.arange(shape[1])[:, None, None] / scale
-            shares += 0.7 * smoothstep((waist - rows) / (0.04 * size)) * (close - shares)
+        small_picture = cv2.resize(own_picture, shape, interpolation=cv2.INTER_AREA)
+        shares = _ask_the_rigger(picture, labels, number, joints, window, shape)
         of_arms = {arm: shares[small_mask, arm - 1] for arm in ARMS}
         certainty = {arm: float(own @ own / (own.sum() + 1e-6)) for arm, own in of_arms.items()}
         shares[..., :-1] = _snapped_to_edges(shares[..., :-1], small_picture, small_mask, REACH * size * scale)
         shares = cv2.resize(blurred(shares, CUT_SMOOTHING * size * scale), mask.shape[::-1])
 
-        parts = _without_islands(((shares[..., :-1].argmax(axis=-1) + 1) * mask).astype(np.uint8))
-        has_body = mask & (~np.isin(parts, ARMS) | (shares[..., -1] > 0.5))
-        return cls(window, picture_window, parts, has_body, certainty, is_neighbour, size, bool(is_cut[3]), outline)
+        parts = ((shares[..., :-1].argmax(axis=-1) + 1) * mask).astype(np.uint8)
+        parts = _without_islands(parts)
+        # Only the body is extended beyond the picture. An arm would swing its extension into view.
+        parts[np.isin(parts, ARMS) & window.outside(picture)] = 0
+        has_body = (parts > 0) & (~np.isin(parts, ARMS) | (shares[..., -1] > 0.5))
+        return cls(window, own_picture, parts, has_body, certainty, is_neighbour, size, is_cut_off, outline)
+
+
+def _ask_the_rigger(
+    picture: np.ndarray, labels: np.ndarray, number: int, joints: np.ndarray, window: Window, shape: tuple[int, int]
+) -> np.ndarray:
+    """The probabilities [h, w, 7] of `Cutout.parts` over the window, at a `shape` of (w, h)."""
+    shares = _in_window(Cutout.of(picture, labels, number), joints, window, shape, len(picture))
+    _, top, width, height = cv2.boundingRect((labels == number).view(np.uint8))
+    size = max(width, height)
+    waist = round(joints[UPPER_BODY].imag.max() + BELOW_HANDS * size)
+    if top < waist < min(top + CLOSER_LOOK * size, len(picture)):
+        close = _in_window(Cutout.of(picture[:waist], labels[:waist], number), joints, window, shape, waist)
+        rows = np.linspace(window.top, window.bottom, shape[1])[:, None, None]
+        shares += CLOSE_WEIGHT * smoothstep((waist - rows) / (0.04 * size)) * (close - shares)
+    return shares
 
 
 def facing_us(joints: np.ndarray) -> np.ndarray:

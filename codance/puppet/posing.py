@@ -26,7 +26,6 @@ MAX_HEAD_TILT, MAX_ROCKING = 0.25, 0.2  # radians
 MAX_TIPPING = 0.06  # of its size: how much higher one edge of a wide base may be than the other
 POINTING = 0.65  # of its length: a bone that is shorter points at the camera
 FLIP_SECONDS = 0.09  # the smoothing of such a bone's direction
-SQUATTEST = 2.2  # of a limb's radius: a bone that is foreshortened further crumples
 MAX_RISE = 0.05  # of its size, for a subject that is cut off, since what comes into view is made up
 
 
@@ -38,16 +37,22 @@ class Limits(NamedTuple):
     width: tuple[float, float]
     lean: float
     twist: float  # of the shoulders and the hips
+    squattest: float  # of a limb's radius: a bone that is foreshortened further crumples
+    swing: float  # a factor on each leg's own limit
     nod: float  # how far the head may shift on the neck, in the length from the neck to the nose
 
 
-ANOTHERS_DANCE = Limits(limb=(0.45, 1.05), spine=(0.85, 1.05), width=(0.8, 1.05), lean=0.9, twist=0.3, nod=1e-6)
+ANOTHERS_DANCE = Limits(
+    limb=(0.45, 1.05), spine=(0.85, 1.05), width=(0.8, 1.05), lean=0.9, twist=0.3, squattest=2.2, swing=1, nod=1e-6
+)
 # A subject's own keypoints say exactly where it is, and the picture may show any bone foreshortened.
-OWN_DANCE = Limits(limb=(0.3, 2), spine=(0.65, 1.4), width=(0.7, 1.4), lean=4, twist=0.7, nod=0.5)
+OWN_DANCE = Limits(
+    limb=(0.3, 2), spine=(0.65, 1.4), width=(0.7, 1.4), lean=np.inf, twist=0.7, squattest=0, swing=np.inf, nod=0.5
+)
 
 
 @dataclass(frozen=True)
-class Motion:
+class Animation:
     """A puppet's pose in T frames. Indexing takes frames."""
 
     hips: np.ndarray  # [T], the point between them
@@ -93,7 +98,7 @@ class Motion:
         return joints
 
 
-def pose(armature: Armature, dancer: Dancer, room: Room, as_given: bool) -> Motion:
+def pose(armature: Armature, dancer: Dancer, room: Room, as_given: bool) -> Animation:
     """Have a puppet follow a dancer whose track starts on it.
 
     With `as_given`, the track is the subject's own, so the puppet goes wherever that does, and grows as it comes
@@ -103,22 +108,23 @@ def pose(armature: Armature, dancer: Dancer, room: Room, as_given: bool) -> Moti
     turns, starts_at_rest = _turns(armature, dancer, scale, as_given)
     is_own = as_given and starts_at_rest
     limits = OWN_DANCE if is_own else ANOTHERS_DANCE
-    lean = _limited(np.unwrap(np.angle(turns[:, SPINE])), limits.lean)
+    lean = _limited_angle(np.angle(turns[:, SPINE]), limits.lean)
     if not (armature.has_legs or armature.is_cut_off or is_own):  # it rocks on its base instead
         sway = np.nan_to_num(np.angle(1j * (dancer.hips - dancer.ankles.mean(axis=1))))
         lean = _limited((lean + sway - sway[0]) / 2, min(MAX_ROCKING, MAX_TIPPING * armature.size / armature.base))
     body = np.exp(1j * lean)
 
-    suppleness = float(armature.has_head) if is_own else armature.suppleness
+    suppleness = 1 if is_own and armature.has_head else armature.suppleness
     lines = turns[:, [PELVIS, SHOULDERS]] / unit(turns[:, [SPINE]])
     twists = _limited(np.arctan2(lines.imag, lines.real.clip(min=limits.width[0])), limits.twist)
     nose = armature.joints[0] - armature.joints[NECK]
-    tilt = _limited(HEAD_SHARE * np.sin(np.angle(turns[:, HEAD] / body)), MAX_HEAD_TILT) * armature.has_head
-    head = body * np.exp(1j * tilt)
-    nod = (turns[:, HEAD] - head) * armature.has_head
+    head, nod = body, np.zeros_like(body)
+    if armature.has_head:
+        head = body * np.exp(1j * _limited(HEAD_SHARE * np.sin(np.angle(turns[:, HEAD] / body)), MAX_HEAD_TILT))
+        nod = turns[:, HEAD] - head
     limbs = zip(armature.limbs, LIMB_BONES, strict=True)
     limb_turns = np.stack([_limb(limb, turns[:, bones], body, limits, dancer.fps) for limb, bones in limbs], axis=1)
-    motion = Motion(
+    animation = Animation(
         hips=armature.hips + np.nan_to_num(dancer.hips - dancer.hips[0]),
         body=body * scale,
         spine=1 + suppleness * (np.abs(turns[:, SPINE]).clip(*limits.spine) - 1),
@@ -129,30 +135,30 @@ def pose(armature: Armature, dancer: Dancer, room: Room, as_given: bool) -> Moti
         feet=np.angle(limb_turns[:, 2:, 1]) / 2,
     )
     if armature.is_cut_off:
-        drop = motion.hips.imag - armature.hips.imag
+        drop = animation.hips.imag - armature.hips.imag
         drop = np.maximum(drop, _limited(drop, MAX_RISE * armature.size))
-        return replace(motion, hips=motion.hips.real + 1j * (armature.hips.imag + drop))
+        return replace(animation, hips=animation.hips.real + 1j * (armature.hips.imag + drop))
     if as_given:
-        return motion
-    motion = _on_the_floor(armature, motion, dancer, room)
-    return motion if starts_at_rest else _with_arms_in_view(armature, motion, room, dancer.fps)
+        return animation
+    animation = _on_the_floor(armature, animation, dancer, room)
+    return animation if starts_at_rest else _with_arms_in_view(armature, animation, room, dancer.fps)
 
 
-def _with_arms_in_view(armature: Armature, motion: Motion, room: Room, fps: float) -> Motion:
-    joints, turns = motion.limb_joints(armature), motion.limbs.copy()
+def _with_arms_in_view(armature: Armature, animation: Animation, room: Room, fps: float) -> Animation:
+    joints, turns = animation.limb_joints(armature), animation.limbs.copy()
     for index, arm in enumerate(armature.limbs[:2]):
         if arm.is_layer:
             turns[:, index] *= room.arm_share(joints[:, index], np.abs(turns[:, index]).min(axis=1), fps)[:, None]
-    return replace(motion, limbs=turns)
+    return replace(animation, limbs=turns)
 
 
-def _on_the_floor(armature: Armature, motion: Motion, dancer: Dancer, room: Room) -> Motion:
+def _on_the_floor(armature: Armature, animation: Animation, dancer: Dancer, room: Room) -> Animation:
     """Move the body, and turn and stretch each leg about its hip, until the feet are where they should be."""
-    hips, _, ankles = motion.limb_joints(armature)[:, 2:].transpose(2, 0, 1)
+    hips, _, ankles = animation.limb_joints(armature)[:, 2:].transpose(2, 0, 1)
     shift, planted, freedom = plant_feet(armature, ankles, dancer, room)
     reach = (planted - hips - shift[:, None] + 1e-6) / (ankles - hips + 1e-6)
-    turns = np.concatenate([motion.limbs[:, :2], motion.limbs[:, 2:] * reach[..., None]], axis=1)
-    return replace(motion, hips=motion.hips + shift, limbs=turns, feet=freedom * np.angle(turns[:, 2:, 1]))
+    turns = np.concatenate([animation.limbs[:, :2], animation.limbs[:, 2:] * reach[..., None]], axis=1)
+    return replace(animation, hips=animation.hips + shift, limbs=turns, feet=freedom * np.angle(turns[:, 2:, 1]))
 
 
 def _turns(armature: Armature, dancer: Dancer, scale: np.ndarray, as_given: bool) -> tuple[np.ndarray, bool]:
@@ -187,14 +193,20 @@ def _limb(limb: Limb, turns: np.ndarray, body: np.ndarray, limits: Limits, fps: 
     pointing = gaussian_filter1d(1 - smoothstep(lengths / POINTING), FLIP_SECONDS * fps / 2, axis=0)
     slow = gaussian_filter1d(angles, FLIP_SECONDS * fps, axis=0, mode="nearest")
     angles += (2 * pointing).clip(max=1) * (slow - angles)
-    squat = (SQUATTEST * limb.radius / (np.abs(np.diff(limb.joints)) + 1e-6)).clip(max=1)
-    lengths = lengths.clip(np.maximum(limits.limb[0], squat * (limits is not OWN_DANCE)), limits.limb[1])
+    squat = (limits.squattest * limb.radius / (np.abs(np.diff(limb.joints)) + 1e-6)).clip(max=1)
+    lengths = lengths.clip(np.maximum(limits.limb[0], squat), limits.limb[1])
     if not limb.is_layer:
         return body[:, None] * np.exp(1j * limb.swing * np.sin(angles - np.angle(body)[:, None]))
-    if np.isinf(limb.swing) or limits is OWN_DANCE:
-        return lengths * np.exp(1j * angles)
-    angles -= 2 * np.pi * np.round(np.median(angles, axis=0) / (2 * np.pi))
-    return (1 + min(1, 0.3 + limb.swing) * (lengths - 1)) * np.exp(1j * _limited(angles, limb.swing))
+    swing = limb.swing * limits.swing
+    return (1 + min(1, 0.3 + swing) * (lengths - 1)) * np.exp(1j * _limited_angle(angles, swing))
+
+
+def _limited_angle(angles: np.ndarray, limit: float) -> np.ndarray:
+    """`_limited` for angles. Near half a turn it eases back to 0, so that passing through there is no jump."""
+    if np.isinf(limit):
+        return angles
+    angles = np.angle(np.exp(1j * angles))
+    return _limited(angles, limit) * smoothstep((np.pi - np.abs(angles)) / (np.pi / 4))
 
 
 def _limited(values: np.ndarray, limit: float) -> np.ndarray:

@@ -13,7 +13,7 @@ from codance.pose.rigger import LEGS, BodyPart
 from codance.puppet.armature import Armature, Limb
 from codance.puppet.geometry import along, depth, grown, pixel_centres, sample, smoothstep, unit
 from codance.puppet.parts import Parts
-from codance.puppet.posing import Motion
+from codance.puppet.posing import Animation
 
 NECK_BLEND, STUCK_BLEND = 0.05, 0.1  # of a subject's size: how far the head and a stuck arm draw the trunk along
 FAN = 0.55  # the share of the angle between two bones over which points pass from one to the other
@@ -49,21 +49,21 @@ class LimbSkin:
         stretched = np.stack([upper_way + lower * (1 - upper_way), lower * (lower_way + foot * (1 - lower_way))])
         return cls(index, share, anchors, stretched, np.stack([lower, foot]))
 
-    def posed(self, armature: Armature, motion: Motion) -> np.ndarray:
-        """Where the anchors are in each of the motion's frames, as [T, N]."""
-        limb, scale = armature.limbs[self.index], np.abs(motion.body)[:, None]
-        turns, bones = motion.limbs[:, self.index], np.diff(limb.joints)
+    def posed(self, armature: Armature, animation: Animation) -> np.ndarray:
+        """Where the anchors are in each of the animation's frames, as [T, N]."""
+        limb, scale = armature.limbs[self.index], np.abs(animation.body)[:, None]
+        turns, bones = animation.limbs[:, self.index], np.diff(limb.joints)
         growth = (np.abs(turns) / scale - 1) * bones  # [T, 2]
         points = self.anchors + growth @ self.stretched
         middle, end = np.split(limb.joints[1:] + growth.cumsum(axis=1), 2, axis=1)
 
         if limb.part in LEGS:
-            ankle = motion.feet[:, [self.index - 2]] - np.angle(turns[:, 1:])
+            ankle = animation.feet[:, [self.index - 2]] - np.angle(turns[:, 1:])
             points = end + (points - end) * np.exp(1j * ankle * self.bent[1])
         posed = bones * turns
         bend = np.angle(posed[:, 1:] * posed[:, :1].conj()) - np.angle(bones[1] * bones[0].conj())
         points = middle + (points - middle) * np.exp(1j * bend * self.bent[0])
-        return motion.on_trunk(armature, limb.joints[:1]) + (points - limb.joints[0]) * unit(turns[:, :1]) * scale
+        return animation.on_trunk(armature, limb.joints[:1]) + (points - limb.joints[0]) * unit(turns[:, :1]) * scale
 
 
 @dataclass(frozen=True)
@@ -117,14 +117,14 @@ class Skin:
                 limbs.append(LimbSkin.of(armature, index, anchors, free * side * _below_hip(armature, leg, points)))
         return cls(armature, points, head, limbs)
 
-    def posed(self, motion: Motion) -> np.ndarray:
-        """Where the points are in each of the motion's frames, as [T, N]."""
+    def posed(self, animation: Animation) -> np.ndarray:
+        """Where the points are in each of the animation's frames, as [T, N]."""
         armature = self.armature
-        on_trunk = motion.on_trunk(armature, self.points)
-        posed = on_trunk + self.head * (motion.on_head(armature, self.points) - on_trunk)
+        on_trunk = animation.on_trunk(armature, self.points)
+        posed = on_trunk + self.head * (animation.on_head(armature, self.points) - on_trunk)
         for limb in self.limbs:
-            hanging = (self.points - limb.anchors) * np.abs(motion.body)[:, None]
-            posed += limb.share * (limb.posed(armature, motion) + hanging - on_trunk)
+            hanging = (self.points - limb.anchors) * np.abs(animation.body)[:, None]
+            posed += limb.share * (limb.posed(armature, animation) + hanging - on_trunk)
         return posed
 
 

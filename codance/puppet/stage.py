@@ -16,7 +16,7 @@ from codance.puppet.layers import peel
 from codance.puppet.matting import fringe
 from codance.puppet.mesh import Mesh
 from codance.puppet.parts import Parts, facing_us
-from codance.puppet.posing import Motion, pose
+from codance.puppet.posing import Animation, pose
 from codance.puppet.room import Room
 from codance.puppet.skinning import Skin, lower_share
 
@@ -31,7 +31,7 @@ class Puppet:
 
     parts: Parts
     armature: Armature
-    motion: Motion
+    animation: Animation
 
     @classmethod
     def of(
@@ -47,7 +47,7 @@ class Puppet:
     @property
     def joints(self) -> np.ndarray:
         """Where its joints are drawn, as x + iy in the picture: [T, 14]."""
-        return self.motion.joints(self.armature) + self.parts.window.corner
+        return self.animation.joints(self.armature) + self.parts.window.corner
 
     @property
     def floor(self) -> float:
@@ -75,23 +75,23 @@ class Puppet:
         return meshes
 
 
-def empty_stage(picture: np.ndarray, puppets: Sequence[Puppet]) -> np.ndarray:
-    """The picture [H, W, 3] with the puppets painted out."""
-    hole = np.zeros(picture.shape[:2], bool)
+def empty_stage(picture: np.ndarray, puppets: Sequence[Puppet], repeated: np.ndarray | None = None) -> np.ndarray:
+    """The picture [H, W, 3] with the puppets painted out, and any `repeated` pixels of them, bool [H, W]."""
+    hole = np.zeros(picture.shape[:2], bool) if repeated is None else grown(repeated, 3)
     for puppet in puppets:
         puppet.parts.window.mark(hole, grown(puppet.parts.labels > 0, fringe(puppet.parts.size)))
     # A mask misses wisps of hair and the glow of an edge, and the fill must not repeat those.
     return fill(picture, hole, source=~grown(hole, max(fringe(puppet.parts.size) for puppet in puppets)))
 
 
-def perform(background: np.ndarray, puppets: Sequence[Puppet]) -> Iterator[np.ndarray]:
+def draw_frames(background: np.ndarray, puppets: Sequence[Puppet]) -> Iterator[np.ndarray]:
     """Yield each frame of the puppets on their `background`. All are uint8 [H, W, 3]."""
     puppets = sorted(puppets, key=lambda puppet: puppet.floor)
     layers = [(puppet, *layer) for puppet in puppets for layer in puppet.meshes(background)]
     backdrop = cv2.cvtColor(background, cv2.COLOR_RGB2RGBA)
-    for start in range(0, len(puppets[0].motion), FRAMES_AT_ONCE):
+    for start in range(0, len(puppets[0].animation), FRAMES_AT_ONCE):
         frames = slice(start, start + FRAMES_AT_ONCE)
-        posed = [skin.posed(puppet.motion[frames]) + puppet.parts.window.corner for puppet, _, skin in layers]
+        posed = [skin.posed(puppet.animation[frames]) + puppet.parts.window.corner for puppet, _, skin in layers]
         for points in zip(*posed, strict=True):
             frame = backdrop.copy()
             for (_, mesh, _), own in zip(layers, points, strict=True):

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from codance.pose.motion import Motion
 from codance.pose.retarget import retarget
 from codance.pose.rigger import Rig
 from codance.subjects.labels import label_numbers
-from codance.subjects.matching import first_frame_if_own, stands_on_subjects
+from codance.subjects.matching import first_frame_if_own, match_to_subjects, stands_on_subjects
 from codance.subjects.roles import Role
 from codance.subjects.scene import Scene
 
@@ -49,7 +50,14 @@ class Choreography:
     placement: Placement
     poses: Poses
     is_placed: bool  # each subject has a track that stands on it, whose id is the subject's number less 1
-    rigs: Mapping[int, Rig] = field(default_factory=dict)  # that it was retargeted to, in the scene's pixels
+
+
+class Assignment(NamedTuple):
+    """What one flat figure, such as a puppet, follows."""
+
+    joints: np.ndarray  # [14], its own, as x + iy on the canvas
+    track: Poses
+    placement: Placement
 
 
 def check_roles(roles: Mapping[int, Role], labels: np.ndarray) -> None:
@@ -68,28 +76,59 @@ def choose_placement(scene: Scene, cast: Cast, retargets: bool | None, default: 
     return Placement.AS_GIVEN if retargets is False or _is_own_group(scene, cast.dance) else default
 
 
-def choreograph(
-    scene: Scene, cast: Cast, placement: Placement, fit: Fit, to_result: Fit, as_drawn: bool = False
-) -> Choreography:
+def choreograph(scene: Scene, cast: Cast, placement: Placement, fit: Fit, to_result: Fit) -> Choreography:
     """Lay the dance on the canvas that `fit` lays the picture on.
 
     Retargeted skeletons stay within what the result shows, which `to_result` says. A model's canvas may be larger.
-    With `as_drawn`, retargeting gives each limb the length that it has in the picture, even if it is foreshortened.
     """
     if placement is Placement.LEAD:
         return Choreography(placement, _in_view(Part.of_the_lead(cast.dance).track, fit), is_placed=False)
     if placement is Placement.AS_GIVEN:
         return Choreography(placement, cast.dance.fitted(fit), _is_own_group(scene, cast.dance))
-
-    parts, size, rigs, tracks = _parts(scene, cast), Size.of(scene.picture), {}, []
-    for number, part in parts.items():
-        rig = rigs[number] = starting_rig(scene, number, part.track)
-        body = Body.as_drawn(rig.joints, size) if as_drawn else rig.body
-        in_result = body.moved(to_result.scale * to_result.source.width / size.width, to_result.offset)
-        delay = cast.roles.get(number, Role()).delay
-        tracks.append(perform(part, delay, in_result, to_result.canvas, len(cast.dance)))
+    parts = _parts(scene, cast)
+    tracks = [
+        _retargeted(part, _starting_rig(scene, number, part.track).body, number, scene, cast, to_result)
+        for number, part in parts.items()
+    ]
     poses = replace(Poses.join(tracks).refitted(to_result, fit), ids=tuple(number - 1 for number in parts))
-    return Choreography(placement, poses, is_placed=True, rigs=rigs)
+    return Choreography(placement, poses, is_placed=True)
+
+
+def assign_to_figures(scene: Scene, cast: Cast, retargets: bool | None, fit: Fit) -> dict[int, Assignment]:
+    """`choreograph` for flat figures, by subject. Each gets a track whose limbs are as long as its own look."""
+    size, own, assignments = Size.of(scene.picture), _own_tracks(scene, cast, retargets), {}
+    for number, part in _parts(scene, cast).items():
+        rig = _starting_rig(scene, number, own.get(number, part.track))
+        joints = rig.joints * fit.scale * fit.source.width / size.width + complex(*fit.offset)
+        if number in own:
+            assignments[number] = Assignment(joints, own[number].fitted(fit), Placement.AS_GIVEN)
+        else:
+            track = _retargeted(part, Body.as_drawn(rig.joints, size), number, scene, cast, fit)
+            assignments[number] = Assignment(joints, track, Placement.RETARGETED)
+    return assignments
+
+
+def _own_tracks(scene: Scene, cast: Cast, retargets: bool | None) -> dict[int, Poses]:
+    """The tracks that subjects follow just as they are, by subject."""
+    assert scene.labels is not None
+    size, dance = Size.of(scene.labels), cast.dance
+    standing = match_to_subjects(dance[:1].fitted(Fit(size, size)), scene.labels)
+    tracks = {number: dance.track(dance.ids.index(pose.ids[0])) for number, pose in standing.items()}
+    is_a_still_of_the_dance = tracks.keys() == scene.rigs.keys() and all(
+        first_frame_if_own(each, scene.labels, number, scene.rigs[number].joints) for number, each in tracks.items()
+    )
+    default = Placement.AS_GIVEN if is_a_still_of_the_dance else Placement.RETARGETED
+    if choose_placement(scene, cast, retargets, default) is Placement.RETARGETED:
+        return {}
+    if not tracks:
+        logger.warning("No skeleton stands on a subject, so the dance is retargeted all the same")
+    return tracks
+
+
+def _retargeted(part: Part, body: Body, number: int, scene: Scene, cast: Cast, fit: Fit) -> Poses:
+    """Subject `number`'s part on `fit`'s canvas. Its `body` is in the scene's pixels."""
+    on_canvas = body.moved(fit.scale * fit.source.width / scene.picture.shape[1], fit.offset)
+    return perform(part, cast.roles.get(number, Role()).delay, on_canvas, fit.canvas, len(cast.dance))
 
 
 def _parts(scene: Scene, cast: Cast) -> dict[int, Part]:
@@ -106,7 +145,7 @@ def _parts(scene: Scene, cast: Cast) -> dict[int, Part]:
     return parts
 
 
-def starting_rig(scene: Scene, number: int, track: Poses) -> Rig:
+def _starting_rig(scene: Scene, number: int, track: Poses) -> Rig:
     """A subject's rig. If its pose is not known but `track` starts in it, that first frame gives the joints."""
     assert scene.labels is not None
     rig = scene.rigs[number]

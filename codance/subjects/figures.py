@@ -17,6 +17,7 @@ GRAIN, INK = 10, 24  # paper differs from its own smooth shading by less than th
 MIN_PLAIN_BORDER = 0.88  # the share of the picture's border that is paper
 SHADING_SIDE, SHADING_BLUR = 96, 4  # pixels: the size at which the paper's shading is followed, and its smoothness
 GAP = 0.008  # of the picture's longer side: a gap in an outline that is narrower is closed
+MAX_RULE_WIDTH, MIN_RULE_LENGTH = 0.012, 0.8  # of the picture's longer side, and of the side that it runs along
 MAX_FAINT = 0.04  # of the figures' area: with more of it in soft shadows or pale clothes, their edge is unsure
 
 
@@ -36,6 +37,7 @@ def find_figures(image: Picture, picture: np.ndarray) -> Figures | None:
     if MIN_CLEAR < 1 - is_opaque.mean() < 1:
         return Figures(is_opaque, is_crisp=True)
     contrast = max_channel(cv2.absdiff(picture, _paper(picture)))
+    contrast[_rules(contrast > GRAIN)] = 0
     border = np.concatenate([contrast[0], contrast[-1], contrast[:, 0], contrast[:, -1]])
     if (border <= INK).mean() < MIN_PLAIN_BORDER:
         return None
@@ -57,6 +59,21 @@ def _paper(picture: np.ndarray) -> np.ndarray:
         sums = cv2.GaussianBlur(np.dstack([small * weights, weights]), (0, 0), SHADING_BLUR)
         paper = (sums[..., :3] + 1e-3 * paper) / (sums[..., 3:] + 1e-3)
     return cv2.resize(paper.round().astype(np.uint8), size[::-1])
+
+
+def _rules(is_ink: np.ndarray) -> np.ndarray:
+    """Thin straight lines across most of the page, such as its rules, a frame or the ground: bool [H, W]."""
+    width = 2 * round(MAX_RULE_WIDTH * max(is_ink.shape) / 2) + 1
+    rules = np.zeros_like(is_ink)
+    for ink, found in ((is_ink, rules), (is_ink.T, rules.T)):
+        ink = np.ascontiguousarray(ink).view(np.uint8)
+        across = np.ones((width, 1), np.uint8)
+        is_thin = ink > cv2.morphologyEx(ink, cv2.MORPH_OPEN, across)
+        # A rule may slant or wobble by its own width, and the figure may hide some of it.
+        is_rule_row = cv2.dilate(ink, across).mean(axis=1) > MIN_RULE_LENGTH
+        is_rule_row &= cv2.dilate(is_thin.view(np.uint8), across).mean(axis=1) > MIN_RULE_LENGTH / 2
+        found |= is_thin & ndimage.binary_dilation(is_rule_row, iterations=width)[:, None]
+    return rules
 
 
 def _enclosed(is_ink: np.ndarray) -> np.ndarray:

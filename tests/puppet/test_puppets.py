@@ -186,3 +186,23 @@ def test_any_mask_dances_to_any_keypoints(seed):
     with np.errstate(invalid="raise", divide="raise"):
         frames = PIPELINE(picture, keypoints, mask * 200, motion_fps=10).frames
     assert frames.shape == (1, 5, *size, 3)
+
+
+def test_a_subject_that_touches_the_pictures_edges_is_not_smeared_into_a_wider_frame():
+    picture, labels, _ = scene(Cartoon())
+    left, top, width, height = cv2.boundingRect(labels)
+    tight = np.s_[top : top + height, left + 6 : left + width - 6]
+    output = PIPELINE(
+        picture[tight], LIVELY, labels[tight], height=height + height % 2, width=500, output_type="stream"
+    )
+    areas = [(~has_colour(frame, WALL, 25)).sum() / labels[tight].sum() for frame in output.frames[0]]
+    assert max(areas) < 1.15
+
+
+def test_a_shin_that_flips_round_comes_back_under_its_knee():
+    motion = dance(2)
+    shin = np.exp(1j * np.interp(np.arange(len(motion)), [16, 20], [0, 2 * np.pi])) * motion.limbs[:, 0, 8]
+    ankle = motion.points[:, 0, 9] + shin
+    motion.joints[:, 0, 10, :2] = np.stack([ankle.real, ankle.imag], axis=1)
+    _, tracks = perform(motion)
+    assert np.abs(tracks[[0, -1], 0, 10] - Cartoon().joints[10]).max() < 0.03 * Cartoon().height

@@ -37,6 +37,18 @@ def test_pen_outlines_on_unevenly_lit_paper_in_a_jpeg_are_filled_in(tmp_path):
     assert overlap(find(tmp_path / "drawing.jpg").labels, LABELS) > 0.88
 
 
+@pytest.mark.parametrize("page", ["ruled", "framed", "with a ground line"])
+def test_lines_across_the_page_are_not_part_of_a_figure(page):
+    paper = np.full_like(PICTURE, 245)
+    if page == "ruled":
+        paper[10::24] = (130, 160, 220)
+    elif page == "framed":
+        cv2.rectangle(paper, (12, 12), (428, 388), (30, 30, 30), 2)
+    else:
+        cv2.line(paper, (5, 362), (435, 365), (30, 30, 30), 2)
+    assert overlap(find(np.where(LABELS[..., None] > 0, PICTURE, paper)).labels, LABELS) > 0.93
+
+
 @pytest.mark.parametrize("name", ["drawing_stout_char1", "drawing_pigtails_char2"])
 def test_real_drawings_are_found_as_their_authors_masked_them(footage, name):
     folder = footage / "characters" / name
