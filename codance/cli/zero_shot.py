@@ -47,7 +47,7 @@ def zero_shot(
         check_output(path, suffix, *scene.files())
     frames = job.frames_folder(out)
     check_writable_folder(frames)
-    check_sound(scene.sound, required=True)
+    check_sound(scene.sound, required=True, start=clip.excerpt.start)
     pipeline = job.open_pipeline(scene.model, scene.controlnet, sam, dwpose)
 
     with join_ranks() as ranks, claim_beside(out, ranks, partial(job.is_derived_picture, pipeline, scene)) as output:

@@ -7,7 +7,7 @@ from codance.core.files import check_inputs
 from codance.jobs.job import Job
 from codance.media.pictures import PICTURE_SUFFIXES
 from codance.media.signatures import is_generated_video
-from codance.media.video import is_video, shows_pictures
+from codance.media.video import is_video
 from codance.pose.companion import companion_video, would_be_companion
 from codance.pose.files import read_poses
 
@@ -15,8 +15,7 @@ from codance.pose.files import read_poses
 def input_files(job: Job) -> list[Path]:
     """The files that the job names, and then the videos beside its keypoints that those take their rate from."""
     files = job.named_files()
-    is_timed = job.motion_fps or (job.sound and shows_pictures(job.sound))
-    for motion in job.motions()[1:] if is_timed else job.motions():
+    for motion in job.motions()[1:] if job.motion_fps else job.motions():
         video = None if motion.suffix.lower() in PICTURE_SUFFIXES else companion_video(motion)
         if video and read_poses(motion).fps is None:
             files.append(video)

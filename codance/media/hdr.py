@@ -8,6 +8,7 @@ import numpy as np
 PQ = 16  # transfer characteristics, as ITU-T H.273 and FFmpeg number them
 HLG = 18
 BT709_PRIMARIES = 1
+BT2020_PRIMARIES = 9
 P3_PRIMARIES = 12
 
 REFERENCE_WHITE_NITS = 203  # diffuse white: 75% HLG, or 58% PQ

@@ -34,7 +34,7 @@ def read_mask(mask: Picture, max_area: int | None = None) -> np.ndarray:
 
 
 def parse_mask(mask: Picture, max_area: int | None = None) -> Mask:
-    """Read a mask of labels up to 64, of flat colours on black or white, of black on a colour, or a cut-out's alpha.
+    """Read a mask of labels up to 64, of flat colours on black or white, of black on a colour, or a picture's alpha.
 
     codance's own colours keep their numbers, and other colours are numbered by value. With `max_area`, a larger mask
     is subsampled to about that many pixels.
@@ -48,7 +48,7 @@ def parse_mask(mask: Picture, max_area: int | None = None) -> Mask:
     rgb = rgba[..., :3] * is_opaque[..., None]
     brightness = max_channel(rgb)
 
-    if _is_alpha_mask(is_opaque, brightness):
+    if _is_alpha_mask(rgb, is_opaque, brightness):
         return _from_alpha(rgb, is_opaque, name)
 
     labels = _numeric_labels(rgb, brightness)
@@ -70,7 +70,12 @@ def parse_mask(mask: Picture, max_area: int | None = None) -> Mask:
 
 def is_cut_out(picture: Picture) -> bool:
     """Tell whether any part of a picture is transparent."""
-    return bool(read_rgba(picture)[..., 3].min() < 128)
+    return not read_opaque(picture).all()
+
+
+def read_opaque(picture: Picture) -> np.ndarray:
+    """Read where a picture is opaque, as bool [H, W]. In a cut-out that is the figure, however much it fills."""
+    return read_rgba(picture)[..., 3] >= 128
 
 
 def check_subject_count(count: int, name: str) -> None:
@@ -79,22 +84,28 @@ def check_subject_count(count: int, name: str) -> None:
         raise CodanceError(f"{name}: {count} subjects is over the limit of {MAX_LABEL}")
 
 
-def _is_alpha_mask(is_opaque: np.ndarray, brightness: np.ndarray) -> bool:
-    """Tell a cut-out from an ordinary mask on which an eraser was used, which has more black than is clear."""
+def _is_alpha_mask(rgb: np.ndarray, is_opaque: np.ndarray, brightness: np.ndarray) -> bool:
+    """Tell whether transparency marks the subjects, and is not just where an eraser was used on an ordinary mask.
+
+    Such a mask has more black than is clear, and the rest of it is labels or flat colours.
+    """
     if is_opaque.all():
         return False
     black_area = (is_opaque & (brightness == 0)).sum()
-    return bool(not brightness.any() or (~is_opaque).sum() > black_area)
+    if not brightness.any() or (~is_opaque).sum() > black_area:
+        return True
+    return bool(brightness.max() > MAX_LABEL and find_flat_colours(rgb, BLACK) is None)
 
 
 def _from_alpha(rgb: np.ndarray, is_opaque: np.ndarray, name: str) -> Mask:
-    """Take what is opaque as one label, unless it is in codance's own colours."""
+    """Take the side that holds less of the border as one label, unless what is opaque is in codance's own colours."""
     flat = find_flat_colours(rgb, BLACK)
     if flat is not None:
         match = match_palette(flat.colours, np.zeros(len(flat.colours)))
         if match is not None and match.numbers.all():
             return _from_colours(flat, name)
-    return Mask(is_opaque.astype(np.uint8))
+    is_background_opaque = _border(is_opaque).mean() > 0.5  # as ComfyUI's mask editor leaves it
+    return Mask((~is_opaque if is_background_opaque else is_opaque).astype(np.uint8))
 
 
 def _numeric_labels(rgb: np.ndarray, brightness: np.ndarray) -> np.ndarray | None:
@@ -123,7 +134,7 @@ def _background_colour(rgb: np.ndarray) -> np.ndarray:
     """Return the colour, [3], that surrounds the subjects. It is black, unless white or a backdrop's colour does."""
     if _is_background(max_channel(~rgb) <= 8):
         return WHITE
-    edge = np.median(np.concatenate([rgb[0], rgb[:, 0], rgb[:, -1]]), axis=0).round().astype(np.uint8)
+    edge = np.median(_border(rgb), axis=0).round().astype(np.uint8)
     is_a_subjects = match_palette(edge[None], np.zeros(1)) is not None
     if edge.max() <= MAX_LABEL or is_a_subjects:
         return BLACK
@@ -134,11 +145,16 @@ def _background_colour(rgb: np.ndarray) -> np.ndarray:
     return edge if has_black_figures and _is_background(distances <= 8) else BLACK
 
 
+def _border(pixels: np.ndarray) -> np.ndarray:
+    """Return the outermost of pixels [H, W, ...]. The bottom edge is left out, as subjects often stand on it."""
+    return np.concatenate([pixels[0], pixels[:, 0], pixels[:, -1]])
+
+
 def _is_background(is_colour: np.ndarray) -> bool:
-    """Tell whether a colour, [H, W], surrounds the rest. The bottom edge is left out, as subjects often stand on it."""
+    """Tell whether a colour, [H, W], surrounds the rest."""
     if is_colour.all():
         return False
-    share = np.concatenate([is_colour[0], is_colour[:, 0], is_colour[:, -1]]).mean()
+    share = _border(is_colour).mean()
     has_corners = is_colour[[0, 0, -1, -1], [0, -1, 0, -1]].all()
     return bool(share > 0.75 or (has_corners and share > 0.5))
 

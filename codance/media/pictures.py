@@ -13,6 +13,7 @@ from pillow_heif import register_heif_opener
 
 from codance.core.errors import CodanceError, first_line
 from codance.core.files import atomic, check_size, list_folder
+from codance.media.profiles import colour_profile
 
 PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".heic", ".heif", ".avif"}
 ANIMATED_SUFFIXES = {".png", ".apng", ".webp", ".avif", ".avifs"}  # may hold one frame or many
@@ -132,13 +133,16 @@ def _too_large(path: Path) -> CodanceError:
 
 
 def _open(picture: Picture, max_area: int | None, resample: Image.Resampling) -> Image.Image:
-    """Decode a picture, scale it down to `max_area`, and turn it upright."""
+    """Decode a picture, scale it down to `max_area`, and turn it upright. Its `info` has any colour profile."""
     if isinstance(picture, Image.Image):
-        return ImageOps.exif_transpose(_scaled_down(picture, max_area, resample))
+        image = ImageOps.exif_transpose(_scaled_down(picture, max_area, resample))
+        image.info["icc_profile"] = colour_profile(picture, None)
+        return image
     if not isinstance(picture, str | Path):
         return _scaled_down(_from_array(np.asarray(picture)), max_area, resample)
     path = Path(picture)
     with open_picture_file(path) as image, decoding(path):
+        image.info["icc_profile"] = colour_profile(image, path)
         image.draft(None, _reduced_size(image, max_area))  # a JPEG can be decoded at 1/2, 1/4 or 1/8 of its size
         ImageOps.exif_transpose(image, in_place=True)
         return _scaled_down(image, max_area, resample)
@@ -176,8 +180,10 @@ def _scaled_down(image: Image.Image, max_area: int | None, resample: Image.Resam
 def _to_srgb(image: Image.Image) -> Image.Image:
     """Apply the colour profile: phones write Display P3, and printers CMYK. One that does not fit is ignored."""
     profile = image.info.get("icc_profile")
-    if not profile or image.mode not in ("RGB", "RGBA", "CMYK"):
+    if not profile or image.mode not in ("RGB", "RGBA", "CMYK", "P", "PA"):
         return image
+    if image.has_transparency_data or image.palette:
+        image = image.convert("RGBA")
     mode = "RGBA" if image.mode == "RGBA" else "RGB"
     srgb = ImageCms.createProfile("sRGB")
     try:

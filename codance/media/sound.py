@@ -10,9 +10,12 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import OutputContainer
+from av.stream import Disposition
 
 from codance.core.errors import CodanceError, first_line
+from codance.media.clock import Clock
 from codance.media.containers import open_container, promised_seconds, start_seconds
+from codance.media.decode import picture_offsets
 from codance.media.pictures import is_animated
 
 logger = logging.getLogger(__name__)
@@ -36,9 +39,9 @@ def has_sound_track(path: Path) -> bool:
 def check_sound(path: Path | None, required: bool, seconds: float | None = None, start: float = 0) -> None:
     """Decode a file's sound as `write_video` will, to find any fault before the long work starts.
 
-    Where the sound is `required`, a missing, undecodable or damaged track raises `CodanceError`. Otherwise a fault is
-    logged as a warning, and `write_video` carries over what can be decoded. With `seconds`, the length of the result,
-    only that much is checked, from `start` on.
+    Where the sound is `required`, a track that is missing, undecodable, damaged or over by `start` raises
+    `CodanceError`. Otherwise a fault is logged as a warning, and `write_video` carries over what can be decoded. With
+    `seconds`, the length of the result, only that much is checked, from `start` on.
     """
     if path is None:
         return
@@ -53,11 +56,17 @@ def check_sound(path: Path | None, required: bool, seconds: float | None = None,
         fault = "its sound is damaged, or in a format that cannot be decoded, such as spatial audio"
         outcome = "the result will be silent"
     else:
-        damage = _find_damage(path, index, math.inf if seconds is None else seconds, start)
-        if damage is None:
+        reader = _TrackReader(path, index)
+        damage = _find_damage(reader, math.inf if seconds is None else start + seconds)
+        end = reader.position - reader.origin
+        if damage is not None:
+            fault = f"its sound is damaged or cut short, at {damage:.1f} s"
+            outcome = "the result will be silent where sound is missing"
+        elif end <= start:
+            fault = f"its sound lasts only {end:.2f} s, so it cannot start at {start:g} s"
+            outcome = "the result will be silent"
+        else:
             return
-        fault = f"its sound is damaged or cut short, at {damage:.1f} s"
-        outcome = "the result will be silent where sound is missing"
     if required:
         raise CodanceError(f"{path}: {fault}")
     logger.warning("%s: %s; %s", path, fault, outcome)
@@ -73,15 +82,18 @@ def encode_sound(source: Path, track: av.AudioStream, seconds: float, start: flo
     index = _first_decodable(source, _list_tracks(source))
     if index is None:
         return
-    for frame in _aligned(_TrackReader(source, index, start), seconds):
+    reader = _TrackReader(source, index, start)
+    for frame in _aligned(reader, seconds):
         yield from track.encode(frame)
+    if reader.position <= reader.origin:
+        logger.warning("%s: has no sound after %g s, so the video is silent", source, start)
     yield from track.encode(None)
 
 
 class _TrackReader:
     """Decodes one sound track to the output's sample format, passing over damage and noting where it was.
 
-    Times are in seconds on the file's clock.
+    Times are in seconds on the track's `Clock`.
     """
 
     def __init__(self, path: Path, index: int, start: float = 0) -> None:
@@ -111,20 +123,27 @@ class _TrackReader:
         with open_container(self.path) as file:
             track = file.streams[self.index]
             assert isinstance(track, av.AudioStream)
+            has_pictures = any(
+                each.codec_context and not each.disposition & Disposition.attached_pic for each in file.streams.video
+            )
+            clock = Clock(track, picture_offsets(self.path) if has_pictures else None)
+            clock.end = self.position
             for packet in file.demux(track):
                 try:
                     frames = packet.decode()
                 except av.FFmpegError as error:
                     failure = error
-                    if _packet_seconds(packet) > self.position + SLACK_SECONDS:
+                    if _packet_seconds(packet) + clock.offset > self.position + SLACK_SECONDS:
                         self._note_damage(error, self.position)
                     continue
                 for frame in frames:
                     if failure and has_started:
                         self._note_damage(failure, self.position)
                     has_started, failure = True, None
-                    start = self.position if frame.time is None else frame.time
-                    self.position = start + frame.samples / frame.sample_rate
+                    start = clock.place(frame.time, frame.samples / frame.sample_rate)
+                    if clock.offset and frame.time_base:
+                        frame.pts = round(start / frame.time_base)
+                    self.position = clock.end
                     yield frame
 
     def _note_damage(self, error: av.FFmpegError, time: float) -> None:
@@ -171,9 +190,8 @@ def _first_decodable(path: Path, tracks: list[int]) -> int | None:
     return None
 
 
-def _find_damage(path: Path, index: int, seconds: float, start: float) -> float | None:
-    """Return the time of the first sound that is lost before `start` + `seconds`, or None if none is."""
-    reader, seconds = _TrackReader(path, index), start + seconds
+def _find_damage(reader: _TrackReader, seconds: float) -> float | None:
+    """Read the first `seconds`, and return the time of the first sound that is lost in them, or None if none is."""
     for _ in reader.frames():
         if reader.first_damage is not None or reader.position - reader.origin >= seconds:
             break

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from codance.core.errors import CodanceError
 
 T = TypeVar("T")
@@ -34,6 +36,18 @@ class StartsTooLate(CodanceError):
 def evenly_timed(frames: Iterable[T], fps: float) -> Iterator[tuple[float, float, T]]:
     """Yield (start, duration, frame), in seconds, for frames at a constant rate."""
     return ((index / fps, 1 / fps, frame) for index, frame in enumerate(frames))
+
+
+def rate_of(times: np.ndarray) -> float:
+    """The mean rate of N frames, from the seconds at which each starts and the last one ends, [N + 1]."""
+    return round((len(times) - 1) / float(times[-1]), 3)
+
+
+def timed_by(times: np.ndarray, count: int) -> Iterator[tuple[float, float, int]]:
+    """Yield (start, duration, number) for `count` frames at `times`, [N + 1]. Any after the Nth keep the mean rate."""
+    later = times[-1] + np.arange(1, count + 2 - len(times)) / rate_of(times)
+    edges = np.concatenate([times, later])[: count + 1].tolist()
+    return ((start, end - start, number) for number, (start, end) in enumerate(pairwise(edges)))
 
 
 def at_rate(timed: Iterable[tuple[float, float, T]], fps: float, origin: float = 0) -> Iterator[T]:

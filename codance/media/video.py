@@ -19,9 +19,14 @@ from codance.media.decode import decode_animation, decode_stream
 from codance.media.frames import Converter, TimedFrame, to_yuv
 from codance.media.pictures import GENERATED, Picture, is_animated, open_picture_file, read_picture
 from codance.media.sound import add_sound_track, encode_sound
-from codance.media.timing import MAX_FRAMES, at_rate
+from codance.media.timing import MAX_FRAMES, at_rate, rate_of
 
-VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg", ".mpeg", ".mts", ".wmv", ".flv"}
+VIDEO_SUFFIXES = {
+    ".3g2", ".3gp", ".asf", ".avi", ".divx", ".dv", ".f4v", ".flv", ".gif", ".m2t", ".m2ts", ".m2v", ".m4v", ".mkv",
+    ".mod", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".qt", ".tod", ".ts", ".vob", ".webm", ".wmv",
+    ".y4m",
+}  # fmt: skip
+WRITTEN_FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}  # FFmpeg's name for each
 MAX_FRAME_PIXELS = 40_000_000  # 8K has 33 million
 MAX_BYTES = 2**36
 
@@ -81,18 +86,22 @@ def check_video_size(path: Path) -> None:
         raise CodanceError(f"{path}: {first_line(error)}") from error
 
 
+def frame_times(path: Path) -> np.ndarray:
+    """Decode a video for the time at which each of its N frames starts, and the last one ends: seconds, [N + 1]."""
+    starts = []
+    for frame in decode_video(path):
+        starts.append(frame.start)
+    return np.array([*starts, frame.start + frame.duration])
+
+
 def mean_rate(path: Path) -> float:
     """Measure a video's mean frame rate, in frames a second, by decoding it."""
-    count, seconds = 0, 0.0
-    for frame in decode_video(path):
-        count += 1
-        seconds = frame.start + frame.duration
-    return round(count / seconds, 3)
+    return rate_of(frame_times(path))
 
 
 def video_seconds(path: Path) -> float:
     """Measure a video's length, by decoding it."""
-    return max(frame.start + frame.duration for frame in decode_video(path))
+    return float(frame_times(path)[-1])
 
 
 def count_frames(path: Path) -> int:
@@ -111,12 +120,17 @@ def write_video(
     sound_start: float = 0,
     preset: str = "medium",
 ) -> None:
-    """Write an MP4 of constant-rate 4:2:0 H.264, tagged as BT.709. An odd side gains a pixel, which 4:2:0 needs.
+    """Write constant-rate 4:2:0 H.264, tagged as BT.709. An odd side gains a pixel, which 4:2:0 needs.
 
+    The file is an MP4, a MOV or an MKV, as its name says; any other name is refused.
     The video gets whatever sound can be decoded from the file `sound`, from `sound_start` seconds on, for as long
     as the pictures last. With `generated`, its metadata says that a model made it. `crf` and `preset` are x264's.
     A picture may also be a frame from `TimedFrame.for_encoder`.
     """
+    container = WRITTEN_FORMATS.get(Path(path).suffix.lower())
+    if container is None:
+        raise CodanceError(f"{path}: a video's name must end in one of {', '.join(WRITTEN_FORMATS)}")
+    options = {} if container == "matroska" else {"movflags": "faststart"}
     convert = Converter()
     frames = (
         picture if isinstance(picture, av.VideoFrame) else to_yuv(_with_even_sides(read_picture(picture)), convert)
@@ -125,7 +139,7 @@ def write_video(
     first = next(frames)
     with (
         atomic(Path(path)) as partial,
-        av.open(partial.absolute(), "w", "mp4", options={"movflags": "faststart"}) as file,
+        av.open(partial.absolute(), "w", container, options=options) as file,
     ):
         if generated:
             file.metadata["comment"] = GENERATED

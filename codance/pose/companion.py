@@ -1,11 +1,14 @@
-"""The video that keypoints go with, which gives them a frame rate if they record none."""
+"""The video that keypoints go with, whose frames give them their times if they record no rate."""
 
 import logging
 from pathlib import Path
 
+import numpy as np
+
 from codance.core.files import folded, list_folder
 from codance.media.signatures import is_generated_video
-from codance.media.video import is_video, mean_rate, shows_pictures
+from codance.media.timing import rate_of
+from codance.media.video import frame_times, is_video, shows_pictures
 from codance.pose.keypoints import MissingFrameRate
 
 logger = logging.getLogger(__name__)
@@ -14,21 +17,22 @@ RATE_TOLERANCE = 0.01  # as a share: 29.97 and 30 are one rate
 
 
 def companion_video(keypoints: Path | None, sound: Path | None = None) -> Path | None:
-    """The video that keypoints go with: `sound` if it is a video, or else one of the same stem beside them."""
+    """The video that keypoints go with: one of the same stem beside them, or else `sound` if it is a video."""
     return next(iter(_candidates(keypoints, sound)), None)
 
 
-def companion_rate(keypoints: Path | None, sound: Path | None = None) -> float | None:
-    """The frame rate of the `companion_video`, or None if there is none. Videos that disagree are refused."""
+def companion_times(keypoints: Path | None, sound: Path | None = None) -> np.ndarray | None:
+    """The `frame_times` of the `companion_video`, or None if there is none. Videos that disagree are refused."""
     videos = _candidates(keypoints, sound)
     if not videos:
         return None
-    rates = [mean_rate(video) for video in videos]
+    times = [frame_times(video) for video in videos]
+    rates = [rate_of(each) for each in times]
     if max(rates) > (1 + RATE_TOLERANCE) * min(rates):
         listed = ", ".join(f"{video.name} has {rate:g} fps" for video, rate in zip(videos, rates, strict=True))
         raise MissingFrameRate(f"{keypoints}: has no frame rate, and {listed}; give --motion-fps or `motion_fps`")
     logger.info("The keypoints have no frame rate, so they take that of %s: %g fps", videos[0], rates[0])
-    return rates[0]
+    return times[0]
 
 
 def would_be_companion(video: Path, keypoints: Path) -> bool:
@@ -50,10 +54,13 @@ def _stems(keypoints: Path) -> list[str]:
 def _candidates(keypoints: Path | None, sound: Path | None) -> list[Path]:
     if keypoints is not None and is_video(keypoints):
         return []
-    if sound is not None and shows_pictures(sound):
+    beside = _videos_beside(keypoints) if keypoints is not None and keypoints.exists() else []
+    if not beside and sound is not None and shows_pictures(sound):
         return [sound]
-    if keypoints is None or not keypoints.exists():
-        return []
+    return beside
+
+
+def _videos_beside(keypoints: Path) -> list[Path]:
     try:
         beside = list_folder(keypoints.absolute().parent)
     except PermissionError:  # a folder may let its files be read without letting them be listed

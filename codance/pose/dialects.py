@@ -1,4 +1,4 @@
-"""The JSON that pose estimators write: OpenPose and ComfyUI, COCO, AlphaPose, MMPose, Ultralytics, and nested lists."""
+"""The JSON that pose estimators write: the `KNOWN_FORMATS`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +13,7 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from codance.media.canvas import Size
 from codance.pose.arrays import frames_from_array
 from codance.pose.detections import NO_ID, BadKeypoints, Frame, UnknownFormat, check_limits
-from codance.pose.keypoints import FEET, HANDS, MAX_SIDE, WHOLE_BODY
+from codance.pose.keypoints import BODY, FEET, HANDS, MAX_SIDE, WHOLE_BODY
 from codance.pose.layouts import KNOWN_LAYOUTS, LAYOUTS, from_layout, known_only
 from codance.pose.numbering import ClipLookup, numbers_in, place_by_name, place_by_number
 
@@ -21,6 +21,12 @@ EXTREMITIES = {"foot_keypoints_2d": FEET, "hand_left_keypoints_2d": HANDS[0], "h
 COCO_WHOLE_BODY_EXTRAS = 116  # joints after the body's 17
 # MMPose data sets that have 17 joints, as COCO does, but other ones.
 OTHER_SKELETONS = ("h36m", "mpi_inf_3dhp", "ap10k")
+KNOWN_FORMATS = "OpenPose, ComfyUI, COCO, AlphaPose, MMPose, Ultralytics, Wan-Animate and nested lists"
+WAN_ANIMATE_PARTS = {
+    "keypoints_body": np.array([*range(BODY), *FEET]),
+    "keypoints_left_hand": HANDS[0],
+    "keypoints_right_hand": HANDS[1],
+}
 
 Numbers = list[float | None]
 Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
@@ -42,6 +48,16 @@ class _OpenPoseFrame(BaseModel):
     canvas_width: Side | None = None
     fps: float | None = Field(None, gt=0, allow_inf_nan=False)
     frame_id: FrameNumber | None = None
+
+
+class _WanAnimateMeta(BaseModel):
+    """One frame of one person, as Wan-Animate's preprocessing holds it. A joint is (x, y, confidence)."""
+
+    height: Side
+    width: Side
+    keypoints_body: list[Numbers | None] | None
+    keypoints_left_hand: list[Numbers | None] | None = None
+    keypoints_right_hand: list[Numbers | None] | None = None
 
 
 class _Columns(BaseModel):
@@ -114,9 +130,14 @@ def frames_from_json(entries: Iterator[Any], is_one_frame: bool, clip: ClipLooku
         return _from_mmpose(entries, clip)
     if _has(first, "keypoints") or _has(first, "image_id"):
         return _from_detections(entries, clip)
+    if _has(first, "keypoints_body"):
+        metas = (_parse(_WanAnimateMeta, entry, index) for index, entry in enumerate(entries))
+        return _within_limits(map(_wan_animate_frame, metas))
     if isinstance(first, dict) and first and all(_has(value, "people") for value in first.values()):
         return _from_openpose_by_picture(_only(entries), clip)
-    return _from_openpose(entries, clip)
+    if _has(first, "people"):
+        return _from_openpose(entries, clip)
+    raise UnknownFormat(f"the JSON that is read is that of {KNOWN_FORMATS}")
 
 
 def _has(content: Any, key: str) -> bool:
@@ -195,6 +216,16 @@ def _openpose_id(person_id: list[int] | int | None) -> int:
     if isinstance(person_id, int):
         return person_id
     return person_id[0] if person_id else NO_ID
+
+
+def _wan_animate_frame(meta: _WanAnimateMeta) -> Frame:
+    person = np.zeros((1, WHOLE_BODY, 3), np.float32)
+    for key, joints in WAN_ANIMATE_PARTS.items():
+        points = [point or [0, 0, 0] for point in getattr(meta, key) or [None] * len(joints)]
+        if [len(point) for point in points] != [3] * len(joints):
+            raise UnknownFormat(f"{key} is not {len(joints)} joints of (x, y, confidence)")
+        person[0, joints] = known_only(np.array(points, float))
+    return Frame.of(person, size=Size(meta.height, meta.width))
 
 
 def _from_mmpose_demo(demo: _MMPoseDemo, clip: ClipLookup | None) -> list[Frame]:

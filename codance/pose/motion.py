@@ -14,9 +14,9 @@ from codance.core.errors import CodanceError
 from codance.core.progress import track
 from codance.media.canvas import Size
 from codance.media.pictures import PICTURE_SUFFIXES, read_picture
-from codance.media.timing import WHOLE, Excerpt, StartsTooLate
+from codance.media.timing import WHOLE, Excerpt, StartsTooLate, at_rate, rate_of, timed_by
 from codance.media.video import count_frames, is_video, mean_rate, stream_video
-from codance.pose.companion import companion_rate, companion_video
+from codance.pose.companion import companion_times, companion_video
 from codance.pose.detections import Frame
 from codance.pose.dwpose import DWPose
 from codance.pose.files import gather_tracks, poses_from_array, read_poses
@@ -46,8 +46,9 @@ def read_motion(
 
     By default that is all of it, at its own rate, which may be unknown. An excerpt that runs past the end is cut short.
     The other options are for keypoints. `canvas` is their size if they record none. Their rate is the first there is
-    of: `given_fps`, their own, that of the video they go with (`sound`, or one beside them), and `default_fps`. With
-    none of these, more than one frame is refused if there is an `fps` to take it to, or with `needs_rate`.
+    of: `given_fps`, their own, that of the video they go with (one beside them, or else `sound`), and `default_fps`.
+    With none of these, more than one frame is refused if there is an `fps` to take it to, or with `needs_rate`.
+    Where a video gives the rate, each entry has the time of its own frame.
     """
     if isinstance(motion, np.ndarray):
         motion = poses_from_array(motion, canvas)
@@ -63,8 +64,10 @@ def read_motion(
         sound = Path(sound) if sound else None
         poses = motion if isinstance(motion, Poses) else _read_file(Path(motion), estimator, canvas, sound)
         rate = given_fps or poses.fps
-        if not rate and len(poses) > 1:
-            rate = companion_rate(path, sound)
+        times = companion_times(path, sound) if not rate and len(poses) > 1 else None
+        if times is not None:
+            rate = rate_of(times)
+            fps = fps or rate
         poses = poses.with_fps(rate or default_fps)
         if (fps or needs_rate) and not poses.fps and len(poses) > 1:
             raise MissingFrameRate(
@@ -75,7 +78,7 @@ def read_motion(
             fps = fps or poses.fps or STILL_FPS
         if fps:
             with _naming(name):
-                poses = poses.resampled(fps, excerpt.start)[: excerpt.frames(fps)]
+                poses = _resampled(poses, times, fps, excerpt.start)[: excerpt.frames(fps)]
     poses = poses.first(frames)
 
     empty = int((~poses.present.any(1)).sum())
@@ -112,6 +115,13 @@ def estimate(pictures: Iterable[np.ndarray], estimator: Callable[[np.ndarray], n
         frames.append(Frame.of(estimator(picture)))
     poses = gather_tracks(frames, Size.of(picture), fps, "DWPose")
     return steadied(poses) if fps else poses
+
+
+def _resampled(poses: Poses, times: np.ndarray | None, fps: float, start: float) -> Poses:
+    """From `start` seconds on at `fps`. The entries are at a video's `frame_times`, or else at their own rate."""
+    if times is None:
+        return poses.resampled(fps, start)
+    return poses[list(at_rate(timed_by(times, len(poses)), fps, start))].with_fps(fps)
 
 
 def _fewest(*counts: int | None) -> int | None:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from codance.core.errors import CodanceError, ModelUnavailable
 from codance.media.canvas import Fit, Size
-from codance.media.masks import is_cut_out, read_mask
+from codance.media.masks import is_cut_out, read_mask, read_opaque
 from codance.media.pictures import read_picture
 from codance.pose.dwpose import DWPose
 from codance.pose.keypoints import STANDING, Poses
@@ -92,7 +92,7 @@ def find_mask(image: Path, given: Path | None, pose: Poses | None, segmenter: Se
     picture = read_picture(image)
     size = Size.of(picture)
     if given or is_cut_out(image):
-        labels = read_mask(given or image)
+        labels = read_mask(given) if given else read_opaque(image).astype(np.uint8)
         if not Size.of(labels).has_shape_of(size):
             raise CodanceError(f"{given}: is {Size.of(labels)}, which is not the shape of its {size} picture")
         is_person = Fit(Size.of(labels), size).mask(labels) > 0

@@ -15,7 +15,6 @@ from codance.core.yaml import read_mapping
 from codance.finishing.options import check_size
 from codance.media.masks import MAX_LABEL
 from codance.media.timing import WHOLE, Excerpt
-from codance.pose.companion import companion_video
 from codance.pose.dwpose import DWPose
 from codance.pose.keypoints import Poses
 from codance.pose.motion import read_motion
@@ -90,9 +89,7 @@ class Scene(Schema):
 
         @cache
         def read(motion: Path, given_fps: float | None) -> Poses:
-            # People may have different dances, so a dance's own video says more about its fps than the scene's sound.
-            sound = None if companion_video(motion) else self.sound
-            return read_motion(motion, estimator, self.fps, given_fps, sound=sound, excerpt=excerpt)
+            return read_motion(motion, estimator, self.fps, given_fps, sound=self.sound, excerpt=excerpt)
 
         return [read(person.motion, person.motion_fps) for person in self.people]
 

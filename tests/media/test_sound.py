@@ -105,3 +105,23 @@ def test_a_silent_video_is_a_fault_only_where_sound_was_asked_for(tmp_path, capl
     assert not caplog.records
     with pytest.raises(CodanceError, match="holds no sound"):
         check_sound(file, required=True)
+
+
+@pytest.mark.parametrize(("name", "codec"), CODECS.items())
+def test_sound_that_ends_before_the_start_is_refused(tmp_path, name, codec):
+    with pytest.raises(CodanceError, match=r"lasts only 3\.\d\d s, so it cannot start at 4 s"):
+        check_sound(write_tone(tmp_path / name, codec), required=True, seconds=1, start=4)
+
+
+def test_a_driving_videos_sound_that_ends_before_the_start_is_a_warning(tmp_path, caplog):
+    check_sound(write_tone(tmp_path / "a.m4a", "aac"), required=False, start=4)
+    assert "the result will be silent" in caplog.text
+
+
+def test_sound_that_ends_during_the_result_passes(tmp_path):
+    check_sound(write_tone(tmp_path / "a.m4a", "aac"), required=True, seconds=5, start=2)
+
+
+def test_writing_a_video_with_sound_that_is_over_says_so(tmp_path, caplog):
+    write_video(tmp_path / "out.mp4", FRAMES, 16, sound=write_tone(tmp_path / "a.m4a", "aac"), sound_start=4)
+    assert "has no sound after 4 s" in caplog.text

@@ -122,7 +122,12 @@ class ShotFinder:
         # The least change between any frame before this point and any after it. A flash does not raise it.
         following = changes[index : index + 1 + MAX_FLASH_FRAMES]
         lasting = min(row[frames_later:].min() for frames_later, row in enumerate(following))
-        ratio = SCENE_CUT_RATIO if lasting > SCENE_CHANGE else CUT_RATIO
+        is_new_scene = lasting > SCENE_CHANGE
+        number = self._numbers[index]
+        is_at_an_end = min(number, len(self._margins) - number) <= MAX_FLASH_FRAMES  # no frames show if it is a flash
+        if _borders_flash(changes, index, usual) or (is_at_an_end and not is_new_scene):
+            return False
+        ratio = SCENE_CUT_RATIO if is_new_scene else CUT_RATIO
         return bool(change > ratio * usual and lasting > max(usual, change / 2))
 
     def _bars(self, start: int, end: int) -> np.ndarray:
@@ -132,6 +137,22 @@ class ShotFinder:
         sides = np.array([self._size.width, self._size.height] * 2)
         is_bar = (black > 0) & (np.maximum(edge, usual_black) - black <= MAX_BAR_BLUR) & (edge < sides / 2)
         return np.where(is_bar, edge + 1, 0) / sides  # the edge's own line may be half bar
+
+
+def _borders_flash(changes: np.ndarray, index: int, usual: float) -> bool:
+    """Whether row `index` of `changes` is the first frame of a flash, or the first after one.
+
+    The frames on either side of a flash are more like each other than like it, and differ only as much as the dance
+    has moved on meanwhile, at about `usual` a frame.
+    """
+    for length in range(1, 1 + MAX_FLASH_FRAMES):
+        for first, after in ((index, index + length), (index - length, index)):
+            if first < 1 or after >= len(changes):
+                continue
+            across = changes[after, length]
+            if across < min(changes[first, 0], changes[after, 0], SCENE_CUT_RATIO * usual * (length + 1)):
+                return True
+    return False
 
 
 def _dark_margins(grey: np.ndarray) -> np.ndarray:

@@ -1,19 +1,23 @@
 """Finding clips in a user's folders, with the keypoints, captions and masks that go with them."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from codance.core.errors import CodanceError
+from codance.core.errors import CodanceError, listed
 from codance.core.files import check_size, folded, list_folder, printable, read_text
 from codance.data.cases import Case
 from codance.data.dataset import INDEX
+from codance.data.prepare.metadata import NAMES as CAPTION_TABLES
 from codance.data.prepare.metadata import listed_captions
 from codance.media.pictures import list_pictures
 from codance.media.video import MAX_BYTES, is_video
 from codance.pose.formats import KEYPOINT_SUFFIXES
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,8 @@ class Source:
 def find_sources(root: Path, poses: Path | None = None) -> list[Source]:
     """Find the clip that `root` is, and the clips in it at any depth.
 
-    Their keypoints are looked for in the folder `poses`, or else beside each clip.
+    Their keypoints are looked for in the folder `poses`, or else beside each clip. A warning counts the files in
+    `root` that go with no clip.
     """
     if not root.exists():
         raise CodanceError(f"{root}: no such file or folder")
@@ -60,14 +65,19 @@ def find_sources(root: Path, poses: Path | None = None) -> list[Source]:
     else:
         found = list(_from_folder(root, _entries(root.parent)))
     if not found:
-        raise CodanceError(f"{root}: holds no videos, folders of frames or cases")
+        skipped = _count_skipped(root, [])
+        only = f", only {skipped}" if skipped else ""
+        raise CodanceError(f"{root}: holds no videos, folders of frames or cases{only}")
     captions = listed_captions([source.path for source in found], root if root.is_dir() else root.parent)
     found = [
         source if source.caption else replace(source, listed_caption=captions.get(source.path)) for source in found
     ]
     itself = [source for source in found if source.path == root]
     inside = [source for source in found if source.path != root]
-    return _with_names_and_poses(itself, root.parent, poses) + _with_names_and_poses(inside, root, poses)
+    sources = _with_names_and_poses(itself, root.parent, poses) + _with_names_and_poses(inside, root, poses)
+    if skipped := _count_skipped(root, sources):
+        logger.warning("%s: skipped what is neither a video nor goes with one: %s", root, skipped)
+    return sources
 
 
 def name_clashes(sources: list[Source]) -> dict[Source, str]:
@@ -88,6 +98,42 @@ def check_sizes(*inputs: Path) -> None:
             check_size(file, MAX_BYTES)
 
 
+def _count_skipped(root: Path, sources: list[Source]) -> str:
+    """Count the files in a folder that no source uses, as in "3 files (2 .braw, 1 .xml)". It is empty for none."""
+    used: set[Path | None] = set()
+    for source in sources:
+        used.update([*(file.absolute() for file in source.poses), source.caption, source.masks])
+        if source.is_case or not source.footage.is_dir():
+            used.add(source.path)
+        else:
+            used.update(list_pictures(source.footage))
+    suffixes = Counter(file.suffix.lower() or "with no suffix" for file in _unused_files(root, used))
+    if not suffixes:
+        return ""
+    kinds = listed([f"{count} {printable(suffix)}" for suffix, count in suffixes.most_common()])
+    return f"{suffixes.total()} {'file' if suffixes.total() == 1 else 'files'} ({kinds})"
+
+
+def _unused_files(folder: Path, used: Container[Path | None]) -> Iterator[Path]:
+    """Yield the files at any depth that are not `used`, in a folder that is, or in a prepared dataset."""
+    if folder in used or not folder.is_dir() or _is_dataset(_entries(folder)):
+        return
+    for entry in list_folder(folder):
+        if entry.is_dir():
+            if not _links_back_up(entry):
+                yield from _unused_files(entry, used)
+        elif entry not in used and folded(entry.name) not in CAPTION_TABLES:
+            yield entry
+
+
+def _is_dataset(entries: Container[str]) -> bool:
+    return INDEX in entries and "clips" in entries
+
+
+def _links_back_up(folder: Path) -> bool:
+    return folder.parent.resolve().is_relative_to(folder.resolve())
+
+
 def _is_keypoints(file: Path) -> bool:
     return file.suffix.lower() in KEYPOINT_SUFFIXES
 
@@ -100,16 +146,14 @@ def _entries(folder: Path) -> dict[str, Path]:
 def _in_folder(folder: Path, recurse: bool = True) -> Iterator[Source]:
     """Yield the videos in a folder and, with `recurse`, the clips in its subfolders."""
     entries = _entries(folder)
-    if INDEX in entries and "clips" in entries:
-        return  # already prepared
+    if _is_dataset(entries):
+        return
     for name, entry in entries.items():
         if is_video(entry):
             stem = folded(entry.stem)
             yield Source(entry, entry, caption=entries.get(f"{stem}.txt"), masks=entries.get(f"{stem}.masks"))
-        elif recurse and entry.is_dir():
-            links_back_up = folder.resolve().is_relative_to(entry.resolve())
-            if not links_back_up and not name.endswith(".masks"):
-                yield from _from_folder(entry, entries)
+        elif recurse and entry.is_dir() and not _links_back_up(entry) and not name.endswith(".masks"):
+            yield from _from_folder(entry, entries)
 
 
 def _from_folder(folder: Path, beside: dict[str, Path]) -> Iterator[Source]:
