@@ -44,7 +44,8 @@ def test_any_recording_of_a_clip_reads_as_the_same_frames_at_the_same_times(tmp_
     rng = np.random.default_rng(seed)
     suffix = str(rng.choice(list(CODECS)))
     codec, rate = str(rng.choice(CODECS[suffix])), RATES[rng.integers(len(RATES))]
-    clip, b_frames = numbered(rng.integers(8, 30)), rng.integers(4)
+    count, b_frames = rng.integers(8, 30), rng.integers(4)
+    clip = numbered(2 * count, height=96, width=128)[::2]  # x265 crashes on narrower frames
     options = {
         "libx264": {"x264-params": f"bframes={b_frames}:b-adapt=0:scenecut=0"},
         "libx265": {"x265-params": f"bframes={b_frames}:b-adapt=0:log-level=none"},
@@ -57,9 +58,9 @@ def test_any_recording_of_a_clip_reads_as_the_same_frames_at_the_same_times(tmp_
     file = record(tmp_path / f"clip{suffix}", stored, codec, rate, pix_fmt=pix_fmt, options=options, turn=turn)
 
     frames = read_video(file).frames
-    assert numbers_of(frames) == list(range(len(clip)))
+    np.testing.assert_allclose(numbers_of(frames), numbers_of(clip), atol=1)  # neighbours differ by 2
     assert difference(frames, clip) < 5
-    np.testing.assert_allclose(frame_times(file), np.arange(len(clip) + 1) / float(rate), atol=0.002)
+    np.testing.assert_allclose(frame_times(file), np.arange(count + 1) / float(rate), atol=0.002)
 
 
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])

@@ -74,7 +74,7 @@ def test_a_frame_with_nobody_is_kept(tmp_path):
         ("", "not keypoints in a known format"),
         ("[" * 100_000, "not keypoints in a known format"),
         ([], "holds no frames"),
-        ({"frames": []}, "people"),
+        ({"frames": []}, "OpenPose, ComfyUI, COCO"),
         (entries(JOINTS[:, :, :16]), "48 numbers, not 3 for each of 17, 18, 25"),
     ],
     ids=["nobody", "empty", "nested", "no frames", "another schema", "another layout"],
