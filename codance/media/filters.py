@@ -36,6 +36,7 @@ class Display(NamedTuple):
 
     margins: tuple[int, ...]  # pixels to crop from the top, bottom, left and right
     orientation: tuple[bool, bool, bool]  # a key of `ORIENTATIONS`
+    is_on_white: bool  # already, as FFmpeg's decoder leaves a GIF
 
     @classmethod
     def of(cls, stream: av.VideoStream, first: av.VideoFrame) -> Self:
@@ -46,7 +47,8 @@ class Display(NamedTuple):
         matrix = side_data.get("display_matrix") if own_matrix is None else bytes(own_matrix)
         a, b, _, c, d = struct.unpack_from("=5i", matrix) if matrix else (1, 0, 0, 0, 1)
         # The matrix takes (x, y) to (ax + cy, bx + dy).
-        return cls(margins, (True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0))
+        orientation = (True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0)
+        return cls(margins, orientation, is_on_white=stream.codec_context.name == "gif")
 
     def size(self, frame: av.VideoFrame, pixel_aspect: float) -> Size:
         """The frame's size on a screen with square pixels."""
@@ -61,7 +63,8 @@ class Display(NamedTuple):
         if any(self.margins):
             top, bottom, left, right = self.margins
             filters.append(f"crop=iw-{left + right}:ih-{top + bottom}:{left}:{top}:exact=1")
-        if frame.format.has_palette or any(component.is_alpha for component in frame.format.components):
+        has_alpha = frame.format.has_palette or any(component.is_alpha for component in frame.format.components)
+        if has_alpha and not self.is_on_white:
             filters += ON_WHITE
         return filters + ORIENTATIONS[self.orientation]
 

@@ -5,6 +5,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from PIL import Image
 from support.recordings import HEIGHT, SOUND_RATE, WIDTH, add_clean_aperture, join, numbered, numbers_of, record
 
 from codance import CodanceError, read_video, write_video
@@ -186,6 +187,13 @@ def test_what_is_transparent_is_white(tmp_path, name, codec, pix_fmt):
     options = {"auto-alt-ref": "0"} if codec == "libvpx" else None
     file = record(tmp_path / name, np.concatenate([clip, alpha], -1), codec, pix_fmt=pix_fmt, options=options)
     assert difference(read_video(file).frames, 255 - (255 - clip) * (alpha / 255)) < 3
+
+
+def test_what_is_transparent_in_a_gif_is_white(tmp_path):
+    alpha = np.broadcast_to(np.uint8([0, 255]).repeat(WIDTH // 2), (HEIGHT, WIDTH))
+    first, second = (Image.fromarray(np.dstack([frame, np.roll(alpha, 8 * n)])) for n, frame in enumerate(numbered(2)))
+    first.save(tmp_path / "x.gif", save_all=True, append_images=[second], duration=100, disposal=2)
+    assert read_video(tmp_path / "x.gif").frames[:, :, 8 : WIDTH // 2].min() == 255
 
 
 @pytest.mark.parametrize("degrees", [0, 90])
