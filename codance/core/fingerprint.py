@@ -8,6 +8,9 @@ import xxhash
 
 from codance.core.files import list_folder
 
+LINE_ENDINGS = (b"\n", b"\r\n")
+TEXT_SUFFIXES = {".html", ".json", ".txt"}
+
 
 def fingerprint(*parts: object) -> str:
     """Return 24 hex digits of SHA-256 that identify `parts`: JSON values, bytes, files and folders.
@@ -23,6 +26,13 @@ def checksum(content: Path | bytes) -> str:
         return xxhash.xxh3_64_hexdigest(content)
     with content.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+
+
+def with_line_ending(file: Path, ending: bytes) -> Path | bytes:
+    """Return a text file's content as it was before git changed its line endings. Other files are returned unread."""
+    if file.suffix not in TEXT_SUFFIXES or not file.is_file():
+        return file
+    return file.read_bytes().replace(b"\r\n", b"\n").replace(b"\n", ending)
 
 
 def _digest(part: object) -> bytes:

@@ -36,7 +36,7 @@ from codance.core.files import (
     discard,
     remove_partials,
 )
-from codance.core.fingerprint import checksum
+from codance.core.fingerprint import LINE_ENDINGS, checksum, with_line_ending
 
 logger = logging.getLogger(__name__)
 
@@ -177,7 +177,7 @@ class OutputFolder:
         recorded = self._read_record(path)
         if not os.path.lexists(path):
             return None
-        if path.is_symlink():
+        if path.is_symlink() and not path.is_file():
             return f"{path}: is a link that codance did not make"
         if _is_empty_folder(path):
             return None
@@ -186,7 +186,7 @@ class OutputFolder:
         for name, entry in _walk(path):
             if name not in recorded:
                 return f"{entry}: was not written by codance"
-            if _checksum(entry) not in recorded[name]:
+            if not any(each in recorded[name] for each in _checksums(entry)):
                 return f"{entry}: has been changed since codance wrote it"
         return None
 
@@ -339,9 +339,16 @@ def _walk(output: Path) -> Iterator[tuple[str, Path]]:
                 yield entry.relative_to(output).as_posix(), entry
 
 
+def _checksums(entry: Path) -> Iterator[str]:
+    """Yield an entry's checksum, and then a text file's with each kind of line ending."""
+    yield _checksum(entry)
+    contents = (with_line_ending(entry, ending) for ending in LINE_ENDINGS)
+    yield from (checksum(content) for content in contents if isinstance(content, bytes))
+
+
 def _checksum(entry: Path) -> str:
-    """A file's checksum. Links and special files, which codance never writes, match no record."""
-    if entry.is_symlink():
+    """A file's checksum, even through a link, as git-annex and DVC leave. Other links and special files match none."""
+    if entry.is_symlink() and not entry.is_file():
         return "link"
     if entry.is_dir():
         return SUBFOLDER
