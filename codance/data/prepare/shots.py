@@ -159,8 +159,8 @@ def _dark_margins(grey: np.ndarray) -> np.ndarray:
     """In lines from the left, top, right and bottom, as [2, 4]: where the black ends, and where the picture starts."""
     is_lit = cv2.threshold(grey, BLACK, 1, cv2.THRESH_BINARY)[1]
     columns, rows = (cv2.reduce(is_lit, axis, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel() for axis in (0, 1))
-    # A line's lit fraction is taken within the other pair of bars, which cover at most half of the frame.
-    height, width = (max(len(lines) / 2, int(np.count_nonzero(lines))) for lines in (rows, columns))
+    # A line's lit fraction is taken within the other pair of bars, which leave at least a fifth of the frame.
+    height, width = (max(len(lines) / 5, int(np.count_nonzero(lines))) for lines in (rows, columns))
     has_picture = rows.sum() > MIN_LIT * height * width
     columns, rows = columns / height, rows / width
 
