@@ -8,7 +8,7 @@ from typer import Argument, Option, echo
 
 from codance.cli import options
 from codance.core.errors import CodanceError
-from codance.core.files import check_writable_folder
+from codance.core.files import check_writable_folder, printable
 from codance.core.hub_names import DWPOSE, SAM
 
 
@@ -75,13 +75,16 @@ def prepare(
     with join_ranks() as ranks:
         segmenter = Segmenter(name=sam)
         estimator = None if poses else DWPose(dwpose)
-        dataset = preparation.prepare(sources, out, settings, segmenter, estimator, ranks)
+        outcome = preparation.prepare(sources, out, settings, segmenter, estimator, ranks)
     if not ranks.is_first:
         return
-    left_out, records = dataset.record.left_out, dataset.source_records()
-    for record in (records[each.name] for each in sources if each.name in records):
-        if record.clips and (record.cuts or record.dropped):
-            echo(f"Edited {record.source}: {record.summary()}", err=True)
+    dataset, left_out, records = outcome.dataset, outcome.left_out, outcome.dataset.source_records()
+    for each, name in outcome.names.items():
+        path, record = printable(each.path), records.get(name)
+        if name != each.name and path not in left_out:
+            echo(f"Named {path} {name}, as the dataset has had other footage called {each.name}", err=True)
+        if record and record.clips and (record.cuts or record.dropped):
+            echo(f"Edited {path}: {record.summary()}", err=True)
     report_left_out(left_out, len(sources), source)
     echo(f"Clips in {out}: {len(dataset.clips())} ({len(left_out)} left out). Check them in {out / REPORT}")
 

@@ -11,6 +11,8 @@ from codance.core.schema import Record, Schema
 from codance.media.canvas import Size
 
 Task = Literal["animation", "text"]
+Overlaps = dict[str, tuple[str, ...]]
+"""For each clip that has been compared, others that it has frames in common with. All are by `files_fingerprint`."""
 INDEX = "dataset.json"
 MAX_STILL_CAMERA = 0.01  # of the frame's height a second; a clip whose camera moves faster trains on whole frames
 CRF = 12  # x264's constant rate factor for prepared video, at which the loss is not visible
@@ -19,11 +21,14 @@ CRF = 12  # x264's constant rate factor for prepared video, at which the loss is
 class DatasetRecord(Record):
     """The content of `dataset.json`."""
 
+    format_version: int = 2
     task: Task
     fps: float
     finished: bool
     left_out: dict[str, str] = {}  # noqa: RUF012
-    """The reason for each source that the last `prepare` could not use, by its path."""
+    """The reason for each source that `prepare` could not use, by its path."""
+    overlaps: Overlaps | None = None
+    """None in a dataset whose clips have not changed since format 1, so that its runs keep their held-out clips."""
 
 
 class ClipRecord(Record):
@@ -77,6 +82,7 @@ class SourceRecord(Record):
 
     source: str
     inputs_fingerprint: str
+    """As in its clips' records, or empty once it must be redone."""
     seconds: float
     cuts: tuple[float, ...]
     """The time at which each shot but the first starts."""
@@ -145,7 +151,7 @@ class Clip:
 
     @property
     def thumbnails(self) -> Path:
-        """Each frame in a few grey pixels, by which duplicates are found. Only a clip that was cleaned has them."""
+        """Each frame in a few grey pixels, by which copies and overlaps are found. A case's clip has none."""
         return self.folder / "thumbnails.npy"
 
     def exists(self) -> bool:

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from statistics import median_low
@@ -15,20 +15,24 @@ CHOICE_FILE = "held-out.txt"
 DEFAULT_FRACTION = 0.05
 LONG_VIDEO = 3  # times the median length
 
+Links = set[tuple[str, str]]
+"""Pairs of source videos that have frames in common, by their fingerprints."""
+
 
 def held_out_footage(
     dataset: Dataset, records: Mapping[Clip, ClipRecord], fraction: float = DEFAULT_FRACTION
 ) -> set[str]:
     """Return the fingerprints of the source videos that are held out, so that all of a video's clips go together.
 
-    They are those that the dataset's `held-out.txt` names, or else the first `fraction` of them. A fraction of 0 holds
-    out nothing. `records` has those of all the dataset's clips.
+    They are those that the dataset's `held-out.txt` names, or else the first `fraction` of them, with all that overlap
+    those. A fraction of 0 holds out nothing. `records` has those of all the dataset's clips.
     """
     if fraction == 0:
         return set()
+    links = recorded_links(dataset, records.values())
     if is_chosen(dataset):
-        return _named_footage(dataset, records)
-    return first_fraction(records.values(), fraction)
+        return with_linked(_named_footage(dataset, records), links)
+    return first_fraction(records.values(), fraction, links)
 
 
 def held_out_clips(dataset: Dataset) -> list[Clip]:
@@ -43,18 +47,51 @@ def is_chosen(dataset: Dataset) -> bool:
     return (dataset.folder / CHOICE_FILE).exists()
 
 
-def first_fraction(records: Iterable[ClipRecord], fraction: float) -> set[str]:
-    """The fingerprints of `fraction` of these clips' videos, rounded up, but never of all.
+def recorded_links(dataset: Dataset, records: Iterable[ClipRecord]) -> Links:
+    """Return the overlaps that `prepare` found among these clips."""
+    footage = {record.files_fingerprint: record.footage_fingerprint for record in records}
+    pairs = ((own, other) for own, others in (dataset.record.overlaps or {}).items() for other in others)
+    links = {(footage[own], footage[other]) for own, other in pairs if own in footage and other in footage}
+    return {(own, other) for own, other in links if own != other}
+
+
+def with_linked(footage: set[str], links: Links) -> set[str]:
+    """Return these videos, and all that any chain of overlaps leads to."""
+    families = _families(links)
+    chosen = {families[video] for video in footage if video in families}
+    return footage | {video for video, family in families.items() if family in chosen}
+
+
+def first_fraction(records: Iterable[ClipRecord], fraction: float, links: Links) -> set[str]:
+    """The fingerprints of `fraction` of these clips' videos, rounded up, but never of all. Linked ones count as one.
 
     They are taken in the fingerprints' order and with no seed, so that runs can be compared. Long videos come last,
     since one may be most of the footage. Stored runs rely on clips of format 1 all counting as short.
     """
-    frames = Counter[str]()
+    families, frames = _families(links), Counter[str]()
     for record in records:
-        frames[record.footage_fingerprint] += record.frames if record.format_version > 1 else 0
+        family = families.get(record.footage_fingerprint, record.footage_fingerprint)
+        frames[family] += record.frames if record.format_version > 1 else 0
     long = LONG_VIDEO * median_low([count for count in frames.values() if count] or [0])
     ordered = sorted(frames, key=lambda footage: (frames[footage] > long, footage))
-    return set(ordered[: min(math.ceil(fraction * len(ordered)), len(ordered) - 1)])
+    return with_linked(set(ordered[: min(math.ceil(fraction * len(ordered)), len(ordered) - 1)]), links)
+
+
+def _families(links: Links) -> dict[str, str]:
+    """For each linked video, the first fingerprint among all that chains of links lead to."""
+    neighbours = defaultdict(list)
+    for own, other in links:
+        neighbours[own].append(other)
+        neighbours[other].append(own)
+    families: dict[str, str] = {}
+    for first in sorted(neighbours):
+        waiting = [first]
+        while waiting:
+            video = waiting.pop()
+            if video not in families:
+                families[video] = first
+                waiting += neighbours[video]
+    return families
 
 
 def _named_footage(dataset: Dataset, records: Mapping[Clip, ClipRecord]) -> set[str]:

@@ -451,7 +451,9 @@ def test_a_stored_dataset_and_its_runs_checkpoints_are_ours(version, case, tmp_p
     assert [each.name for each in folder.glob("checkpoints/*")] == ["step-00000003"]
 
     record = Dataset.open(Path("dataset")).clip("00000").record()
-    record.model_copy(update={"source": str(case)}).write(Path("dataset/clips/00000/clip.json"))
+    record.model_copy(update={"footage_fingerprint": fingerprint(case / "target")}).write(
+        Path("dataset/clips/00000/clip.json")
+    )
     assert run(f"prepare {case} --min-frames 1 --out dataset") is None
     assert Dataset.open(Path("dataset")).clip("00000").record().frames == 2 != record.frames
 

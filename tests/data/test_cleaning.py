@@ -10,50 +10,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.messy import CUTS, FPS, write_messy_footage
+from support.takes import SIZE, lengths, prepare, take, write
 
 from codance import read_video
-from codance.cli import main
 from codance.core.fingerprint import fingerprint
-from codance.data.dataset import Dataset
 from codance.data.prepare.shots import ShotFinder
 from codance.data.prepare.sources import find_sources
-from codance.data.synthetic.dance import Dance
-from codance.data.synthetic.scenes import draw_scene
 from codance.media.canvas import Crop, Size
 from codance.media.frames import Converter, TimedFrame
 from codance.media.video import decode_video, write_video
 from codance.pose.dwpose import DWPose
-from codance.pose.files import read_poses, write_poses
-from codance.pose.keypoints import Poses
-from codance.subjects.masks import Segmenter
+from codance.pose.files import read_poses
 from codance.train import TrainConfig, plan_run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("without_sam")]
 
-SIZE = Size(64, 96)
-A, B, C = (draw_scene(rng := np.random.default_rng(seed), Dance.random(rng, 40, 16), SIZE, 1) for seed in (1, 2, 3))
-
-
-@pytest.fixture(autouse=True)
-def without_sam(monkeypatch):
-    monkeypatch.setattr(Segmenter, "__call__", lambda _, picture, *__: np.ones(picture.shape[:2], np.uint8))
-
-
-def write(video, *parts, crf=12):
-    """Join the frames of (scene, frames) pairs, with their keypoints."""
-    joints = np.concatenate([scene.poses.joints[frames] for scene, frames in parts])
-    write_video(video, np.concatenate([scene.frames[frames] for scene, frames in parts]), 16, crf)
-    write_poses(video.with_suffix(".json"), Poses(joints, Size.of(parts[0][0].frames[0]), (0,), 16))
-    return video
-
-
-def prepare(source, out, *options):
-    main(["prepare", str(source), "--out", str(out), "--references", "1", *map(str, options)])
-    return Dataset.open(out)
-
-
-def lengths(dataset):
-    return {clip.folder.name: clip.record().frames for clip in dataset.clips()}
+A, B, C = take(1), take(2), take(3)
 
 
 def cuts_in(frames):
@@ -143,9 +115,6 @@ def test_a_copy_is_dropped_and_another_dance_in_the_same_place_is_not(tmp_path, 
         dataset = prepare(tmp_path / "in", tmp_path / "data")
         assert lengths(dataset) == {"first": 22, "second": 18}
         assert "a-copy.mp4: a duplicate of the clip first" in capsys.readouterr().err
-    shutil.rmtree(dataset.clip("first").folder)
-    (tmp_path / "in/first.mp4").unlink()
-    assert lengths(prepare(tmp_path / "in", tmp_path / "data")) == {"second": 18}
 
 
 def test_of_two_whole_copies_the_one_with_a_caption_stays_or_else_the_better(tmp_path):

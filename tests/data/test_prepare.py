@@ -7,7 +7,6 @@ import pytest
 
 from codance import read_video
 from codance.cli import main
-from codance.core.fingerprint import fingerprint
 from codance.data.dataset import Dataset
 from codance.data.synthetic.dance import Dance
 from codance.data.synthetic.scenes import draw_scene
@@ -174,15 +173,6 @@ def test_an_interrupted_job_resumes_and_redoes_only_what_changed(tmp_path, monke
     assert (len(prepare(source, "--no-clean").clips()), len(written)) == (3, 4)
     (source / "b.txt").write_text("A new caption")
     assert (prepare(source, "--no-clean").clip("b").caption(), len(written)) == ("A new caption", 5)
-
-
-def test_a_clip_is_not_replaced_by_another_of_its_name(tmp_path, refusal):
-    write_clip(tmp_path / "monday", "x")
-    write_clip(tmp_path / "tuesday", "x", frames=20)
-    before = fingerprint(prepare(tmp_path / "monday").folder / "clips")
-    refusal("prepare", tmp_path / "tuesday", "--out", tmp_path / "dataset")
-    assert fingerprint(tmp_path / "dataset/clips") == before
-    assert "rename one" in json.dumps(Dataset.open(tmp_path / "dataset").record.left_out)
 
 
 def test_a_case_keeps_its_own_reference_mask_and_prompt(cases, datasets):

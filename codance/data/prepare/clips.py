@@ -9,13 +9,13 @@ import numpy as np
 
 from codance.core.errors import CodanceError
 from codance.core.files import list_folder, printable, write_text
-from codance.core.fingerprint import fingerprint
+from codance.core.fingerprint import LINE_ENDINGS, fingerprint, with_line_ending
 from codance.core.ownership import files_in
 from codance.data.cases import Case
 from codance.data.dataset import CRF, Clip, ClipRecord
 from codance.data.prepare.camera import CameraMeter
-from codance.data.prepare.duplicates import THUMBNAIL_SIDE
 from codance.data.prepare.footage import Footage, Settings
+from codance.data.prepare.likeness import THUMBNAIL_SIDE, write_thumbnails
 from codance.data.prepare.pieces import Piece
 from codance.data.prepare.sources import Source
 from codance.media.canvas import Crop, Size
@@ -31,10 +31,11 @@ from codance.subjects.prompt import counting_prompt
 
 
 class Origin(NamedTuple):
-    """The fingerprints of a source that its clips record."""
+    """The fingerprints by which a source's clips are known."""
 
-    footage: str
+    footage: str  # of its video, or its frames alone
     inputs: str
+    container: str  # of its video, or its frames' whole folder, which stored clips have as their footage
 
 
 class _Reference(NamedTuple):
@@ -67,7 +68,7 @@ def write_clip(
         for number, frame in enumerate(frames):
             for_encoder = frame.for_encoder(piece.crop)
             as_written = TimedFrame(frame.start, frame.duration, for_encoder, convert)
-            if settings.clean:
+            if not source.is_case:
                 thumbnails.append(as_written.grey(Size(THUMBNAIL_SIDE, THUMBNAIL_SIDE)).copy())
             if camera:
                 camera.add(number, as_written)
@@ -77,7 +78,7 @@ def write_clip(
 
     write_video(clip.video, cropped(), settings.fps, CRF, generated=False)
     if thumbnails:
-        np.save(clip.thumbnails, np.stack(thumbnails))
+        write_thumbnails(clip, np.stack(thumbnails))
 
     reference_count = 0
     if poses is not None:
@@ -91,7 +92,7 @@ def write_clip(
         source=printable(source.path),
         footage_fingerprint=origin.footage,
         inputs_fingerprint=origin.inputs,
-        files_fingerprint=_files_fingerprint(clip),
+        files_fingerprint=next(_files_fingerprints(clip)),
         frames=len(piece.ticks),
         height=piece.crop.size.height,
         width=piece.crop.size.width,
@@ -106,11 +107,15 @@ def is_uncorrected(clip: Clip) -> bool:
     """Whether a clip's folder holds the files that its own record describes, and no others."""
     if not clip.record_file.is_file() or any(name.startswith(".") for name in files_in(clip.folder)):
         return False
-    return clip.record().files_fingerprint == _files_fingerprint(clip)
+    return clip.record().files_fingerprint in _files_fingerprints(clip)
 
 
-def _files_fingerprint(clip: Clip) -> str:
-    return fingerprint(*(file for file in list_folder(clip.folder) if file != clip.record_file))
+def _files_fingerprints(clip: Clip) -> Iterator[str]:
+    """Yield the fingerprint of a clip's files as they are, and then with each kind of line ending."""
+    files = [file for file in list_folder(clip.folder) if file != clip.record_file]
+    yield fingerprint(*files)
+    for ending in LINE_ENDINGS:
+        yield fingerprint(*(with_line_ending(file, ending) for file in files))
 
 
 def _caption(source: Source, poses: Poses | None) -> str:

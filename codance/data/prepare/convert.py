@@ -2,24 +2,28 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from codance.core.errors import CodanceError
+from codance.core.errors import CodanceError, ModelUnavailable, describe
 from codance.core.files import list_folder, printable
 from codance.core.fingerprint import fingerprint
 from codance.core.ownership import OutputFolder
 from codance.data.dataset import Clip, Dataset, SourceRecord
 from codance.data.prepare.clips import Origin, is_uncorrected, write_clip
 from codance.data.prepare.footage import Settings, check_length
-from codance.data.prepare.pieces import TOO_SHORT, edit_source
+from codance.data.prepare.pieces import TOO_SHORT, Piece, edit_source
 from codance.data.prepare.sources import Source
+from codance.media.pictures import list_pictures
 from codance.pose.dwpose import DWPose
 from codance.subjects.masks import Segmenter
+
+TAG_DIGITS = 6  # of its footage's fingerprint, which end the name of a source whose own is taken
 
 
 def piece_name(source_name: str, number: int) -> str:
@@ -27,46 +31,76 @@ def piece_name(source_name: str, number: int) -> str:
     return f"{source_name}.part{number}"
 
 
-def without_part(clip_name: str) -> str:
-    """The name of the source that `piece_name` would have given this name."""
-    return re.sub(r"\.part\d+$", "", clip_name)
+def pieces_by_source(dataset: Dataset) -> dict[str, list[Clip]]:
+    """List the clips that `piece_name` could have named, by their source's name."""
+    pieces = defaultdict(list)
+    for clip in dataset.clips():
+        match = re.fullmatch(r"(.*)\.part\d+", clip.folder.name)
+        if match:
+            pieces[match[1]].append(clip)
+    return dict(pieces)
 
 
 def convert(
     source: Source,
     dataset: Dataset,
-    earlier_pieces: Sequence[Clip],
+    earlier_pieces: Mapping[str, Sequence[Clip]],
+    output: OutputFolder,
+    settings: Settings,
+    segment: Segmenter,
+    estimator: DWPose | None,
+) -> str:
+    """Write a source's clips, unless they were already made from the same files and settings.
+
+    Returns its name in the dataset, which has a tag if other footage has its own. `earlier_pieces` is from
+    `pieces_by_source`. A `CodanceError` says why the source is left out, and its earlier clips are then as they were.
+    """
+    source.check_usable()
+    origin = _origin_of(source, settings, segment.name)
+    settings = replace(settings, clean=settings.clean and not source.is_case)
+    name = _name_for(source, origin, dataset, earlier_pieces)
+    own = [clip for clip in _clips_named(name, dataset, earlier_pieces) if _is_from(clip, origin)]
+    try:
+        if not _is_up_to_date(name, origin, dataset, own, settings):
+            _redo(replace(source, name=name), origin, dataset, own, output, settings, segment, estimator)
+    except (CodanceError, FileNotFoundError) as error:
+        if not own or isinstance(error, ModelUnavailable):
+            raise
+        raise CodanceError(f"{describe(error)} (the dataset keeps the clips it had of it)") from error
+    return name
+
+
+def _redo(
+    source: Source,
+    origin: Origin,
+    dataset: Dataset,
+    own: list[Clip],
     output: OutputFolder,
     settings: Settings,
     segment: Segmenter,
     estimator: DWPose | None,
 ) -> None:
-    """Write a source's clips, unless they were already made from the same files and settings.
-
-    `earlier_pieces` are the dataset's clips that are named as this source's pieces. A `CodanceError` says why the
-    source is left out, and its earlier clips are then as they were.
-    """
-    source.check_usable()
-    origin = _origin_of(source, settings, segment.name)
-    settings = replace(settings, clean=settings.clean and not source.is_case)
+    """Write those of a source's clips that are missing or out of date. `own` are the ones that it has."""
     whole, source_file = dataset.clip(source.name), dataset.source_file(source.name)
-    earlier = [clip for clip in (whole, *earlier_pieces) if clip.record_file.exists()]
-    if _is_up_to_date(source, origin, dataset, earlier, settings):
-        return
-    own = [clip for clip in earlier if _is_from(clip, source, origin)]
-    for clip in (whole, *own):
-        _check_replaceable(clip, source, origin)
+    for clip in own:
+        if clip.record().inputs_fingerprint != origin.inputs:  # before the long work
+            _check_replaceable(clip, origin)
     output.check_replaceable(source_file)
 
     edit = edit_source(source, settings, estimator)
     clips = [dataset.clip(piece_name(source.name, number)) for number, _ in enumerate(edit.pieces, 1)]
     clips = clips if len(clips) > 1 else [whole]
-    deleted = _deleted_pieces(source_file, clips, own, origin)
-    pieces = {clip: piece for clip, piece in zip(clips, edit.pieces, strict=True) if clip not in deleted}
-    frames = edit.footage.frames(np.concatenate([piece.ticks for piece in pieces.values()]))
+    deleted = _deleted_pieces(source_file, clips, own)
+    pieces = {
+        clip: piece
+        for clip, piece in zip(clips, edit.pieces, strict=True)
+        if clip not in deleted and not _holds(clip, piece, origin, settings.fps)
+    }
+    for clip in (*pieces, *(set(own) - set(clips))):
+        _check_replaceable(clip, origin)
+    frames = edit.footage.frames(np.array([tick for piece in pieces.values() for tick in piece.ticks], int))
     with contextlib.ExitStack() as writing:  # no clip takes its name until all are whole
         for clip, piece in pieces.items():
-            _check_replaceable(clip, source, origin)
             partial = Clip(writing.enter_context(output.writing(clip.folder)))
             write_clip(partial, piece, islice(frames, len(piece.ticks)), edit.footage, origin, settings, segment)
         output.remove(source_file)
@@ -91,18 +125,35 @@ def convert(
 
 def _origin_of(source: Source, settings: Settings, sam: str) -> Origin:
     """`min_frames` is left out, since it changes no clip. Stored clips rely on these parts' order."""
-    footage = fingerprint(source.footage)
+    footage = container = fingerprint(source.footage)
+    if source.footage.is_dir():  # it may hold masks or notes too
+        frames = list_pictures(source.footage)
+        if frames != list_folder(source.footage):
+            footage = fingerprint([(frame.name, fingerprint(frame)) for frame in frames])
     extras = source.path if source.is_case else source.masks
     options = asdict(replace(settings, min_frames=0))
     if settings.clean:
         del options["clean"]
     caption = source.caption or source.listed_caption
-    return Origin(footage, fingerprint(footage, *source.poses, caption, extras, options, sam))
+    return Origin(footage, fingerprint(container, *source.poses, caption, extras, options, sam), container)
 
 
-def _is_up_to_date(source: Source, origin: Origin, dataset: Dataset, earlier: list[Clip], settings: Settings) -> bool:
+def _name_for(source: Source, origin: Origin, dataset: Dataset, pieces: Mapping[str, Sequence[Clip]]) -> str:
+    """The source's own name, or that with a tag from its footage. A source that has been given a tag keeps it."""
+    tagged = f"{source.name}-{origin.footage[:TAG_DIGITS]}"
+    if dataset.source_file(tagged).exists() or _clips_named(tagged, dataset, pieces):
+        return tagged
+    clips = _clips_named(source.name, dataset, pieces)
+    return source.name if not clips or any(_is_from(clip, origin) for clip in clips) else tagged
+
+
+def _clips_named(name: str, dataset: Dataset, pieces: Mapping[str, Sequence[Clip]]) -> list[Clip]:
+    return [clip for clip in (dataset.clip(name), *pieces.get(name, ())) if clip.record_file.exists()]
+
+
+def _is_up_to_date(name: str, origin: Origin, dataset: Dataset, earlier: list[Clip], settings: Settings) -> bool:
     """A piece that the user has deleted stays deleted. The source is redone only once nothing of it is left."""
-    source_file, whole = dataset.source_file(source.name), dataset.clip(source.name)
+    source_file, whole = dataset.source_file(name), dataset.clip(name)
     if source_file.exists():
         record = SourceRecord.read(source_file)
         clips = [clip for clip in earlier if clip.folder.name in record.clips]
@@ -114,17 +165,18 @@ def _is_up_to_date(source: Source, origin: Origin, dataset: Dataset, earlier: li
         if settings.min_frames < record.min_frames and has_short_piece:
             return False
     else:
-        # A clip that has thumbnails was cleaned, so the command was killed before it wrote the source's record.
-        if whole not in earlier or whole.record().inputs_fingerprint != origin.inputs or whole.thumbnails.exists():
+        if whole not in earlier or whole.record().inputs_fingerprint != origin.inputs:
+            return False
+        if settings.clean and whole.thumbnails.exists():  # the command was killed before it wrote the source's record
             return False
         clips = [whole]
     check_length(max(clip.record().frames for clip in clips), settings)
     return True
 
 
-def _deleted_pieces(source_file: Path, clips: list[Clip], own: list[Clip], origin: Origin) -> set[Clip]:
+def _deleted_pieces(source_file: Path, clips: list[Clip], own: list[Clip]) -> set[Clip]:
     """Those of `clips` that the user has deleted, if the same footage was cut into the same pieces before."""
-    if not (source_file.exists() and own and own[0].record().footage_fingerprint == origin.footage):
+    if not (source_file.exists() and own):
         return set()
     record = SourceRecord.read(source_file)
     copies = sum(stretch.copy_of is not None for stretch in record.dropped)
@@ -133,15 +185,23 @@ def _deleted_pieces(source_file: Path, clips: list[Clip], own: list[Clip], origi
     return {clip for clip in clips if clip.folder.name in record.clips and not clip.exists()}
 
 
-def _is_from(clip: Clip, source: Source, origin: Origin) -> bool:
+def _holds(clip: Clip, piece: Piece, origin: Origin, fps: float) -> bool:
+    """Whether a clip was already made of this piece, from the same files and settings."""
+    if not clip.record_file.exists():
+        return False
     record = clip.record()
-    return record.source == printable(source.path) or record.footage_fingerprint == origin.footage
+    made_of = (record.inputs_fingerprint, round(record.start * fps), record.frames, record.size)
+    return made_of == (origin.inputs, piece.ticks.start, len(piece.ticks), piece.crop.size)
 
 
-def _check_replaceable(clip: Clip, source: Source, origin: Origin) -> None:
+def _is_from(clip: Clip, origin: Origin) -> bool:
+    return clip.record().footage_fingerprint in (origin.footage, origin.container)
+
+
+def _check_replaceable(clip: Clip, origin: Origin) -> None:
     if not clip.record_file.exists():
         return
-    if not _is_from(clip, source, origin):
+    if not _is_from(clip, origin):
         raise CodanceError(f"the dataset has a clip of this name from {clip.record().source}; rename one")
     if not is_uncorrected(clip):
         raise CodanceError(f"{clip.folder} has corrections that redoing it would lose; delete it to redo it")

@@ -1,6 +1,6 @@
 """Turning users' footage into a prepared dataset."""
 
-from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 from tqdm import tqdm
@@ -9,12 +9,13 @@ from codance.core.errors import CodanceError, ModelUnavailable, describe
 from codance.core.files import check_writable_folder, list_folder, printable
 from codance.core.ownership import OutputFolder, claim_folder
 from codance.core.pages import is_report
-from codance.data.dataset import INDEX, Clip, Dataset, DatasetRecord, SourceRecord, Stretch
+from codance.data.dataset import INDEX, Clip, ClipRecord, Dataset, DatasetRecord, Overlaps, SourceRecord
 from codance.data.prepare.clips import is_uncorrected
 from codance.data.prepare.contact_sheet import is_contact_sheet, write_contact_sheets
-from codance.data.prepare.convert import convert, without_part
-from codance.data.prepare.duplicates import find_copies
+from codance.data.prepare.convert import convert, pieces_by_source
+from codance.data.prepare.copies import drop_copies, readable_records, release_copies, updated_overlaps
 from codance.data.prepare.footage import Settings
+from codance.data.prepare.left_out import duplicate_reason, left_out_of, still_left_out
 from codance.data.prepare.previews import Previews, write_previews
 from codance.data.prepare.report import write_report
 from codance.data.prepare.sources import Source, name_clashes
@@ -23,51 +24,52 @@ from codance.pose.dwpose import DWPose
 from codance.subjects.masks import Segmenter
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """What became of the sources of one `prepare`."""
+
+    dataset: Dataset
+    names: dict[Source, str]  # in the dataset, of those that could be read
+    left_out: dict[str, str]  # the reasons, by path
+
+
 def prepare(
     sources: list[Source], out: Path, settings: Settings, segment: Segmenter, estimator: DWPose | None, ranks: Ranks
-) -> Dataset:
-    """Add `sources` to the dataset at `out`, redoing only the clips whose files or settings have changed.
-
-    A source that cannot be used is listed in the returned dataset's `record.left_out`.
-    """
+) -> Outcome:
+    """Add `sources` to the dataset at `out`, redoing only the clips whose files or settings have changed."""
     dataset = Dataset(out, DatasetRecord(task=settings.task, fps=settings.fps, finished=False))
-    with claim_folder(out, ranks, _recognise) as output:
-        pieces: dict[str, list[Clip]] = defaultdict(list)
-        if ranks.is_first:
-            _check_destination(dataset, output)
-            for folder in _subfolders(dataset):
-                output.remove_unfinished(folder)
-            _write_record(dataset, output)
-            for clip in dataset.clips():
-                if without_part(clip.folder.name) != clip.folder.name:
-                    pieces[without_part(clip.folder.name)].append(clip)
-        pieces = ranks.broadcast(pieces)
+    names: dict[Source, str] = {}
+    faults = name_clashes(sources)
 
-        faults, clashes = [], name_clashes(sources)
-        for source in tqdm(ranks.shard(sources), "Preparing", unit="video", disable=not ranks.is_first):
+    def add(pending: list[Source]) -> None:
+        """Bring these sources' clips up to date, and drop the copies among them."""
+        pieces = ranks.broadcast(pieces_by_source(dataset) if ranks.is_first else None)
+        named, failed = [], []
+        for source in tqdm(ranks.shard(pending), "Preparing", unit="video", disable=not ranks.is_first):
             try:
-                if source in clashes:
-                    raise CodanceError(clashes[source])
-                convert(source, dataset, pieces[source.name], output, settings, segment, estimator)
+                named.append((source, convert(source, dataset, pieces, output, settings, segment, estimator)))
             except ModelUnavailable:
                 raise
             except (CodanceError, FileNotFoundError) as error:
-                reason = describe(error).removeprefix(f"{source.path}: ")
-                if dataset.clip(source.name).record_file.exists() or pieces[source.name]:
-                    reason += " (the dataset keeps the clip it had by this name)"
-                faults.append((printable(source.path), printable(reason)))
-        faults = ranks.gather(faults)
-        copies = ranks.broadcast(_drop_duplicates(dataset, output) if ranks.is_first else None)
-        faults += [(printable(source.path), copies[source.name]) for source in sources if source.name in copies]
+                failed.append((source, describe(error).removeprefix(f"{source.path}: ")))
+        names.update(ranks.gather(named))
+        faults.update(ranks.gather(failed))
+        if ranks.is_first:
+            drop_copies(dataset, output)
 
-        left_out = dict(sorted(faults))
-        dataset = Dataset(out, dataset.record.model_copy(update={"finished": True, "left_out": left_out}))
+    with claim_folder(out, ranks, _recognise) as output:
+        before = _begin(dataset, output) if ranks.is_first else {}
+        add([source for source in sources if source not in faults])
+        # A clip that has just been redone may no longer hold what was dropped as its copy.
+        released = ranks.broadcast(_release_changed(dataset, before, output) if ranks.is_first else None)
+        if released:
+            add([source for source, name in names.items() if name in released])
+
+        outcome = ranks.broadcast(_finish(dataset, sources, names, faults, before, output) if ranks.is_first else None)
+        previews = _draw(outcome.dataset, output, ranks)
         if ranks.is_first:
-            _write_record(dataset, output)
-        previews = _draw(dataset, output, ranks)
-        if ranks.is_first:
-            write_report(dataset, previews, output)
-    return dataset
+            write_report(outcome.dataset, previews, output)
+    return outcome
 
 
 def update_report(folder: Path) -> Path:
@@ -83,46 +85,58 @@ def _draw(dataset: Dataset, output: OutputFolder, ranks: Ranks) -> Previews:
     return previews
 
 
-def _drop_duplicates(dataset: Dataset, output: OutputFolder) -> dict[str, str]:
-    """Delete the new clips that another already holds. Returns why each source that is all duplicates has no clip."""
-    records = dataset.source_records()
-    unchecked = {name: record for name, record in records.items() if not record.is_deduplicated}
-    source_of = {dataset.clip(name): record for record in unchecked.values() for name in record.clips}
-    clips = [clip for clip in dataset.clips() if clip.thumbnails.exists()] if unchecked else []
+def _begin(dataset: Dataset, output: OutputFolder) -> dict[Clip, ClipRecord]:
+    """Mark the dataset as unfinished, keeping what it records of earlier sources. Returns its clips' records."""
+    _check_destination(dataset, output)
+    for folder in _subfolders(dataset):
+        output.remove_unfinished(folder)
+    records = readable_records(dataset)
+    release_copies(dataset, {clip.folder.name for clip in dataset.clips()}, output)  # before a name is used again
 
-    def preference(clip: Clip) -> tuple[bool, float]:
-        """A copy stays if it has a caption, and then by the bytes that its source spent on it."""
-        return source_of[clip].has_caption, source_of[clip].bytes_per_second * clip.record().frames
+    left_out: dict[str, str] = {}
+    overlaps: Overlaps | None = {}
+    if (dataset.folder / INDEX).exists():
+        found = Dataset(dataset.folder, DatasetRecord.read(dataset.folder / INDEX))
+        left_out, overlaps = left_out_of(found, found.source_records().values()), found.record.overlaps
+        if overlaps is None and not found.record.finished:
+            overlaps = {}  # clips may have been added
+    _write_record(dataset, output, left_out=left_out, overlaps=overlaps)
+    return records
 
-    new = sorted((clip for clip in clips if clip in source_of), key=preference, reverse=True)
-    duplicates = find_copies(new, originals=[clip for clip in clips if clip not in source_of] + new)
 
-    for name, record in unchecked.items():
-        kept, dropped = [], list(record.dropped)
-        for clip in map(dataset.clip, record.clips):
-            if clip in duplicates:
-                stretch = _as_duplicate(clip, duplicates[clip].folder.name, dataset.record.fps)
-                if output.remove(clip.folder):
-                    dropped.append(stretch)
-                    continue
-            kept.append(clip.folder.name)
-        dropped.sort(key=lambda stretch: stretch.start)
-        records[name] = record.model_copy(
-            update={"clips": tuple(kept), "dropped": tuple(dropped), "is_deduplicated": True}
-        )
-        with output.writing(dataset.source_file(name)) as partial:
-            records[name].write(partial)
-    return {
-        name: "; ".join(dict.fromkeys(stretch.reason for stretch in record.dropped if stretch.copy_of))
-        for name, record in records.items()
-        if not record.clips
+def _release_changed(dataset: Dataset, before: dict[Clip, ClipRecord], output: OutputFolder) -> set[str]:
+    """Release the copies of the clips that are gone, or hold other frames than `before`."""
+    changed = {
+        clip
+        for clip, now in readable_records(dataset).items()
+        if clip in before and (now.start, now.frames) != (before[clip].start, before[clip].frames)
     }
+    return release_copies(dataset, {clip.folder.name for clip in dataset.clips() if clip not in changed}, output)
 
 
-def _as_duplicate(clip: Clip, original: str, fps: float) -> Stretch:
-    record = clip.record()
-    end = record.start + record.frames / fps
-    return Stretch(start=record.start, end=end, reason=f"a duplicate of the clip {original}", copy_of=original)
+def _finish(
+    dataset: Dataset,
+    sources: list[Source],
+    names: dict[Source, str],
+    faults: dict[Source, str],
+    before: dict[Clip, ClipRecord],
+    output: OutputFolder,
+) -> Outcome:
+    """Record what was left out and which clips overlap, and mark the dataset as finished."""
+    begun, source_records = DatasetRecord.read(dataset.folder / INDEX), dataset.source_records()
+    reasons = {
+        source: duplicate_reason(source_records[name])
+        for source, name in names.items()
+        if name in source_records and not source_records[name].clips
+    }
+    left_out = dict(sorted((printable(each.path), printable(why)) for each, why in (reasons | faults).items()))
+
+    overlaps, records = begun.overlaps, readable_records(dataset)
+    if dataset.record.task == "animation" and (overlaps is not None or records != before):
+        overlaps = updated_overlaps(records, overlaps or {})
+    every_left_out = dict(sorted((still_left_out(begun.left_out, sources) | left_out).items()))
+    finished = _write_record(dataset, output, finished=True, left_out=every_left_out, overlaps=overlaps)
+    return Outcome(finished, names, left_out)
 
 
 def _subfolders(dataset: Dataset) -> list[Path]:
@@ -144,9 +158,11 @@ def _check_destination(dataset: Dataset, output: OutputFolder) -> None:
         check_writable_folder(folder)
 
 
-def _write_record(dataset: Dataset, output: OutputFolder) -> None:
+def _write_record(dataset: Dataset, output: OutputFolder, **changes: object) -> Dataset:
+    record = dataset.record.model_copy(update=changes)
     with output.writing(dataset.folder / INDEX) as partial:
-        dataset.record.write(partial)
+        record.write(partial)
+    return Dataset(dataset.folder, record)
 
 
 def _recognise(path: Path) -> bool:

@@ -15,6 +15,7 @@ from codance.core.fingerprint import checksum, fingerprint
 from codance.core.ownership import OutputFolder
 from codance.data.dataset import Clip, Dataset
 from codance.data.groups.compose import RECIPE, draw_groups, write_group
+from codance.data.held_out import held_out_clips
 from codance.distributed.ranks import Ranks
 from codance.media.canvas import Crop, Fit, Size
 from codance.media.video import decode_video, write_video
@@ -46,7 +47,8 @@ class Previews:
 
     clips: dict[Clip, Preview]  # without the clips that are damaged
     faults: dict[Clip, str]  # what is wrong with each of those
-    groups: list[Path]
+    groups: list[Path]  # of the clips that are trained on; only the first rank has them
+    held_out: frozenset[Clip] = frozenset()  # likewise
 
 
 def write_previews(dataset: Dataset, output: OutputFolder, ranks: Ranks) -> Previews:
@@ -63,12 +65,19 @@ def write_previews(dataset: Dataset, output: OutputFolder, ranks: Ranks) -> Prev
             logger.warning("%s cannot be shown: %s", clip.folder.name, describe(error))
     found = dict(ranks.gather(made))
     previews = {clip: found[clip] for clip in clips if clip in found}
-    groups = _group_previews(previews, dataset, output) if ranks.is_first else []
-    if ranks.is_first:
-        for file in set(dataset.previews_folder.glob("*.mp4")) - {*groups, *(each.file for each in found.values())}:
-            if re.fullmatch("[0-9a-f]{24}", file.stem):
-                output.remove(file)
-    return Previews(previews, dict(ranks.gather(faults)), groups)
+    all_faults = dict(ranks.gather(faults))
+    if not ranks.is_first:
+        return Previews(previews, all_faults, [])
+    try:
+        held_out = frozenset(held_out_clips(dataset) if dataset.record.task == "animation" else ())
+        groups = _group_previews({clip: previews[clip] for clip in previews if clip not in held_out}, dataset, output)
+    except CodanceError as error:
+        logger.warning("The report marks no clip as held out, and shows no groups, as %s", error)
+        held_out, groups = frozenset(), []
+    for file in set(dataset.previews_folder.glob("*.mp4")) - {*groups, *(each.file for each in found.values())}:
+        if re.fullmatch("[0-9a-f]{24}", file.stem):
+            output.remove(file)
+    return Previews(previews, all_faults, groups, held_out)
 
 
 def _preview(clip: Clip, dataset: Dataset, output: OutputFolder) -> Preview:

@@ -1,17 +1,14 @@
 """A dataset's `report.html`: every clip with what was measured of it, and all that was cut or left out."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from codance.core.errors import CodanceError
 from codance.core.ownership import OutputFolder
 from codance.core.pages import REPORT, free_name, write_page
 from codance.data.dataset import ClipRecord, Dataset
-from codance.data.held_out import held_out_clips
+from codance.data.prepare.copies import with_originals
+from codance.data.prepare.left_out import left_out_of
 from codance.data.prepare.previews import Preview, Previews
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -27,20 +24,18 @@ class _Card:
 
 def write_report(dataset: Dataset, previews: Previews, output: OutputFolder) -> Path:
     """Write the page, which plays the `previews` from where they are. Returns its file."""
-    try:
-        held_out = set(held_out_clips(dataset)) if dataset.record.task == "animation" else set()
-    except CodanceError as error:
-        logger.warning("The report marks no clip as held out, as %s", error)
-        held_out = set()
     cards = [
-        _Card(clip.folder.name, clip.record(), preview, clip.caption(), clip in held_out)
+        _Card(clip.folder.name, clip.record(), preview, clip.caption(), clip in previews.held_out)
         for clip, preview in previews.clips.items()
         if clip.caption_file.is_file()
     ]
-    sources = dataset.source_records().values()
-    edited = [record for record in sources if record.clips and (record.cuts or record.dropped)]
-    # The record lists only what the last `prepare` left out, and duplicates from earlier ones are still missing.
-    left_out = {record.source: "; ".join(map(str, record.dropped)) for record in sources if not record.clips}
+    names = {clip.folder.name for clip in dataset.clips()}
+    sources = [with_originals(record, names) for record in dataset.source_records().values()]
+    edited = [
+        record.model_copy(update={"clips": tuple(name for name in record.clips if name in names)})
+        for record in sources
+        if names.intersection(record.clips) and (record.cuts or record.dropped)
+    ]
     file = free_name(output, REPORT)
     with output.writing(file) as partial:
         write_page(
@@ -50,7 +45,7 @@ def write_report(dataset: Dataset, previews: Previews, output: OutputFolder) -> 
             fps=dataset.record.fps,
             cards=cards,
             edited=edited,
-            left_out=left_out | dataset.record.left_out,
+            left_out=left_out_of(dataset, sources),
             damaged={clip.folder.name: fault for clip, fault in previews.faults.items()},
             groups=previews.groups,
         )

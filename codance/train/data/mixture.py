@@ -7,8 +7,17 @@ from statistics import median_low
 from typing import Self
 
 from codance.core.errors import CodanceError
-from codance.data.held_out import CHOICE_FILE, first_fraction, held_out_footage, is_chosen
-from codance.data.prepare.duplicates import find_copies
+from codance.data.dataset import Clip
+from codance.data.held_out import (
+    CHOICE_FILE,
+    Links,
+    first_fraction,
+    held_out_footage,
+    is_chosen,
+    recorded_links,
+    with_linked,
+)
+from codance.data.prepare.duplicates import find_lookalikes, find_overlaps
 from codance.train.data.config import DataConfig
 from codance.train.data.windows import ClipWindows, WindowedDataset
 
@@ -23,18 +32,25 @@ class Mixture:
     animation: Weights
     text: Weights
     held_out: list[ClipWindows]
-    is_chosen: bool  # whether the user named any of those
+    is_chosen: bool  # whether `held-out.txt` or an overlap had a say in those, so that the clips alone do not
 
     @classmethod
     def of(cls, animation: Sequence[WindowedDataset], text: Sequence[WindowedDataset], config: DataConfig) -> Self:
         """Hold out whole source videos, and weigh the rest. A video that one dataset holds out is held out of all."""
         footage: set[str] = set()
+        links: Links = set()
         for each in animation:
+            own = recorded_links(each.dataset, each.records.values())
+            links |= own
             footage |= held_out_footage(each.dataset, each.records, config.held_out)
             if not is_chosen(each.dataset):  # some of those may be too short for this run
-                footage |= first_fraction((each.records[windows.clip] for windows in each.clips), config.held_out)
-        if len(animation) > 1:
-            footage |= _copies_of(footage, [clip for each in animation for clip in each.clips])
+                footage |= first_fraction((each.records[windows.clip] for windows in each.clips), config.held_out, own)
+        has_overlaps = bool(links)
+        if len(animation) > 1 and all(each.dataset.record.overlaps is None for each in animation):
+            footage |= _lookalikes_of(footage, _comparable(animation))
+        elif len(animation) > 1:
+            footage, own_choice = _with_overlapping(footage, links, _comparable(animation)), footage
+            has_overlaps |= footage != own_choice
         training = [[clip for clip in each.clips if clip.footage not in footage] for each in animation]
         for each, clips in zip(animation, training, strict=True):
             if not clips:
@@ -44,7 +60,7 @@ class Mixture:
             animation=_weigh(training, config.animation_weights, config.max_video_weight),
             text=_weigh([each.clips for each in text], config.text_weights, config.max_video_weight),
             held_out=[clip for each in animation for clip in each.clips if clip.footage in footage],
-            is_chosen=any(is_chosen(each.dataset) for each in animation),
+            is_chosen=has_overlaps or any(is_chosen(each.dataset) for each in animation),
         )
 
 
@@ -53,12 +69,28 @@ def total_weight(weights: Weights) -> float:
     return sum(weight * len(clip.starts) for clip, weight in weights.items())
 
 
-def _copies_of(footage: set[str], clips: list[ClipWindows]) -> set[str]:
-    """The videos that have a clip which repeats one of these videos'. `prepare` finds copies only within a dataset."""
-    footage_of = {each.clip: each.footage for each in clips if each.clip.thumbnails.exists()}
+def _comparable(datasets: Sequence[WindowedDataset]) -> dict[Clip, str]:
+    """The clips that have thumbnails, each with its video's fingerprint."""
+    clips = [clip for each in datasets for clip in each.clips]
+    return {each.clip: each.footage for each in clips if each.clip.thumbnails.exists()}
+
+
+def _with_overlapping(footage: set[str], links: Links, footage_of: dict[Clip, str]) -> set[str]:
+    """These videos, and all that any chain of overlaps leads to. `prepare` finds overlaps only within a dataset."""
+    footage, searched = with_linked(footage, links), set[str]()
+    while footage != searched:
+        held_out = [clip for clip, own in footage_of.items() if own in footage and own not in searched]
+        others = [clip for clip, own in footage_of.items() if own not in footage]
+        found = {footage_of[other] for _, other in find_overlaps(held_out, others)}
+        footage, searched = with_linked(footage | found, links), footage
+    return footage
+
+
+def _lookalikes_of(footage: set[str], footage_of: dict[Clip, str]) -> set[str]:
+    """The videos that look like a part of one of these. Runs on datasets of format 1 must resume with this split."""
     held_out = [clip for clip, own in footage_of.items() if own in footage]
     others = [clip for clip, own in footage_of.items() if own not in footage]
-    return {footage_of[copy] for copy in find_copies(others, held_out)}
+    return {footage_of[clip] for clip in find_lookalikes(others, held_out)}
 
 
 def _weigh(datasets: list[list[ClipWindows]], given: Sequence[float] | None, max_video: float | None) -> Weights:

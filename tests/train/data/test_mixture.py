@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.runs import interrupt
 
-from codance.data.dataset import Clip, ClipRecord, Dataset
+from codance.data.dataset import Clip, ClipRecord, Dataset, DatasetRecord
 from codance.data.held_out import held_out_clips
 from codance.train.config import TrainConfig
 from codance.train.data.config import DataConfig
@@ -31,7 +31,9 @@ def dataset(folder, lengths):
     """Clips of these lengths by name. What comes before a name's dot is its video."""
     records = {Clip(Path(folder, name)): record(name.partition(".")[0], frames) for name, frames in lengths.items()}
     clips = [clip_windows(clip, each, CONFIG, WAN) for clip, each in records.items() if each.frames >= 17]
-    return WindowedDataset(Dataset(Path(folder), None), records, clips, [])
+    return WindowedDataset(
+        Dataset(Path(folder), DatasetRecord(task="animation", fps=16, finished=True)), records, clips, []
+    )
 
 
 def mix(*datasets, **keys):
