@@ -28,7 +28,7 @@ class DatasetRecord(Record):
     left_out: dict[str, str] = {}  # noqa: RUF012
     """The reason for each source that `prepare` could not use, by its path."""
     overlaps: Overlaps | None = None
-    """None in a dataset whose clips have not changed since format 1, so that its runs keep their held-out clips."""
+    """None while the clips are as they were in format 1, so that the dataset's runs keep their held-out clips."""
 
 
 class ClipRecord(Record):
