@@ -14,6 +14,7 @@ from codance.cli import main
 from codance.infer import CoDancePipeline
 from codance.model.adapter import Adapter, set_weights
 from codance.model.network import CoDanceModel
+from codance.train.history import DataRecord
 
 pytestmark = pytest.mark.slow
 
@@ -57,3 +58,14 @@ def test_a_run_and_its_dataset_can_be_reported_on_and_exported(stored, tmp_path,
         main(command.split())
     assert Path("dataset/report.html").read_text().count("<article") == len(list(Path("dataset/clips").iterdir()))
     assert Adapter.read("shared").weights.keys() == Adapter.read("run").weights.keys()
+
+
+def test_version_2_of_a_runs_record_opens():
+    assert DataRecord.read(TESTS / "stored-runs/2/data.json").origin.objective == "FlowMatching"
+
+
+@pytest.mark.parametrize("stored", VERSIONS, ids=lambda folder: folder.name)
+def test_a_finished_run_still_matches_its_dataset(stored, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(stored, tmp_path / "copy"))
+    main(["train", "run/config.yaml"])
+    assert "not checked" not in capsys.readouterr().err

@@ -22,6 +22,7 @@ from codance.cli.ui import ui
 from codance.cli.zero_shot import zero_shot
 from codance.core.errors import describe
 from codance.core.logs import log_to_terminal
+from codance.core.signals import handling, named, stop
 
 # The libraries' advice would bury our own lines. A user's own settings win.
 QUIET = {"TRANSFORMERS_VERBOSITY": "error", "DIFFUSERS_VERBOSITY": "error"}
@@ -54,8 +55,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log_to_terminal()
     if arguments is None:
         arguments = sys.argv[1:]
+    # A rank may be held in a collective, where no handler would run. So it dies at once, and the next run clears up.
+    stop_signals = [] if "LOCAL_RANK" in os.environ else named("SIGTERM", "SIGHUP")
     try:
-        status = app(arguments or ["--help"], prog_name="codance", standalone_mode=False)
+        with handling(stop_signals, stop):
+            status = app(arguments or ["--help"], prog_name="codance", standalone_mode=False)
     except typer.TyperException as error:
         sys.exit(f"error: {error.format_message()}")
     except Exception as error:

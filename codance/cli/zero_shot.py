@@ -1,6 +1,5 @@
 """`codance zero-shot`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -50,7 +49,7 @@ def zero_shot(
     check_sound(scene.sound, required=True, start=clip.excerpt.start)
     pipeline = job.open_pipeline(scene.model, scene.controlnet, sam, dwpose)
 
-    with join_ranks() as ranks, claim_beside(out, ranks, partial(job.is_derived_picture, pipeline, scene)) as output:
+    with join_ranks() as ranks, claim_beside(out, ranks) as output:
         pipeline.to(local_device()).set_progress_bar_config(disable=not ranks.is_first)
         performance = fit = None
         if ranks.is_first:

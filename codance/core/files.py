@@ -2,20 +2,18 @@
 
 import contextlib
 import os
-import re
-import shutil
 import unicodedata
-import uuid
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 
 from natsort import natsorted, ns
 from safetensors import SafetensorError
 
 from codance.core.errors import CodanceError, first_line
+from codance.core.partials import LOCKED_PARTIAL, PARTIAL, partial_path, remove_abandoned, remove_quietly
 
 MAX_TEXT_BYTES = 256 * 2**20
-PARTIAL = ".partial-"  # starts the name of a file or folder that is still being written
 
 # The umask can only be read by setting it.
 _UMASK = os.umask(0o077)
@@ -76,11 +74,15 @@ def atomic(
 
     `before_replace` is called with the finished hidden path, whose name starts with `prefix`, just before the rename.
     """
-    partial = _partial_path(path, prefix)
+    if path.name.startswith(LOCKED_PARTIAL):
+        prefix = LOCKED_PARTIAL
+    partial = partial_path(path.parent, prefix, path.suffix)
     # Inside another `atomic`, the outer one syncs everything and is the one that errors name.
     is_nested = any(part.startswith(PARTIAL) for part in path.parts)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if not is_nested:
+            _clear_once(path.absolute().parent)
         yield partial
         if not is_nested:
             _sync_files(partial)
@@ -97,22 +99,15 @@ def atomic(
             raise
         raise OSError(getattr(error, "errno", None), first_line(error), str(path)) from error
     finally:
-        _remove(partial)
+        remove_quietly(partial)
 
 
 def discard(path: Path, prefix: str = PARTIAL) -> None:
     """Delete a file or folder, if it exists. It is hidden first, so a kill never leaves half a folder by its name."""
-    hidden = _partial_path(path, prefix)
+    hidden = partial_path(path.parent, prefix, path.suffix)
     with contextlib.suppress(FileNotFoundError):
         path.rename(hidden)
-    _remove(hidden)
-
-
-def remove_partials(folder: Path, prefix: str = PARTIAL) -> None:
-    """Delete what killed writers left in a folder that no other job writes to."""
-    for partial in folder.glob(f"{prefix}*"):
-        if re.search(r"-[0-9a-f]{32}(\.|$)", partial.name):
-            _remove(partial)
+    remove_quietly(hidden)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -154,8 +149,10 @@ def _can_write_in(folder: Path) -> bool:
     return nearest.is_dir() and os.access(nearest, os.W_OK)
 
 
-def _partial_path(path: Path, prefix: str) -> Path:
-    return path.parent / f"{prefix}{uuid.uuid4().hex}{path.suffix}"
+@cache
+def _clear_once(folder: Path) -> None:
+    """Delete what killed processes left in a folder. Listing a large one again for each new file would be slow."""
+    remove_abandoned(folder)
 
 
 def _sync_files(path: Path) -> None:
@@ -175,9 +172,3 @@ def _sync_folders(*folders: Path) -> None:
                 os.fsync(handle)
             finally:
                 os.close(handle)
-
-
-def _remove(path: Path) -> None:
-    shutil.rmtree(path, ignore_errors=True)
-    with contextlib.suppress(OSError):
-        path.unlink()

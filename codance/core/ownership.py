@@ -6,6 +6,7 @@ alone, so a folder can be moved or copied and ranks can write different outputs 
 
 An output's record is on disk before the output takes its name, and lists the old content as well as the new. So a
 kill at any moment leaves either version recognised, and never a name that is claimed for whatever appears under it.
+Once the new one is in place, the record lists that alone.
 
     with claim_folder(out) as output:
         output.check_replaceable(out / "video.mp4")  # before the long work
@@ -28,15 +29,9 @@ from typing import Protocol
 from filelock import FileLock, Timeout
 
 from codance.core.errors import CodanceError, FromLaterRelease
-from codance.core.files import (
-    PARTIAL,
-    atomic,
-    check_writable,
-    check_writable_folder,
-    discard,
-    remove_partials,
-)
+from codance.core.files import atomic, check_writable, check_writable_folder, discard, real_path
 from codance.core.fingerprint import LINE_ENDINGS, checksum, with_line_ending
+from codance.core.partials import LOCKED_PARTIAL, PARTIAL, partial_path, remove_abandoned, remove_partials
 
 logger = logging.getLogger(__name__)
 
@@ -44,15 +39,14 @@ RECORDS = ".codance"
 FORMAT_VERSION = 1
 LOCK_POLL_SECONDS = 0.1
 ADVICE = "move it away, or choose another output"
-# Marks the unfinished files of a command that holds a folder's lock, which the next holder can safely delete.
-LOCKED_PARTIAL = f"{PARTIAL}locked-"
 # File managers drop these into any folder that is opened, and make them again.
 FILE_MANAGER_CACHES = {".DS_Store", "Thumbs.db"}
 # In place of a checksum, for a folder inside an output.
 SUBFOLDER = "folder"
 
-Recogniser = Callable[[Path], bool]
-"""Says from its content whether an output that has no record is codance's, as in folders that have no `.codance/`."""
+Recognisers = dict[str, Callable[[Path], bool]]
+"""By glob pattern in a folder, what tells from an output's content whether it is codance's. One that cannot read it may
+raise. `codance.data.unrecorded` has them all."""
 
 Checksums = dict[str, list[str]]
 """For each path inside an output (`.` for the output itself), the checksums of what codance wrote there."""
@@ -73,10 +67,6 @@ class RankGroup(Protocol):
         """Block until every rank has called it."""
 
 
-def _recognise_nothing(path: Path) -> bool:
-    return False
-
-
 @dataclass(frozen=True)
 class OutputFolder:
     """Writes and deletes the outputs under `folder`, and never loses anything else.
@@ -86,7 +76,6 @@ class OutputFolder:
     """
 
     folder: Path
-    recognise: Recogniser = _recognise_nothing
     partial_prefix: str = PARTIAL
 
     def has_record(self, path: Path) -> bool:
@@ -96,6 +85,23 @@ class OutputFolder:
     def is_ours(self, path: Path) -> bool:
         """Whether `path` exists and holds nothing but what codance wrote there. It reads the whole output."""
         return os.path.lexists(path) and self._objection(path) is None
+
+    def is_intact(self, path: Path, *including: Path) -> bool:
+        """Whether all that codance wrote at `path` is still there and unchanged. It reads the whole output.
+
+        Files that have been added to a folder do not count, unless they are among `including`.
+        """
+        recorded = self._read_record(path)
+        if recorded is None or any(each.relative_to(path).as_posix() not in recorded for each in including):
+            return False
+        return all(_checksum(real_path(path / name)) in checksums for name, checksums in recorded.items())
+
+    def adopt(self, recognisers: Recognisers) -> None:
+        """Put on record the outputs that have none, if their content shows them to be codance's."""
+        for pattern, recognise in recognisers.items():
+            for path in sorted(self.folder.glob(pattern)):
+                if not self._record_file(path).exists() and _is_recognised(path, recognise):
+                    self._write_record(path, _present_checksums(path))
 
     def check_replaceable(self, *paths: Path) -> None:
         """Raise `NotOurs`, naming the file, if writing any of `paths` would lose something."""
@@ -117,18 +123,37 @@ class OutputFolder:
         Raises `NotOurs` if something else is at `path`, either at the start or once the new output is whole.
         """
 
-        def make_way(partial: Path) -> None:
-            checksums = {name: [_checksum(entry)] for name, entry in _walk(partial)}
-            self.check_replaceable(path)
-            for name, old in self._present_checksums(path).items():
-                checksums[name] = sorted({*old, *checksums.get(name, [])})
-            self._write_record(path, checksums)
-            if path.is_dir() or partial.is_dir():  # a rename can only put a file over a file
-                discard(path, self.partial_prefix)
-
         self.check_replaceable(path)
-        with atomic(path, before_replace=make_way, prefix=self.partial_prefix) as partial:
+        with self._replacing(path, lambda: self.check_replaceable(path)) as partial:
             yield partial
+
+    @contextlib.contextmanager
+    def superseding(self, path: Path) -> Iterator[Path]:
+        """Like `writing`, for a folder of files that must stay current whatever the user does to it.
+
+        What they have added to it keeps its path. If they have changed its own files, the folder is set aside whole.
+        """
+        own_names = self._read_record(path) or {}
+        aside = _aside_path(path)  # in plain sight, so that a kill loses nothing
+
+        def make_room() -> None:
+            if self._objection(path) is None:
+                return
+            if self.is_intact(path) and not path.is_symlink():
+                path.rename(aside)
+            else:
+                self.clear(path)
+
+        with self._replacing(path, make_room) as partial:
+            yield partial
+        if aside.exists():
+            for entry in list(aside.iterdir()):
+                if entry.name in own_names:
+                    entry.unlink()
+                elif not os.path.lexists(path / entry.name):
+                    entry.rename(path / entry.name)
+            with contextlib.suppress(OSError):
+                aside.rmdir()
 
     @contextlib.contextmanager
     def creating(self, path: Path) -> Iterator[Path]:
@@ -140,7 +165,7 @@ class OutputFolder:
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
         """Yield an unused hidden path in the folder. Whatever is written there is deleted afterwards."""
-        path = self.folder / f"{self.partial_prefix}{uuid.uuid4().hex}"
+        path = partial_path(self.folder, self.partial_prefix)
         try:
             yield path
         finally:
@@ -161,13 +186,40 @@ class OutputFolder:
         self.forget(path)
         return True
 
+    def clear(self, path: Path) -> None:
+        """Free a name: delete the output there, or rename it if that would lose something."""
+        objection = self._objection(path)
+        if objection:
+            logger.warning("%s, so %s is kept as %s", objection, path.name, path.rename(_aside_path(path)))
+        self.remove(path)
+
     def forget(self, path: Path) -> None:
         """Delete the record of an output, which from then on is the user's."""
         self._record_file(path).unlink(missing_ok=True)
 
     def remove_unfinished(self, folder: Path) -> None:
-        """Delete what killed holders of the lock left in `folder`. Call it before any rank starts to write there."""
+        """Delete what killed commands left in `folder`. Call it before any rank starts to write there."""
         remove_partials(folder, LOCKED_PARTIAL)
+        remove_abandoned(folder)
+
+    @contextlib.contextmanager
+    def _replacing(self, path: Path, make_room: Callable[[], None]) -> Iterator[Path]:
+        """Write an output and its record. After `make_room`, whatever is at `path` is taken to be codance's."""
+        new: Checksums = {}
+        old: Checksums = {}
+
+        def before_replace(partial: Path) -> None:
+            new.update(_present_checksums(partial))
+            make_room()
+            old.update(_present_checksums(path))
+            self._write_record(path, {name: sorted({*old.get(name, []), *new.get(name, [])}) for name in old | new})
+            if path.is_dir() or partial.is_dir():  # a rename can only put a file over a file
+                discard(path, self.partial_prefix)
+
+        with atomic(path, before_replace=before_replace, prefix=self.partial_prefix) as partial:
+            yield partial
+        if old and old != new:
+            self._write_record(path, new)
 
     def _objection(self, path: Path) -> str | None:
         """Why `path` must not be replaced, or None. Files that are missing from an output are no objection."""
@@ -182,18 +234,13 @@ class OutputFolder:
         if _is_empty_folder(path):
             return None
         if recorded is None:
-            return None if self.recognise(path) else f"{path}: was not written by codance, or has been changed since"
+            return f"{path}: was not written by codance, or has been changed since"
         for name, entry in _walk(path):
             if name not in recorded:
                 return f"{entry}: was not written by codance"
             if not any(each in recorded[name] for each in _checksums(entry)):
                 return f"{entry}: has been changed since codance wrote it"
         return None
-
-    def _present_checksums(self, path: Path) -> Checksums:
-        if not path.exists():
-            return {}
-        return {name: [_checksum(entry)] for name, entry in _walk(path)}
 
     def _record_file(self, path: Path) -> Path:
         name = path.relative_to(self.folder).as_posix()
@@ -221,21 +268,22 @@ class OutputFolder:
 
 @contextlib.contextmanager
 def claim_folder(
-    folder: Path, ranks: RankGroup | None = None, recognise: Recogniser = _recognise_nothing, wait_seconds: float = 0
+    folder: Path, ranks: RankGroup | None = None, adopt: Recognisers | None = None, wait_seconds: float = 0
 ) -> Iterator[OutputFolder]:
     """Lock `folder` against every other command, and yield the means to write in it.
 
     Under a launcher every rank calls it, and the first holds the lock for all. The operating system releases the lock
     if the process dies. A folder that another command holds is refused after `wait_seconds`. If nothing gets written,
-    no trace is left.
+    no trace is left. Outputs that have no record are first put on record, if `adopt` recognises them.
     """
-    output = OutputFolder(folder, recognise, LOCKED_PARTIAL)
+    output = OutputFolder(folder, LOCKED_PARTIAL)
     with contextlib.ExitStack() as held:
         if ranks is None or ranks.is_first:
             check_writable_folder(folder)
             held.enter_context(_locked(folder / RECORDS / "lock", folder, wait_seconds))
             output.remove_unfinished(folder)
             output.remove_unfinished(folder / RECORDS)
+            output.adopt(adopt or {})
         if ranks is not None:
             ranks.barrier()
         yield output
@@ -245,20 +293,22 @@ def claim_folder(
 
 @contextlib.contextmanager
 def claim_beside(
-    file: Path, ranks: RankGroup | None = None, recognise: Recogniser = _recognise_nothing
+    file: Path, ranks: RankGroup | None = None, adopt: Recognisers | None = None
 ) -> Iterator[OutputFolder]:
     """Like `claim_folder`, for the files that a command derives beside one that the user named.
 
     Only the name of `file` is locked, so commands with other outputs can share its folder.
     """
     lock_file = file.parent / RECORDS / f"{checksum(os.fsencode(file.name))}.lock"
+    output = OutputFolder(file.parent)
     with contextlib.ExitStack() as held:
         if ranks is None or ranks.is_first:
             check_writable(file)
             held.enter_context(_locked(lock_file, file, wait_seconds=0))
+            output.adopt(adopt or {})
         if ranks is not None:
             ranks.barrier()
-        yield OutputFolder(file.parent, recognise)
+        yield output
         if ranks is not None:
             ranks.barrier()
 
@@ -311,6 +361,17 @@ def _try_to_lock(lock_file: Path, attempts: int = 20) -> FileLock | None:
     return lock
 
 
+def _is_recognised(path: Path, recognise: Callable[[Path], bool]) -> bool:
+    try:
+        return (path.is_file() or path.is_dir()) and recognise(path)
+    except (CodanceError, OSError):
+        return False
+
+
+def _aside_path(path: Path) -> Path:
+    return path.with_name(f"earlier-{path.name}-{uuid.uuid4().hex[:6]}")
+
+
 def _is_empty_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink() and not any(path.iterdir())
 
@@ -326,7 +387,7 @@ def _check_lock_path(lock_file: Path) -> None:
 
 
 def files_in(output: Path) -> list[str]:
-    """List everything inside an output folder by relative path, with hidden files. For use by a `Recogniser`."""
+    """List everything inside an output folder by relative path, with hidden files."""
     return [name for name, _ in _walk(output) if name != "."]
 
 
@@ -344,6 +405,10 @@ def _checksums(entry: Path) -> Iterator[str]:
     yield _checksum(entry)
     contents = (with_line_ending(entry, ending) for ending in LINE_ENDINGS)
     yield from (checksum(content) for content in contents if isinstance(content, bytes))
+
+
+def _present_checksums(output: Path) -> Checksums:
+    return {name: [_checksum(entry)] for name, entry in _walk(output)} if output.exists() else {}
 
 
 def _checksum(entry: Path) -> str:

@@ -34,12 +34,6 @@ def write_page(file: Path, template: str, **values: object) -> None:
         environment.get_template(template).stream(values).dump(str(partial), "utf-8")
 
 
-def is_report(file: Path) -> bool:
-    """Whether a page that has no checksum on record is in codance's own form."""
-    content = file.read_bytes() if file.is_file() else b""
-    return b"<title>codance report</title>" in content and content.rstrip().endswith(b"</html>")
-
-
 def free_name(output: OutputFolder, name: str) -> Path:
     """Return the file called `name`, or `codance-NAME` if that holds someone else's work."""
     usual, other = output.folder / name, output.folder / f"{OTHER_NAME_PREFIX}{name}"

@@ -44,6 +44,7 @@ UserPaths = Annotated[
     Annotated[UserPath, Tag("path")] | Annotated[tuple[UserPath, ...], Tag("list")], Discriminator(_one_or_several)
 ]
 
+USE_A_POINT = "write decimals with a point, as in 0.5"
 # Our words for some of pydantic's error types.
 REASONS = {
     "tuple_type": "expected a list, as in [a, b]",
@@ -51,8 +52,7 @@ REASONS = {
     "string_type": "expected text; put it in quotes",
     "path_type": "expected a path; put it in quotes",
 }
-_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 
 
 class Schema(BaseModel):
@@ -67,6 +67,9 @@ class Schema(BaseModel):
     def _keys_in_any_case(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
+        # YAML reads {height: 0,67} as a height of 0, and then a key called 67.
+        if any(str(key)[:1].isdecimal() for key in values):
+            raise ValueError(f"a number stands as a key, as inside {{ }} a comma ends a value; {USE_A_POINT}")
         lowered = {str(key).lower(): value for key, value in values.items()}
         if len(lowered) < len(values):
             raise ValueError("a key is given twice, in different letter case")
@@ -75,7 +78,7 @@ class Schema(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _as_users_type_it(cls, value: Any, info: ValidationInfo) -> Any:
-        """Read choices in any letter case, and numbers with a decimal comma."""
+        """Read choices in any letter case, and do not take 10.000 for the whole number 10."""
         kinds = _field_kinds(cls, str(info.field_name))
         if value is None and NoneType in kinds:
             return None
@@ -83,8 +86,8 @@ class Schema(BaseModel):
             return [str(each).lower() for each in value]
         if Literal in kinds:
             return str(value).lower()
-        if isinstance(value, str) and kinds & {int, float} and str not in kinds:
-            return _read_number(value.strip(), is_whole=float not in kinds)
+        if isinstance(value, str) and kinds - {NoneType} == {int} and _MAYBE_THOUSANDS.fullmatch(value.strip()):
+            raise ValueError(f"{value} may mean thousands or decimals; write {value.replace('.', '')}")
         return value
 
     @classmethod
@@ -144,6 +147,11 @@ class Schema(BaseModel):
             else:
                 yield name, field
 
+    @classmethod
+    def takes_a_number(cls, name: str) -> bool:
+        """Whether there is a field of this name that holds one number."""
+        return name in cls.model_fields and _field_kinds(cls, name) - {NoneType} <= {int, float}
+
     def flat(self) -> dict[str, Any]:
         """Return every value by its dotted key, in JSON's types."""
         return dict(dotted(self.model_dump(mode="json")))
@@ -158,14 +166,6 @@ class Record(Schema):
     def read(cls, path: Path) -> Self:
         """Read and validate a file."""
         return cls.from_json(read_text(path), path)
-
-    @classmethod
-    def is_written_in(cls, path: Path) -> bool:
-        """Whether a file holds such a record exactly as `write` lays it out."""
-        try:
-            return read_text(path) == cls.read(path).model_dump_json(indent=2) + "\n"
-        except CodanceError:
-            return False
 
     @classmethod
     def from_json(cls, text: str, origin: object) -> Self:
@@ -193,30 +193,16 @@ def dotted(nested: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             yield str(name), value
 
 
-def with_decimal_point(text: str) -> str:
-    """Return `0,67` as `0.67`. Any text but one number with a decimal comma is unchanged."""
-    return text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text.strip()) else text
-
-
-def _read_number(text: str, is_whole: bool) -> str:
-    """Accept a decimal comma, but refuse a mark that might separate thousands instead."""
-    if _MAYBE_THOUSANDS.fullmatch(text) and (is_whole or "," in text):
-        mark = "comma" if "," in text else "point"
-        advice = re.sub(r"[.,]", "", text) + ("" if is_whole else f" or {text.replace(',', '.')}")
-        raise ValueError(f"the {mark} in {text} may mark thousands or decimals; write {advice}")
-    return with_decimal_point(text)
-
-
 def _comma_reason(fault: ErrorDetails) -> str | None:
     """Name the comma, if one is the likely cause of a fault."""
     given = fault["input"]
     if fault["type"] == "float_parsing" and "," in str(given):
-        return f"{given} has a comma; write a number with a decimal point, as in 0.5"
+        return f"{given} has a comma; {USE_A_POINT}"
     if fault["type"] == "int_parsing" and "," in str(given):
-        return f"{given} has a comma; expected one whole number"
+        return f"{given} has a comma; expected one whole number, in digits alone"
     if fault["type"] == "too_long" and fault["ctx"]["field_type"] == "Tuple":
         count = fault["ctx"]["max_length"]
-        return f"expected {count} values, not {given}; a comma separates values, so write decimals as in 0.5"
+        return f"expected {count} values, not {given}; a comma separates values, so {USE_A_POINT}"
     return None
 
 

@@ -15,6 +15,8 @@ from codance.core.files import read_text
 Column = Sequence[str]
 """The headings that one column may have, of which the first is the usual one."""
 
+_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+
 
 class TableRow(NamedTuple):
     """One row's values by heading, and the line that it starts on, from 1."""
@@ -44,6 +46,22 @@ def read_table(
     if len(rows) > max_rows:
         raise CodanceError(f"{file}: over the limit of {max_rows:,} {row_name}")
     return rows
+
+
+def with_decimal_points(cell: str, count: int = 1) -> str:
+    """Rewrite the decimal commas that a spreadsheet puts in a cell of numbers: `0,67` becomes `0.67`.
+
+    `|` separates a cell's values, each of which has `count` numbers after any `LABEL=`. Commas are decimal only if
+    spaces or semicolons already separate all of those, so a point `3,4` stays two numbers.
+    """
+    values = []
+    for value in cell.split("|"):
+        label, equals, rest = value.rpartition("=")
+        numbers = re.split(r"\s*;\s*|,?\s+", rest.strip())
+        if len(numbers) == count:
+            rest = " ".join(each.replace(",", ".") if _DECIMAL_COMMA.fullmatch(each) else each for each in numbers)
+        values.append(label + equals + rest)
+    return "|".join(values)
 
 
 def _key(heading: str) -> str:

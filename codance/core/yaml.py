@@ -48,23 +48,13 @@ def parse_yaml(text: str, origin: object) -> Any:
 
 
 def _check_structure(yaml: YAML, text: str, origin: object) -> None:
-    """Refuse aliases, deep nesting, and a decimal comma inside braces, before any value is built."""
-    collections = []  # those that are open, from the outermost
-    previous = None
+    """Refuse aliases and deep nesting, before any value is built."""
+    depth = 0
     for event in yaml.parse(text):
         if isinstance(event, events.CollectionStartEvent):
-            collections.append(event)
+            depth += 1
         elif isinstance(event, events.CollectionEndEvent):
-            collections.pop()
+            depth -= 1
         # A few aliases can unfold into billions of values, and settings have no use for them.
-        if isinstance(event, events.AliasEvent) or len(collections) > MAX_YAML_DEPTH:
+        if isinstance(event, events.AliasEvent) or depth > MAX_YAML_DEPTH:
             raise CodanceError(f"{origin}: YAML aliases (*name) and nesting past {MAX_YAML_DEPTH} are refused")
-
-        # YAML reads {height: 0,67} as a height of 0, and then a key called 67.
-        is_in_mapping = bool(collections) and isinstance(collections[-1], events.MappingStartEvent)
-        if is_in_mapping and isinstance(previous, events.ScalarEvent) and isinstance(event, events.ScalarEvent):
-            written = text[previous.start_mark.index : event.end_mark.index]
-            if re.fullmatch(r"[+-]?\d+,\d+([eE][+-]?\d+)?", written):
-                fault = f"inside {{ }}, the comma in {written} ends the value; write decimals with a point"
-                raise CodanceError(f"{origin}: line {event.start_mark.line + 1}: {fault}")
-        previous = event

@@ -9,7 +9,7 @@ from typing import Literal
 from codance.core.ownership import OutputFolder
 from codance.core.schema import Record
 from codance.data.cases import Case
-from codance.media.signatures import is_generated_frames, is_generated_video
+from codance.media.pictures import list_pictures
 
 Format = Literal["mp4", "png"]
 ORIGINS = ".made-from"
@@ -38,8 +38,16 @@ class Results:
         return self.folder / (f"{name}.mp4" if form == "mp4" else name)
 
     def has(self, name: str, form: Format, recipe: str) -> bool:
-        """Whether the job has a finished result that was made from this recipe."""
-        return self.path(name, form).exists() and self._origin(name).recipe == recipe
+        """Whether the job has a result that was made from this recipe, and is still just as it was written."""
+        path = self.path(name, form)
+        if self._origin(name).recipe != recipe:
+            return False
+        frames = list_pictures(path) if path.is_dir() else []
+        return OutputFolder(self.folder).is_intact(path, *frames)
+
+    def formats(self, name: str) -> tuple[str, ...]:
+        """Return the formats in which a batch has finished a result of this name."""
+        return self._origin(name).formats
 
     def is_by_a_network(self, name: str) -> bool:
         """Whether the job has a result, in either format, that is not known to show puppets."""
@@ -75,12 +83,6 @@ class Results:
         if other_format in earlier_formats or output.has_record(self.path(name, other_format)):
             output.remove(self.path(name, other_format))
         _Origin(formats=(form,), recipe=recipe, case=case).write(self._origin_file(name))
-
-    def recognise(self, path: Path) -> bool:
-        """Whether a result that has no checksum on record was made by `codance batch`, and looks unchanged."""
-        if path.is_dir():
-            return "png" in self._origin(path.name).formats and is_generated_frames(path)
-        return "mp4" in self._origin(path.stem).formats and is_generated_video(path)
 
     def _origin_file(self, name: str) -> Path:
         return self.folder / ORIGINS / f"{name}.json"

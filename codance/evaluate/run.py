@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +10,9 @@ from codance.core.errors import CodanceError
 from codance.core.files import real_path
 from codance.core.hub_names import DWPOSE
 from codance.core.ownership import OutputFolder, claim_folder
-from codance.core.pages import REPORT, free_name, is_report
+from codance.core.pages import REPORT, free_name
+from codance.core.partials import temporary_folder
+from codance.data import unrecorded
 from codance.data.cases import Case, find_cases
 from codance.evaluate.judge import score_cases
 from codance.evaluate.names import choose_metrics
@@ -59,11 +60,11 @@ def _evaluate(
             if not folder.is_dir():
                 raise CodanceError(f"{folder}: no such folder")
             if real_path(folder) not in outputs:
-                outputs[real_path(folder)] = held.enter_context(claim_folder(folder, recognise=_recognise))
+                outputs[real_path(folder)] = held.enter_context(claim_folder(folder, adopt=unrecorded.SCORES))
         results = [(str(folder), find_answers(cases, folder)) for folder in folders]
         files = {key: (free_name(output, SCORES), free_name(output, REPORT)) for key, output in outputs.items()}
 
-        scratch = Path(held.enter_context(tempfile.TemporaryDirectory()))
+        scratch = held.enter_context(temporary_folder())
         rows, exhibits = score_cases(cases, results, metrics, weights, dwpose, scratch)
         for folder, row in zip(folders, rows, strict=False):
             output, (scores_file, report_file) = outputs[real_path(folder)], files[real_path(folder)]
@@ -76,18 +77,3 @@ def _evaluate(
                 write_report(partial, rows, exhibits)
             logger.info("Wrote %s and %s", scores_file, report_file)
     return rows
-
-
-def _recognise(file: Path) -> bool:
-    """Whether scores or a report that have no checksum on record are in codance's own form."""
-    if not file.is_file():
-        return False
-    if file.suffix == ".html":
-        return is_report(file)
-    content = file.read_bytes()
-    try:
-        scores = json.loads(content)
-        has_our_keys = {"mean", "interval", "samples", "missing", "cases", "still"} <= set(scores)
-    except (ValueError, TypeError, RecursionError):
-        return False
-    return has_our_keys and content.decode().splitlines() == json.dumps(scores, indent=1).splitlines()

@@ -1,7 +1,7 @@
 """Many jobs on one loaded model, shared out among the ranks."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -15,7 +15,9 @@ from codance.core.errors import CodanceError, describe
 from codance.core.files import check_writable_folder
 from codance.core.fingerprint import fingerprint
 from codance.core.ownership import OutputFolder, claim_folder
+from codance.core.partials import remove_partials
 from codance.core.progress import watched_by
+from codance.data import unrecorded
 from codance.data.prepare.sources import check_sizes
 from codance.data.results import ORIGINS, PUPPET_RECIPE, Format, Results
 from codance.distributed.ranks import Ranks
@@ -49,7 +51,10 @@ def run_batch(
     """Render every job whose result is not up to date. A job that fails is listed, and the rest go on."""
     faults: Faults = []
     check_writable_folder(results.folder / ORIGINS)
-    with claim_folder(results.folder, ranks, results.recognise) as output:
+    with claim_folder(results.folder, ranks, unrecorded.RESULTS) as output:
+        if ranks.is_first:
+            remove_partials(results.folder / ORIGINS)
+        ranks.barrier()
         recipes = _find_due_jobs(jobs, results, form, model, output, ranks, faults)
         worker = _Worker(jobs, recipes, results, form, model, output, ranks, faults)
         worker.run(ranks.shard(list(recipes)))
@@ -77,6 +82,7 @@ class _Worker:
     _preparing: Future[None] | None = None
     _writing: Future[None] | None = None
     _has_ended: bool = False
+    _drops_writing: bool = False
 
     def run(self, names: Sequence[str]) -> None:
         """Render the jobs `names`, and note each in `made` or in `faults`."""
@@ -88,6 +94,7 @@ class _Worker:
                 _wait_for(self._writing)
             finally:
                 self._has_ended = True
+                self._finish_writing()
 
     def report(self, label: str, done: int, total: int | None) -> None:
         """With `check`, this makes it the `Watcher` of the thread that prepares."""
@@ -97,6 +104,19 @@ class _Worker:
         """Stop preparing a job that will never be sampled, as after Ctrl-C."""
         if self._has_ended:
             raise CancelledError
+
+    def _finish_writing(self) -> None:
+        """After Ctrl-C, a video that has been sampled is still written. A second Ctrl-C drops it."""
+        try:
+            wait([self._writing] if self._writing else [])
+        finally:
+            self._drops_writing = True
+
+    def _until_dropped(self, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        for frame in frames:
+            if self._drops_writing:
+                raise CancelledError
+            yield frame
 
     def _render(self, name: str, following: str | None, threads: ThreadPoolExecutor) -> None:
         _wait_for(self._preparing)
@@ -117,7 +137,7 @@ class _Worker:
                 frames = list(frames)
             _wait_for(self._writing)
             if is_held:
-                self._writing = threads.submit(self._write, name, prepared, frames)
+                self._writing = threads.submit(self._write, name, prepared, self._until_dropped(frames))
             else:
                 self._write(name, prepared, frames)
 

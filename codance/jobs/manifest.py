@@ -9,15 +9,15 @@ from typing import Any
 
 from codance.core.errors import CodanceError
 from codance.core.files import folded
-from codance.core.schema import with_decimal_point
-from codance.core.tables import read_table
+from codance.core.tables import read_table, with_decimal_points
 from codance.jobs.job import Job
 
 logger = logging.getLogger(__name__)
 
 REQUIRED = (["image"], ["motion"])
 KEYS = ["name", *Job.model_fields, "model", "lora", "backbone"]  # the last three are for the whole batch
-NUMBERS_PER_PLACE = {"box": 4, "point": 2}
+# The columns that hold numbers, with how many make one value.
+NUMBER_COLUMNS = dict.fromkeys(filter(Job.takes_a_number, Job.model_fields), 1) | {"delay": 1, "box": 4, "point": 2}
 MAX_JOBS, MAX_NAME_BYTES = 100_000, 200
 
 
@@ -31,7 +31,7 @@ def read_manifest(file: Path, defaults: dict[str, Any]) -> dict[str, Job]:
         values = {key: value for key, value in row.items() if value not in ("", None)}
         given_name = values.pop("name", None)
         remarks.update(filter(_is_remark, values))
-        options = {key: _with_decimal_points(key, value) for key, value in values.items() if key not in remarks}
+        options = {key: _read_cell(key, value) for key, value in values.items() if key not in remarks}
         job = Job.parse(defaults | options, origin).relative_to(file.parent)
 
         name = _result_name(given_name, job, origin)
@@ -59,27 +59,7 @@ def _is_remark(key: str) -> bool:
     return not any(difflib.get_close_matches(word, KEYS, cutoff=0.7) for word in (key, *key.split("_")))
 
 
-def _with_decimal_points(key: str, cell: Any) -> Any:
-    """Rewrite the decimal commas in a cell that holds fractions. `Schema` sees to the whole numbers."""
-    if not isinstance(cell, str):
-        return cell
-    if key in (
-        "guidance",
-        "motion_fps",
-        "fps",
-        "start",
-        "duration",
-    ):  # hardly in the thousands, so 23,976 is not ambiguous
-        return with_decimal_point(cell)
-    if key == "delay":
-        pairs = (part.partition("=") for part in cell.split("|"))
-        return "|".join(subject + equals + with_decimal_point(seconds) for subject, equals, seconds in pairs)
-    if key in NUMBERS_PER_PLACE:
-        return "|".join(_place_with_decimal_points(place, NUMBERS_PER_PLACE[key]) for place in cell.split("|"))
+def _read_cell(key: str, cell: Any) -> Any:
+    if isinstance(cell, str) and key in NUMBER_COLUMNS:
+        return with_decimal_points(cell, NUMBER_COLUMNS[key])
     return cell
-
-
-def _place_with_decimal_points(place: str, count: int) -> str:
-    """Commas in a box or a point are decimal only if spaces or semicolons already separate all of its numbers."""
-    numbers = re.split(r"\s*;\s*|,?\s+", place.strip())
-    return " ".join(map(with_decimal_point, numbers)) if len(numbers) == count else place

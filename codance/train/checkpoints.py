@@ -79,6 +79,8 @@ def is_unchanged(folder: Path) -> bool:
     except CodanceError:
         return False
     names = set(files_in(folder)) - {RECORD}
+    if folder.is_symlink():
+        return False
     if record.format_version == 1:
         return names <= {STATE, CONFIG, LORA, ENCODERS}
     return all((folder / name).is_file() and checksum(folder / name) == record.checksums.get(name) for name in names)

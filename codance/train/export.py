@@ -16,8 +16,8 @@ from codance.core.hub_names import WAN
 from codance.core.ownership import ADVICE, NotOurs, claim_beside
 from codance.model.adapter import Adapter
 from codance.model.adapter_config import CONFIG
-from codance.train.config import RUN_CONFIG, RUN_LOG
-from codance.train.history import ADAPTER, BEST, HELD_OUT, MIN_GAIN, SAMPLED_ADAPTERS, History, read_best
+from codance.train.history import BEST_RECORD, HELD_OUT, MIN_GAIN, SAMPLED_ADAPTERS, History
+from codance.train.kept_adapters import choose_adapter, run_of, step_of, with_run_settings
 
 logger = logging.getLogger(__name__)
 
@@ -42,11 +42,11 @@ def export_adapter(source: Path, out: Path, base_model: str | None = None, licen
         raise CodanceError(f"--base-model {base_model}: expected a hub name, as in {WAN[0]}")
     if licence and not re.fullmatch(r"[\w.+-]+", licence):
         raise CodanceError(f"--license {licence}: expected one of the hub's identifiers, as in cc-by-4.0")
-    folder = next((source / name for name in (BEST, ADAPTER) if (source / name).is_dir()), source)
+    folder = choose_adapter(source)
     adapter = Adapter.read(folder)
     if adapter.is_stock:
         raise CodanceError(f"{source}: is a backbone, and no adapter")
-    config = adapter.config
+    config = with_run_settings(adapter.config, folder)
     name = base_model or _public_name(config.backbone.name)
     if name == UNPUBLISHED:
         logger.warning("The backbone is a local copy, so users will need --backbone; --base-model gives its hub name")
@@ -90,20 +90,15 @@ def _public_name(name: str) -> str:
 def _training_facts(adapter: Path) -> dict[str, Any]:
     """How an adapter was trained, if it still lies in its run."""
     adapter = adapter.resolve()
-    runs = [run for run in adapter.parents[:2] if (run / RUN_LOG).is_file() and (run / RUN_CONFIG).is_file()]
-    if not runs:
+    run = run_of(adapter)
+    if run is None:
         return {}
-    history, best = History.read(runs[0]), read_best(runs[0])
-    step = history.step
-    if adapter.name == BEST and best:
-        step = best.step
-    elif numbered := re.fullmatch(r"step-(\d+)", adapter.name):
-        step = int(numbered[1])
+    history = History.read(run)
+    step = step_of(adapter, history)
     facts: dict[str, Any] = {"steps": step}
     losses = dict(history.curves[HELD_OUT].tolist()) if HELD_OUT in history.curves else {}
-    is_averaged = history.settings.get("optimizer.ema") and not (
-        adapter.name == BEST or adapter.parent.name == SAMPLED_ADAPTERS
-    )
+    is_raw = (adapter / BEST_RECORD).is_file() or adapter.parent.name == SAMPLED_ADAPTERS
+    is_averaged = history.settings.get("optimizer.ema") and not is_raw
     if 0 in losses and step in losses and not is_averaged:  # it was the raw weights that were measured
         facts["held-out loss"] = f"{losses[step]:.4g}, from {losses[0]:.4g} at the start"
         if losses[step] > (1 - MIN_GAIN) * losses[0]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from codance.core.errors import CodanceError
-from codance.core.schema import Record
+from codance.core.schema import Record, Schema
 from codance.train.config import RUN_CONFIG, RUN_LOG, read_yaml
 
 ADAPTER, BEST, SAMPLED_ADAPTERS, SAMPLES = "adapter", "best", "adapters", "samples"
@@ -27,13 +27,25 @@ class BestRecord(Record):
     held_out_loss: float
 
 
+class Origin(Schema):
+    """What a run is trained from, besides its config."""
+
+    objective: str
+    """From `describe_objective`."""
+    data_fingerprint: str
+    """From `Inputs.data_fingerprint`."""
+
+
 class DataRecord(Record):
     """`data.json`: what a run made of its datasets. Folders are relative to the run's."""
 
+    format_version: int = 2
     held_out: tuple[str, ...]
     """The folders of the clips that it never trains on."""
     groups: tuple[str, ...]
     """Those of a few of the groups that it composed."""
+    origin: Origin | None = None
+    """Version 1 has none."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from codance.core.errors import CodanceError
+from codance.core.fingerprint import fingerprint
 from codance.core.schema import dotted
 from codance.data.dataset import Dataset, Task
 from codance.distributed.ranks import Ranks
@@ -49,6 +50,11 @@ class Inputs:
             reference_pose=self.reference_pose is not None,
             drops_tokens=drops_tokens,
         )
+
+    def data_fingerprint(self, contents: dict[ClipWindows, str]) -> str:
+        """Identify the clips, given a fingerprint of each, and any choice of held-out ones. Runs store the result."""
+        held_out = set(self.mixture.held_out) if self.mixture.is_chosen else set()
+        return fingerprint([*contents.values(), *(each for windows, each in contents.items() if windows in held_out)])
 
 
 def inherit(config: TrainConfig, init: Adapter) -> TrainConfig:

@@ -9,7 +9,8 @@ import numpy as np
 
 from codance.core.errors import CodanceError, describe
 from codance.core.ownership import claim_beside
-from codance.core.pages import REPORT, free_name, is_report, write_page
+from codance.core.pages import REPORT, free_name, write_page
+from codance.data import unrecorded
 from codance.data.dataset import Clip
 from codance.train.charts import Chart
 from codance.train.history import HELD_OUT, History
@@ -38,7 +39,7 @@ def write_report(folders: Sequence[Path]) -> Path:
     settings = {key: [run.settings.get(key, "") for run in runs] for key in keys}
     groups = [Clip(runs[0].folder / folder).video for folder in runs[0].data.groups]
 
-    with claim_beside(folders[0] / REPORT, recognise=is_report) as output:
+    with claim_beside(folders[0] / REPORT, adopt=unrecorded.REPORTS) as output:
         file = free_name(output, REPORT)
         with output.writing(file) as partial:
             write_page(

@@ -6,16 +6,18 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from codance.core.errors import CodanceError
-from codance.core.files import check_writable_folder, list_folder, remove_partials
-from codance.core.ownership import ADVICE, NotOurs, OutputFolder, claim_folder, files_in
+from codance.core.files import check_writable_folder, discard, list_folder
+from codance.core.ownership import ADVICE, NotOurs, OutputFolder, claim_folder
+from codance.core.partials import remove_partials
+from codance.data import unrecorded
 from codance.distributed.ranks import Ranks
-from codance.media.signatures import is_generated_video
 from codance.model.adapter import Adapter
-from codance.model.adapter_config import CONFIG, ENCODERS, LORA, AdapterConfig
-from codance.train.checkpoints import Checkpoint, find_damage, is_checkpoint, is_unchanged
+from codance.model.adapter_config import CONFIG, AdapterConfig
+from codance.train.checkpoints import RECORD, Checkpoint, CheckpointRecord, find_damage, is_checkpoint, is_unchanged
 from codance.train.config import RUN_CONFIG, RUN_LOG, TrainConfig, read_yaml
 from codance.train.history import (
     ADAPTER,
@@ -27,6 +29,8 @@ from codance.train.history import (
     SAMPLES,
     BestRecord,
     DataRecord,
+    Origin,
+    read_best,
 )
 from codance.train.log import check_log
 
@@ -42,8 +46,6 @@ FREE_KEYS = {
 MOVABLE_KEYS = {"backbone", "data.animation", "data.text"}
 # How a run chooses its windows is settled when it starts. One whose stored config lacks these keys had these values.
 WINDOW_KEYS = {"data.min_leftover": 0.5, "data.max_video_weight": None}
-# The config that a run stores lists every key. A config.yaml from another tool or a user is unlikely to have all these.
-TELLTALE_KEYS = {"backbone", "init", "output", "held_out_samples", "data.workers", "model.drawing.min_radius"}
 LOCK_SECONDS = 120  # for a stopped job to finish its save, or NFS to give up on a node that has gone
 SHOWN_GROUPS = 8
 JOB_LOG_SUFFIXES = {".log", ".out", ".err"}
@@ -57,7 +59,7 @@ class Run:
         self.adapter, self.best = folder / ADAPTER, folder / BEST
         self.log_file = folder / RUN_LOG
         self.config_file = folder / RUN_CONFIG
-        self.output = OutputFolder(folder, _recognise)
+        self.output = OutputFolder(folder)
         self._kept_checkpoints: set[Path] = set()  # old ones that the user has changed, and so are not deleted
         check_writable_folder(folder)
         entries = list_folder(folder) if folder.exists() else []
@@ -69,7 +71,7 @@ class Run:
             return False
         if not os.path.lexists(self.config_file):
             return self.log_file.stat().st_size == 0  # it was stopped while it filled the cache
-        return self.output.has_record(self.config_file) or _is_run_config(self.config_file)
+        return self.output.has_record(self.config_file) or unrecorded.is_run_config(self.config_file)
 
     def is_finished(self) -> bool:
         """Whether the run has its adapter. Anything else by that name is refused."""
@@ -99,7 +101,7 @@ class Run:
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
         """Keep every other command out of the folder. Only the first rank calls it."""
-        with claim_folder(self.folder, wait_seconds=LOCK_SECONDS):
+        with claim_folder(self.folder, adopt=unrecorded.RUN, wait_seconds=LOCK_SECONDS):
             yield
 
     def newest_checkpoint(self, ranks: Ranks) -> Checkpoint | None:
@@ -156,6 +158,18 @@ class Run:
             kind = "a finished" if is_finished else "an unfinished"
             raise CodanceError(f"{self.folder}: holds {kind} run with {stored_values}; {self.way_on()}")
 
+    def stored_origin(self) -> Origin | None:
+        """What the run was trained from. A `data.json` of version 1 does not say, but any checkpoint does."""
+        data_file = self.folder / DATA_RECORD
+        origin = DataRecord.read(data_file).origin if data_file.is_file() else None
+        if origin:
+            return origin
+        for folder in reversed(self.checkpoints()):
+            with contextlib.suppress(CodanceError):
+                record = CheckpointRecord.read(folder / RECORD)
+                return Origin(objective=record.objective, data_fingerprint=record.data_fingerprint)
+        return None
+
     def check_can_write(self, config: TrainConfig, done: int) -> None:
         """Refuse now whatever is in the way of the files that the steps after `done` will write."""
         check_log(self.log_file)
@@ -188,12 +202,13 @@ class Run:
         weights = self.adapter if self.adapter.exists() else self.checkpoints()[-1]
         return f"choose another output, with init={weights} to go on from its weights"
 
-    def start(self, config: TrainConfig, done: int, held_out: list[Path], groups: list[Path]) -> None:
-        """Clear what a killed job half wrote, and store the config and the folders of these clips."""
+    def start(self, config: TrainConfig, done: int, origin: Origin, held_out: list[Path], groups: list[Path]) -> None:
+        """Clear what a killed job half wrote, and store the config, the origin and the folders of these clips."""
         for name in ("", "checkpoints", SAMPLES, SAMPLED_ADAPTERS):
             remove_partials(self.folder / name)
         if done == 0:  # with no checkpoint to check them against, what is there may be of other settings
-            for path in (self.best, *self._sampled_after(done)):
+            self.output.clear(self.best)
+            for path in self._sampled_after(done):
                 self.output.remove(path)
 
         def relative(folders: list[Path]) -> tuple[str, ...]:
@@ -202,7 +217,9 @@ class Run:
         if not self._has_edited_config_for(config):
             self.output.write_text(self.config_file, config.to_yaml())
         with self.output.writing(self.folder / DATA_RECORD) as partial:
-            DataRecord(held_out=relative(held_out), groups=relative(groups[:SHOWN_GROUPS])).write(partial)
+            DataRecord(held_out=relative(held_out), groups=relative(groups[:SHOWN_GROUPS]), origin=origin).write(
+                partial
+            )
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         """Write a checkpoint, and delete all but the newest `keep`. One that has been changed or added to stays."""
@@ -210,17 +227,31 @@ class Run:
             checkpoint.write(partial)
         for old in self.checkpoints()[:-keep]:
             with contextlib.suppress(OSError):  # a reader may hold it; the next save tries again
-                if old not in self._kept_checkpoints and not self.output.remove(old):
-                    self._kept_checkpoints.add(old)
+                if old not in self._kept_checkpoints:
+                    self._retire(old)
+
+    def _retire(self, checkpoint: Path) -> None:
+        if is_unchanged(checkpoint):
+            discard(checkpoint)
+        else:
+            logger.warning("%s: has been changed or added to since codance wrote it, so it is kept", checkpoint)
+            self._kept_checkpoints.add(checkpoint)
 
     def keep_best(self, adapter: Adapter, record: BestRecord) -> None:
-        """Replace the best adapter. If the user has changed the last one, that stays and the run goes on."""
-        try:
-            with self.output.writing(self.best) as partial:
-                adapter.write(partial)
-                record.write(partial / BEST_RECORD)
-        except NotOurs as error:
-            logger.warning("Step %d is the best so far, but %s", record.step, error)
+        """Replace the best adapter. Nothing that the user has done in its folder is lost, or holds it back."""
+        with self.output.superseding(self.best) as partial:
+            adapter.write(partial)
+            record.write(partial / BEST_RECORD)
+
+    def update_best(self, config: AdapterConfig) -> None:
+        """Give the best adapter the settings that may have changed on resuming, unless the user has changed it."""
+        record = read_best(self.folder)
+        if record is None or not self.output.is_intact(self.best):
+            return
+        stored = AdapterConfig.read(self.best / CONFIG)
+        current = stored.model_copy(update={"sampling": config.sampling, "backbone": config.backbone})
+        if current != stored:
+            self.keep_best(replace(Adapter.read(self.best), config=current), record)
 
     def keep_sampled(self, adapter: Adapter, step: int) -> None:
         """Write the adapter that makes a step's sample videos."""
@@ -240,30 +271,3 @@ class Run:
         """Write the adapter, which marks the run as finished."""
         with self.output.creating(self.adapter) as partial:
             adapter.write(partial)
-
-
-def _recognise(path: Path) -> bool:
-    """Whether a part of a run that has no checksum on record is as codance wrote it."""
-    if path.is_dir() and path.name == BEST:
-        return _is_bare_adapter(path, BEST_RECORD) and BestRecord.is_written_in(path / BEST_RECORD)
-    if path.is_dir():
-        return _is_bare_adapter(path) if path.parent.name == SAMPLED_ADAPTERS else is_unchanged(path)
-    if path.name == DATA_RECORD:
-        return DataRecord.is_written_in(path)
-    if path.name == RUN_CONFIG:
-        has_comments = re.search(rb"(^|\s)#", path.read_bytes()) is not None
-        return _is_run_config(path) and not has_comments
-    return is_generated_video(path)
-
-
-def _is_bare_adapter(folder: Path, *other_files: str) -> bool:
-    return set(files_in(folder)) <= {CONFIG, LORA, ENCODERS, *other_files} and AdapterConfig.is_written_in(
-        folder / CONFIG
-    )
-
-
-def _is_run_config(file: Path) -> bool:
-    try:
-        return read_yaml(file).keys() >= TELLTALE_KEYS
-    except CodanceError:
-        return False

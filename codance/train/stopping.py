@@ -12,18 +12,11 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
+from codance.core.signals import Stopped, handling, named
 from codance.distributed.ranks import Ranks
 from codance.wan.dit import DiT
 
-SIGNALS = [number for number in signal.Signals if number.name in ("SIGHUP", "SIGINT", "SIGTERM", "SIGUSR1")]
-
-
-class Stopped(SystemExit):
-    """The run was stopped by a signal. The exit status is what dying of that signal would have given."""
-
-    def __init__(self, number: int) -> None:
-        super().__init__(128 + number)
-        self.signal = signal.Signals(number)
+SIGNALS = named("SIGHUP", "SIGINT", "SIGTERM", "SIGUSR1")
 
 
 @contextlib.contextmanager
@@ -50,9 +43,6 @@ def stoppable(dit: DiT, ranks: Ranks) -> Iterator[None]:
             undo.enter_context(end).setblocking(False)
         if threading.current_thread() is threading.main_thread():  # no other may handle signals
             undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(outbox.fileno()))
-            for number in SIGNALS:
-                is_under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
-                if not is_under_nohup:
-                    undo.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+        undo.enter_context(handling(SIGNALS, lambda _: None))
         with dit.before_each_block(check_both_ways):
             yield

@@ -10,15 +10,18 @@ import torch
 from tqdm import tqdm
 
 from codance.core.errors import CodanceError, listed
+from codance.core.fingerprint import fingerprint
+from codance.core.signals import Stopped
 from codance.distributed.devices import local_device
 from codance.distributed.ranks import Ranks, join_ranks
 from codance.distributed.watchdog import SAVING
 from codance.model.adapter import Adapter
 from codance.train.checkpoints import Checkpoint
 from codance.train.config import TrainConfig
+from codance.train.data.index import summarise
 from codance.train.data.loader import TrainData
 from codance.train.engines import TorchEngine, start_engine
-from codance.train.history import HELD_OUT, HELD_OUT_AT_START, BestRecord, read_best
+from codance.train.history import HELD_OUT, HELD_OUT_AT_START, BestRecord, Origin, read_best
 from codance.train.inputs import Inputs, check_inputs, inherit
 from codance.train.log import Log, open_log
 from codance.train.memory import check_host_can_train
@@ -26,7 +29,7 @@ from codance.train.objective import FlowMatching, Objective, describe_objective
 from codance.train.report import LiveReport
 from codance.train.run import Run
 from codance.train.step import held_out_loss, learning_rate, train_step
-from codance.train.stopping import Stopped, stoppable
+from codance.train.stopping import stoppable
 from codance.train.validation import Example, clip_example, job_examples, prepare_jobs, write_samples
 from codance.wan.speed.blocks import check_compiler
 
@@ -180,9 +183,7 @@ class Trainer:
         if checkpoint:
             self.step = self._saved_step = checkpoint.step
             run.check_continues(config, self.step)
-            if checkpoint.objective != self._objective_description:
-                stored = f"was trained with the objective {checkpoint.objective}"
-                raise CodanceError(f"{run.folder}: {stored}; resume it with that, or {run.way_on()}")
+            self._check_objective(checkpoint.objective)
         if ranks.is_first:
             run.check_can_write(config, self.step)
         self.inputs = check_inputs(config, start, ranks)
@@ -200,7 +201,10 @@ class Trainer:
         best = None
         if ranks.is_first:
             held_out = [each.clip.folder for each in self.inputs.mixture.held_out]
-            run.start(config, self.step, held_out, groups=[each.windows.clip.folder for each in self.data.groups])
+            groups = [each.windows.clip.folder for each in self.data.groups]
+            origin = Origin(objective=self._objective_description, data_fingerprint=self.data.fingerprint)
+            run.start(config, self.step, origin, held_out, groups)
+            run.update_best(self.inputs.adapter_config(config, self._drops_tokens))
             self.log.rewind(self.step)
             best = read_best(run.folder)
             if held_out:
@@ -217,6 +221,11 @@ class Trainer:
             self.engine = start_engine(self.inputs.backbone, start.weights if start else None, config, ranks)
         for callback in self.callbacks:
             callback.on_start(self)
+
+    def _check_objective(self, stored: str) -> None:
+        if stored != self._objective_description:
+            fault = f"was trained with the objective {stored}"
+            raise CodanceError(f"{self.run.folder}: {fault}; give it that one, or {self.run.way_on()}")
 
     def _is_due(self, every: int) -> bool:
         return every > 0 and (self.step % every == 0 or self.step == self.config.steps)
@@ -262,9 +271,29 @@ class Trainer:
             callback.on_end(self)
 
     def _report_finished(self) -> None:
-        """A finished run is never trained further. Settings that differ from its own are refused."""
-        config = self.run.with_stored_windows(self.config)
-        config = inherit(config, Adapter.read(self.run.adapter)) if config.init else config
-        self.run.check_continues(config, done=0)
+        """A finished run is never trained further. Settings, an objective or data other than its own are refused."""
+        run, adapter = self.run, Adapter.read(self.run.adapter)
+        config = run.with_stored_windows(self.config)
+        config = inherit(config, adapter) if config.init else config
+        run.check_continues(config, done=0)
+        origin = run.stored_origin()
+        if config.steps and origin:
+            self._check_objective(origin.objective)
+            self._check_finished_data(config, adapter, origin.data_fingerprint)
+        elif config.steps and self.ranks.is_first:
+            logger.warning("%s has no record of its objective and data, so they were not checked", run.folder)
         if self.ranks.is_first:
-            logger.info("Nothing was trained, as %s had already finished; %s", self.run.folder, self.run.way_on())
+            logger.info("Nothing was trained, as %s had already finished; %s", run.folder, run.way_on())
+
+    def _check_finished_data(self, config: TrainConfig, adapter: Adapter, stored: str) -> None:
+        """Refuse datasets that have changed. A finished run does not need them, so they may have gone."""
+        try:
+            inputs = check_inputs(config, adapter, self.ranks)
+        except CodanceError as error:
+            if self.ranks.is_first:
+                logger.warning("%s was not checked against its datasets: %s", self.run.folder, error)
+            return
+        summaries = summarise(inputs.clips, self.ranks)
+        contents = {clip: fingerprint(summaries[clip].content, summaries[clip].caption) for clip in inputs.clips}
+        if inputs.data_fingerprint(contents) != stored:
+            raise CodanceError(f"{self.run.folder}: its datasets have changed since it finished; {self.run.way_on()}")

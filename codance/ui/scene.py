@@ -4,7 +4,6 @@ The browser lays the cut-outs on the background itself, so that moving a slider 
 """
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import cv2
@@ -25,7 +24,7 @@ from codance.ui.dances import ReadDance
 from codance.ui.files import Files
 from codance.ui.jobs import Result
 from codance.zero_shot.cutout import find_mask, read_given_pose
-from codance.zero_shot.job import frames_folder, is_derived_picture, prepare_scene, render_video
+from codance.zero_shot.job import frames_folder, prepare_scene, render_video
 
 SHOWN_SIDE = 1024
 
@@ -118,7 +117,7 @@ def fit_and_render(request: SceneRequest, files: Files, pipeline: MultiDanceZero
     performance = replace(prepared.performance, sound_start=request.excerpt.start)
 
     frames = frames_folder(fit_file.with_suffix(".mp4"))
-    output = OutputFolder(out.parent, partial(is_derived_picture, pipeline, scene))
+    output = OutputFolder(out.parent)
     with pipeline.networks.unet.register_forward_pre_hook(check_in):
         fitted = pipeline.finish_fit(scene, settings, fit_file, prepared.stored_fit, prepared.composition)
         render_video(pipeline, scene, settings, fitted, fit_file, performance, out, frames, output, Ranks())

@@ -1,23 +1,23 @@
 """The work of `codance zero-shot`: the first rank fits, and then each renders a shard of the frames. Both resume."""
 
 import contextlib
+import glob
 import logging
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from codance.core.files import remove_partials
 from codance.core.fingerprint import fingerprint
 from codance.core.ownership import OutputFolder
+from codance.core.partials import remove_partials
+from codance.data.unrecorded import plain_pictures
 from codance.distributed.devices import local_device
 from codance.distributed.ranks import Ranks
 from codance.finishing.finish import Finish
 from codance.finishing.options import ClipOptions
 from codance.media.pictures import read_picture, write_picture
-from codance.media.signatures import png_size
 from codance.media.video import write_video
 from codance.pose.keypoints import Poses
 from codance.pose.preview import preview_poses
@@ -63,15 +63,6 @@ def frames_folder(video: Path) -> Path:
     return video.with_name(f".{video.name}.frames")
 
 
-def is_derived_picture(pipeline: MultiDanceZeroPipeline, scene: Scene, file: Path) -> bool:
-    """Whether a file that has no checksum on record looks like this scene's preview, or one of its waiting frames."""
-    height, width = pipeline.canvas(scene)
-    is_frame = re.fullmatch(r"[0-9a-f]{24}", file.stem)  # frames are named by their fingerprints
-    if not is_frame:
-        width *= PREVIEW_PANELS
-    return png_size(file, metadata={}) == (height, width)
-
-
 def prepare_scene(
     pipeline: MultiDanceZeroPipeline,
     scene: Scene,
@@ -82,6 +73,8 @@ def prepare_scene(
     output: OutputFolder,
 ) -> PreparedScene:
     """Check the scene and any fit in `fit_file`, and write the preview in `output`. Stable Diffusion does not load."""
+    height, width = pipeline.canvas(scene)
+    output.adopt(plain_pictures(glob.escape(preview.name), height, PREVIEW_PANELS * width))
     output.check_replaceable(preview)
     dances = scene.read_dances(pipeline.estimator, options.excerpt)
     stored_fit = pipeline.find_fit(scene, settings, fit_file)
@@ -123,6 +116,10 @@ def render_video(
     files = [frames / f"{fingerprint(recipe, joints.tobytes())}.png" for joints in poses.joints]
     frame_numbers = {file: number for number, file in enumerate(files)}
     my_numbers = ranks.shard(list(frame_numbers.values()))
+    if ranks.is_first:
+        fingerprints = f"{glob.escape(frames.relative_to(output.folder).as_posix())}/{24 * '[0-9a-f]'}.png"
+        output.adopt(plain_pictures(fingerprints, *pipeline.canvas(scene)))
+    ranks.barrier()
     output.check_replaceable(*(files[number] for number in my_numbers))
     missing = [number for number in my_numbers if not files[number].is_file()]
 

@@ -314,7 +314,7 @@ def test_a_file_saved_under_an_interrupted_jobs_name_is_kept_and_named(case, tra
 
     batch, video = f"batch {case} --model {trained} --out {tmp_path}", tmp_path / "00000.mp4"
     with monkeypatch.context() as patch:
-        patch.setattr("codance.jobs.batch.sample_frames", press_ctrl_c)
+        patch.setattr("codance.jobs.lazy_pipeline.LazyPipeline.frames", press_ctrl_c)
         assert run(batch) == "130"
     write_video(video, list_pictures(case / "target"), 16)  # it even has codance's comment
     mine = video.read_bytes()

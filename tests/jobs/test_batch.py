@@ -121,7 +121,7 @@ def test_the_model_gets_the_skeletons_as_given_and_results_lie_on_their_case(bat
     main(f"synth --out {tmp_path}/cases --count 1 --subjects 3 --frames 3 --height 75 --width 131".split())
     case, prepared_inputs = tmp_path / "cases/00000", []
     monkeypatch.setattr(
-        "codance.jobs.batch.sample_frames",
+        "codance.jobs.lazy_pipeline.LazyPipeline.frames",
         lambda _model, prepared, *_: prepared_inputs.append(prepared) or [prepared.picture],
     )
     batch(case, tmp_path / "out", "--protocol", protocol, "--format", "png", "--height", 160, "--width", 240)
@@ -233,8 +233,8 @@ def test_the_next_job_is_prepared_and_the_last_written_while_one_samples(batch, 
 
     third_is_prepared, second_samples, counts = threading.Event(), threading.Event(), Counter()
 
-    def watched(name, at_call, action):
-        function = getattr(module, name)
+    def watched(name, at_call, action, owner=module):
+        function = getattr(owner, name)
 
         def call(*arguments):
             counts[name] += 1
@@ -242,11 +242,11 @@ def test_the_next_job_is_prepared_and_the_last_written_while_one_samples(batch, 
                 action()
             return function(*arguments)
 
-        monkeypatch.setattr(module, name, call)
+        monkeypatch.setattr(owner, name, call)
 
     waits = []  # in a batch that did one thing at a time, both would run out
     watched("prepare_case", 3, third_is_prepared.set)
-    watched("sample_frames", 2, lambda: (second_samples.set(), waits.append(third_is_prepared.wait(60))))
+    watched("denoise", 2, lambda: (second_samples.set(), waits.append(third_is_prepared.wait(60))), CoDancePipeline)
     watched("write_case", 1, lambda: waits.append(second_samples.wait(60)))
     batch(own_cases, tmp_path / "overlapped")
     assert waits == [True, True]

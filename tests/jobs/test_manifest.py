@@ -48,6 +48,11 @@ def test_decimal_commas_in_every_numeric_cell(read):
     assert (job.guidance, job.motion_fps, job.frames) == (1.5, 23.976, 81)
 
 
+def test_a_comma_in_a_cell_of_text_is_left_alone(read):
+    (job,) = read("image;motion;prompt\na.jpg;d.json;1,5").values()
+    assert job.prompt == "1,5"
+
+
 @pytest.mark.parametrize("seed", ["1,000", "1.000"])
 def test_a_thousand_is_not_read_as_one(read, seed):
     with pytest.raises(CodanceError, match=r"line 2: seed: .* thousands .* write 1000"):

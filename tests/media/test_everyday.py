@@ -127,7 +127,7 @@ def test_every_form_of_a_mask_gives_the_same_video(trained, cases, tmp_path):
     forms = [white.point(lambda v: v // 255), white, red, Image.merge("LA", [white, white]), large]
     for number, form in enumerate([*forms, large.filter(ImageFilter.GaussianBlur(1))]):
         form.save(mask := tmp_path / f"{number}.png")
-        given = f"--model nano --image {case}/reference.png --motion {case}/poses.json --mask {mask} --frames 1"
+        given = f"--image {case}/reference.png --motion {case}/poses.json --mask {mask} --frames 1"
         main(f"animate --model {trained} {given} --out {tmp_path}/{number}.mp4".split())
     assert len({file.read_bytes() for file in tmp_path.glob("*.mp4")}) == 1
 
@@ -208,7 +208,7 @@ def test_no_command_overwrites_its_input(refusal, cases, tmp_path, command):
 def test_ctrl_c_ends_cleanly_and_keeps_the_earlier_video(cases, tmp_path):
     (out := tmp_path / "dance.mp4").write_text("earlier")
     given = f"--image {(case := cases / 'wide/00000')}/reference.png --motion {case}/poses.json --mask {case}/mask.png"
-    command = [sys.executable, "-m", "codance", "animate", *given.split(), "--steps", "1000", "--out", out]
+    command = [sys.executable, "-m", "codance", "animate", "--model=nano", *given.split(), "--steps=1000", "--out", out]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as job:
         next(line for line in job.stderr if "Sampling" in line)
         job.send_signal(signal.SIGINT)

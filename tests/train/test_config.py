@@ -90,27 +90,41 @@ def test_a_text_key_takes_its_text_as_typed(tmp_path, text):
     assert read(tmp_path, config.to_yaml()) == config
 
 
-def test_a_decimal_comma_is_read_unless_it_may_mark_thousands(tmp_path):
-    config = read(tmp_path, "optimizer:\n  lr: 1,5e-4\n  ema: 0,999", "sampling.shift=2,5")
-    assert (config.optimizer.lr, config.optimizer.ema, config.sampling.shift) == (1.5e-4, 0.999, 2.5)
-    assert ZeroShotSettings.from_arguments(["fit.lr=0,2"]).fit.lr == 0.2
-    with pytest.raises(CodanceError, match="the comma in 2,000"):
-        ZeroShotSettings.from_arguments(["consistency.keypoint_weight=2,000"])
+@pytest.mark.parametrize(
+    ("text", "arguments", "cause"),
+    [
+        ("optimizer:\n  lr: 1,5e-4", [], "optimizer.lr: 1,5e-4 has a comma; write decimals with a point"),
+        ("steps: 1", ["sampling.shift=2,000"], "sampling.shift: 2,000 has a comma; write decimals with a point"),
+        ("optimizer: {lr: 1,5}", [], "optimizer: .* a comma ends a value; write decimals with a point"),
+        ("optimizer: {lr: 1,5e-4, ema: 0.9}", [], "optimizer: .* a comma ends a value"),
+        ("steps: 10,000", [], "steps: 10,000 has a comma; expected one whole number"),
+        ("steps: 10.000", [], "write 10000"),
+        ("seed: 1", ["steps=10.000"], "write 10000"),
+    ],
+)
+def test_a_number_that_could_be_misread_is_refused(tmp_path, text, arguments, cause):
+    with pytest.raises(CodanceError, match=cause):
+        read(tmp_path, text, *arguments)
+
+
+def test_a_fraction_may_have_three_decimals(tmp_path):
     assert read(tmp_path, "loss: {shift: 2.000}").loss.shift == 2
-    with pytest.raises(CodanceError, match="write 10000"):
-        read(tmp_path, "steps: 10.000")
-    for text in ("steps: 10,000", "optimizer: {lr: 0,5}"):
-        with pytest.raises(CodanceError, match="the comma in"):
-            read(tmp_path, text)
 
 
-def test_a_decimal_comma_in_a_scene_is_read_or_named(tmp_path):
-    def scene(person):
-        (tmp_path / "a").write_text(f"background: a\npeople:\n- {person}")
-        return Scene.read(tmp_path / "a")
+def test_a_decimal_comma_in_a_zero_shot_key_is_refused():
+    with pytest.raises(CodanceError, match=r"fit\.lr: 0,2 has a comma"):
+        ZeroShotSettings.from_arguments(["fit.lr=0,2"])
 
-    assert scene("image: a\n  motion: a\n  at: [0,1]\n  height: 0,67").people[0].height == 0.67
-    with pytest.raises(CodanceError, match=r"line 3: .* the comma in 0,67"):
-        scene("{image: a, motion: a, at: [0, 1], height: 0,67}")
-    with pytest.raises(CodanceError, match="a comma separates values"):
-        scene("{image: a, motion: a, at: [0,5, 0,9], height: 1}")
+
+@pytest.mark.parametrize(
+    "person",
+    [
+        "image: a\n  motion: a\n  at: [0,1]\n  height: 0,67",
+        "{image: a, motion: a, at: [0, 1], height: 0,67}",
+        "{image: a, motion: a, at: [0,5, 0,9], height: 1}",
+    ],
+)
+def test_a_decimal_comma_in_a_scene_is_refused(tmp_path, person):
+    (tmp_path / "a").write_text(f"background: a\npeople:\n- {person}")
+    with pytest.raises(CodanceError, match=r"people\.0.* write decimals with a point"):
+        Scene.read(tmp_path / "a")

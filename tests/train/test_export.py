@@ -24,10 +24,12 @@ def test_an_export_holds_the_best_adapter_and_nothing_private(trained, t2v, data
     torch.testing.assert_close(exported.weights, Adapter.read(trained / "best").weights)
     assert exported.find_backbone(t2v).name == str(t2v)
     assert (card.data.base_model, card.data.license) == (None, "other")
-    assert "--backbone BACKBONE" in card.text and "| optimizer.lr | 0.002 |" in card.text
+    assert "--backbone BACKBONE" in card.text
+    assert "| optimizer.lr | 0.002 |" in card.text
 
     card = export(trained / "checkpoints/step-00000002", tmp_path / "shared", "--base-model", "a/b", "--license", "MIT")
-    assert (card.data.base_model, card.data.license) == ("a/b", "mit") and "| steps | 2 |" in card.text
+    assert (card.data.base_model, card.data.license) == ("a/b", "mit")
+    assert "| steps | 2 |" in card.text
     assert sorted((tmp_path / "shared").iterdir()) == files
 
 

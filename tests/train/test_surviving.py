@@ -76,7 +76,8 @@ def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(train, trained, un
     damaged = fingerprint(newest)
     assert_same_run(train(f"output={unfinished}"), trained, 0)
     said = capsys.readouterr().err
-    assert str(newest) in said and "resuming from step-00000002" in said
+    assert str(newest) in said
+    assert "resuming from step-00000002" in said
     assert [fingerprint(folder) for folder in unfinished.glob("checkpoints/damaged-*")] == [damaged]
 
 

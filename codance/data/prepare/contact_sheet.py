@@ -48,16 +48,6 @@ def write_contact_sheets(dataset: Dataset, previews: dict[Clip, Preview], output
     ranks.barrier()
 
 
-def is_contact_sheet(file: Path) -> bool:
-    """Whether a file has a contact sheet's size, and none of the metadata that an editor would add."""
-    try:
-        with Image.open(file, formats=["JPEG"]) as image:
-            is_plain = all(str(key).startswith("jfif") for key in image.info)
-            return is_plain and image.width == PAGE_WIDTH and image.height % ROW_HEIGHT == 0
-    except (OSError, Image.DecompressionBombError):
-        return False
-
-
 def _free_pages(folder: Path, page_count: int, output: OutputFolder) -> list[Path]:
     """Delete the earlier sheets, and return the names for new ones. A user's picture keeps its number."""
     existing = [file for file in sorted(folder.glob("*.jpg")) if re.fullmatch(r"\d{3,}", file.stem)]

@@ -8,10 +8,9 @@ from tqdm import tqdm
 from codance.core.errors import CodanceError, ModelUnavailable, describe
 from codance.core.files import check_writable_folder, list_folder, printable
 from codance.core.ownership import OutputFolder, claim_folder
-from codance.core.pages import is_report
-from codance.data.dataset import INDEX, Clip, ClipRecord, Dataset, DatasetRecord, Overlaps, SourceRecord
-from codance.data.prepare.clips import is_uncorrected
-from codance.data.prepare.contact_sheet import is_contact_sheet, write_contact_sheets
+from codance.data import unrecorded
+from codance.data.dataset import INDEX, Clip, ClipRecord, Dataset, DatasetRecord, Overlaps
+from codance.data.prepare.contact_sheet import write_contact_sheets
 from codance.data.prepare.convert import convert, pieces_by_source
 from codance.data.prepare.copies import drop_copies, readable_records, release_copies, updated_overlaps
 from codance.data.prepare.footage import Settings
@@ -57,7 +56,7 @@ def prepare(
         if ranks.is_first:
             drop_copies(dataset, output)
 
-    with claim_folder(out, ranks, _recognise) as output:
+    with claim_folder(out, ranks, unrecorded.DATASET) as output:
         before = _begin(dataset, output) if ranks.is_first else {}
         add([source for source in sources if source not in faults])
         # A clip that has just been redone may no longer hold what was dropped as its copy.
@@ -75,7 +74,7 @@ def prepare(
 def update_report(folder: Path) -> Path:
     """Write a dataset's report and contact sheets again, as its clips now are. Returns the report's file."""
     dataset = Dataset.open(folder)
-    with claim_folder(folder, recognise=_recognise) as output:
+    with claim_folder(folder, adopt=unrecorded.DATASET) as output:
         return write_report(dataset, _draw(dataset, output, Ranks()), output)
 
 
@@ -163,14 +162,3 @@ def _write_record(dataset: Dataset, output: OutputFolder, **changes: object) -> 
     with output.writing(dataset.folder / INDEX) as partial:
         record.write(partial)
     return Dataset(dataset.folder, record)
-
-
-def _recognise(path: Path) -> bool:
-    """Whether a part of a dataset that has no checksum on record is as codance wrote it."""
-    if path.is_dir():
-        return is_uncorrected(Clip(path))
-    if path.name == INDEX:
-        return True  # `_check_destination` has read it
-    if path.suffix == ".json":
-        return SourceRecord.is_written_in(path)
-    return is_report(path) if path.suffix == ".html" else is_contact_sheet(path)

@@ -12,14 +12,15 @@ from codance.core.errors import CodanceError
 from codance.core.files import atomic
 from codance.core.fingerprint import checksum
 from codance.core.hub import loading
-from codance.core.ownership import OutputFolder
+from codance.core.ownership import ADVICE, NotOurs
 
 HEADER_START = 8  # a safetensors file has the length of its JSON header, and then the header
 
 
 def write_entry(file: Path, tensors: dict[str, Tensor]) -> None:
     """Write tensors with their checksums. Jobs that share a cache may write the same entry at once, without a lock."""
-    OutputFolder(file.parent, _is_entry).check_replaceable(file)
+    if file.is_symlink() or (file.exists() and not _is_entry(file)):
+        raise NotOurs(f"{file}: was not written by codance, so it is kept; {ADVICE}")
     tensors = {key: tensor.clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()}
     checksums = json.dumps({key: _checksum(tensor) for key, tensor in tensors.items()})
     with atomic(file) as partial:

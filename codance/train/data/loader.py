@@ -6,7 +6,6 @@ from functools import partial
 
 import torch
 
-from codance.core.fingerprint import fingerprint
 from codance.distributed.ranks import Ranks
 from codance.model.conditioning import Conditioner
 from codance.train.config import TrainConfig
@@ -48,8 +47,7 @@ class TrainData:
         animation = {clip: mixture.animation[clip.windows] for clip in clips if clip.windows in mixture.animation}
         text = {clip: mixture.text[clip.windows] for clip in clips if clip.windows in mixture.text}
         held_out = [clip for clip in clips if clip.windows in held_out_windows]
-        chosen = [clip.content for clip in held_out] if mixture.is_chosen else []
-        self.fingerprint = fingerprint([clip.content for clip in clips] + chosen)
+        self.fingerprint = inputs.data_fingerprint({clip.windows: clip.content for clip in clips})
 
         self.shown = fixed_specs(held_out or list(animation), config.samples)
         held_out_specs = fixed_specs(held_out, config.held_out_samples)
