@@ -19,7 +19,7 @@ from codance.core.partials import remove_partials
 from codance.core.progress import watched_by
 from codance.data import unrecorded
 from codance.data.prepare.sources import check_sizes
-from codance.data.results import ORIGINS, PUPPET_RECIPE, Format, Results
+from codance.data.results import ORIGINS, Format, Results
 from codance.distributed.ranks import Ranks
 from codance.infer.prepared import PreparedInputs
 from codance.jobs.case_job import CaseJob, prepare_case, write_case
@@ -197,9 +197,7 @@ def _find_due_jobs(
                     check_size(file)
                 check_files(job, path)
                 contents = [digest(file) for file in input_files(job)]
-                recipe = fingerprint(model.fingerprint, form, [job.describe(), contents])
-                if isinstance(model, Puppets):
-                    recipe = PUPPET_RECIPE + recipe
+                recipe = model.recipe(job, form, contents)
                 is_done = results.has(name, form, recipe)
             finally:
                 results.mark(name, is_wanted=is_done)

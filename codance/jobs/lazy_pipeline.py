@@ -65,6 +65,10 @@ class LazyPipeline:
         helpers = self.preprocessor.segmenter.name, self.preprocessor.estimator.name
         return fingerprint(config, weights, loras, helpers, str(self.dtype), *self.int8.names())
 
+    def recipe(self, job: Job, form: str, contents: list[str]) -> str:
+        """A digest of all that shapes a job's result, in this format and from files of these digests."""
+        return fingerprint(self.fingerprint, form, [job.describe(), contents])
+
     def load(self, prepared: PreparedInputs) -> CoDancePipeline:
         """The pipeline for a video of these inputs.
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from codance.core.fingerprint import checksum, fingerprint
+from codance.data.results import PUPPET_RECIPE
 from codance.infer.prepared import PreparedInputs
 from codance.infer.puppet_inputs import PreparedPuppets
 from codance.infer.puppets import PuppetPipeline
@@ -32,11 +33,12 @@ class Puppets:
     def __init__(self, options: ModelOptions) -> None:
         self.options, self._pipeline = options, PuppetPipeline(options.sam, options.dwpose)
         self.preprocessor = self._pipeline.preprocess
+        self._fingerprint = fingerprint(DRAWING_VERSION, checksum(WEIGHTS), options.sam, options.dwpose)
 
-    @property
-    def fingerprint(self) -> str:
-        """A digest of all about the model that shapes a result."""
-        return fingerprint(DRAWING_VERSION, checksum(WEIGHTS), self.options.sam, self.options.dwpose)
+    def recipe(self, job: Job, form: str, contents: list[str]) -> str:
+        """A digest of all that shapes a job's result, in this format and from files of these digests."""
+        options = {key: value for key, value in job.describe().items() if key not in ("seed", "prompt")}
+        return PUPPET_RECIPE + fingerprint(self._fingerprint, form, [options, contents])
 
     def frames(self, prepared: PreparedInputs, job: Job) -> Iterator[np.ndarray]:
         """Return the frames, uint8 [H, W, 3], which are drawn as they are asked for."""

@@ -85,9 +85,9 @@ def test_every_output_type_holds_the_same_frames():
     np.testing.assert_array_equal(kinds["pt"].permute(0, 2, 3, 1), kinds["np"])
 
 
-def test_a_manifest_makes_puppets_once(capsys):
-    for _ in range(2):
-        main(["batch", "jobs.csv", "--out", "results"])
+def test_a_manifest_makes_puppets_once_whatever_the_seed(capsys):
+    for seed in ("0", "1"):
+        main(["batch", "jobs.csv", "--out", "results", "--seed", seed])
     assert "0 made, and 1 already up to date" in capsys.readouterr().out
     assert read_video("results/duo.mp4").frames.shape == (12, *SIZE, 3)
 
