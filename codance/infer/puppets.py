@@ -90,9 +90,7 @@ class PuppetPipeline:
 
     def draw(self, prepared: PreparedPuppets) -> Iterator[np.ndarray]:
         """Yield the video's frames, each uint8 [H, W, 3], as they are drawn."""
-        assert prepared.labels is not None
-        repeated = (prepared.labels > 0) & ~prepared.fit.covered()
-        background = empty_stage(prepared.picture, prepared.puppets, repeated)
+        background = empty_stage(prepared.picture, prepared.puppets, prepared.fit.covered())
         frames = draw_frames(background, prepared.puppets)
         yield from track(frames, "Drawing", len(prepared.poses), unit="frame", leave=False, disable=None)
 

@@ -75,13 +75,20 @@ class Puppet:
         return meshes
 
 
-def empty_stage(picture: np.ndarray, puppets: Sequence[Puppet], repeated: np.ndarray | None = None) -> np.ndarray:
-    """The picture [H, W, 3] with the puppets painted out, and any `repeated` pixels of them, bool [H, W]."""
-    hole = np.zeros(picture.shape[:2], bool) if repeated is None else grown(repeated, 3)
+def empty_stage(picture: np.ndarray, puppets: Sequence[Puppet], is_real: np.ndarray | None = None) -> np.ndarray:
+    """The picture [H, W, 3] with the puppets painted out.
+
+    `is_real` [H, W] marks a rectangle of it, beyond which it only repeats that rectangle's edges. So does the result.
+    """
+    hole = np.zeros(picture.shape[:2], bool)
     for puppet in puppets:
         puppet.parts.window.mark(hole, grown(puppet.parts.labels > 0, fringe(puppet.parts.size)))
+    left, top, width, height = cv2.boundingRect((np.ones_like(hole) if is_real is None else is_real).view(np.uint8))
+    real = np.s_[top : top + height, left : left + width]
     # A mask misses wisps of hair and the glow of an edge, and the fill must not repeat those.
-    return fill(picture, hole, source=~grown(hole, max(fringe(puppet.parts.size) for puppet in puppets)))
+    source = ~grown(hole[real], max(fringe(puppet.parts.size) for puppet in puppets))
+    margins = ((top, len(picture) - top - height), (left, picture.shape[1] - left - width), (0, 0))
+    return np.pad(fill(picture[real], hole[real], source), margins, "edge")
 
 
 def draw_frames(background: np.ndarray, puppets: Sequence[Puppet]) -> Iterator[np.ndarray]:

@@ -37,7 +37,9 @@ def find_figures(image: Picture, picture: np.ndarray) -> Figures | None:
     if MIN_CLEAR < 1 - is_opaque.mean() < 1:
         return Figures(is_opaque, is_crisp=True)
     contrast = max_channel(cv2.absdiff(picture, _paper(picture)))
-    contrast[_rules(contrast > GRAIN)] = 0
+    is_rule = _rules(contrast > GRAIN)
+    if is_rule.any():  # a pen's stroke that crosses a faint rule is darker than that
+        contrast[is_rule & (contrast <= 1.3 * np.quantile(contrast[is_rule], 0.85))] = 0
     border = np.concatenate([contrast[0], contrast[-1], contrast[:, 0], contrast[:, -1]])
     if (border <= INK).mean() < MIN_PLAIN_BORDER:
         return None
