@@ -82,7 +82,9 @@ def prepare(
     for each, name in outcome.names.items():
         path, record = printable(each.path), records.get(name)
         if name != each.name and path not in left_out:
-            echo(f"Named {path} {name}, as the dataset has had other footage called {each.name}", err=True)
+            is_tagged = name.startswith(f"{each.name}-")
+            why = f"has had other footage called {each.name}" if is_tagged else "has it under that name"
+            echo(f"Named {path} {name}, as the dataset {why}", err=True)
         if record and record.clips and (record.cuts or record.dropped):
             echo(f"Edited {path}: {record.summary()}", err=True)
     report_left_out(left_out, len(sources), source)

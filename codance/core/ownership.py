@@ -94,14 +94,14 @@ class OutputFolder:
         recorded = self._read_record(path)
         if recorded is None or any(each.relative_to(path).as_posix() not in recorded for each in including):
             return False
-        return all(_checksum(real_path(path / name)) in checksums for name, checksums in recorded.items())
+        return all(any(each in own for each in _checksums(real_path(path / name))) for name, own in recorded.items())
 
     def adopt(self, recognisers: Recognisers) -> None:
         """Put on record the outputs that have none, if their content shows them to be codance's."""
         for pattern, recognise in recognisers.items():
-            for path in sorted(self.folder.glob(pattern)):
-                if not self._record_file(path).exists() and _is_recognised(path, recognise):
-                    self._write_record(path, _present_checksums(path))
+            unrecorded = (path for path in sorted(self.folder.glob(pattern)) if not self._record_file(path).exists())
+            for path in [path for path in unrecorded if _is_recognised(path, recognise)]:
+                self._write_record(path, _present_checksums(path))
 
     def check_replaceable(self, *paths: Path) -> None:
         """Raise `NotOurs`, naming the file, if writing any of `paths` would lose something."""
@@ -190,7 +190,8 @@ class OutputFolder:
         """Free a name: delete the output there, or rename it if that would lose something."""
         objection = self._objection(path)
         if objection:
-            logger.warning("%s, so %s is kept as %s", objection, path.name, path.rename(_aside_path(path)))
+            aside = path.rename(_aside_path(path))
+            logger.warning("%s, so %s is kept as %s", objection, path.name, aside)
         self.remove(path)
 
     def forget(self, path: Path) -> None:

@@ -17,7 +17,7 @@ from PIL import Image
 
 from codance.core.errors import CodanceError
 from codance.core.files import read_text
-from codance.core.ownership import Recognisers, files_in
+from codance.core.ownership import OutputFolder, Recognisers, files_in
 from codance.core.schema import dotted
 from codance.core.yaml import read_mapping
 from codance.data.dataset import Clip, DatasetRecord
@@ -86,6 +86,9 @@ def _png_size(file: Path, metadata: dict[str, str]) -> tuple[int, int] | None:
 
 
 def _is_contact_sheet(file: Path) -> bool:
+    """Sheets are recorded all together, so beside a recorded one, any other is the user's copy."""
+    if OutputFolder(file.parents[1]).has_record(file.with_name("001.jpg")):
+        return False
     try:
         with Image.open(file, formats=["JPEG"]) as image:
             is_plain = all(str(key).startswith("jfif") for key in image.info)
@@ -147,7 +150,7 @@ DATASET: Recognisers = REPORTS | {
     "dataset.json": lambda file: bool(DatasetRecord.read(file)),
     "clips/[!.]*": lambda folder: is_uncorrected(Clip(folder)),
     "sources/[!.]*.json": partial(_is_record, key="clips"),
-    "contact-sheets/[0-9]*.jpg": _is_contact_sheet,
+    "contact-sheets/[0-9][0-9][0-9].jpg": _is_contact_sheet,
 }
 RUN: Recognisers = {
     "config.yaml": _is_uncommented_run_config,

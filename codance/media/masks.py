@@ -59,7 +59,13 @@ def parse_mask(mask: Picture, max_area: int | None = None) -> Mask:
 
     flat = find_flat_colours(rgb, _background_colour(rgb))
     if flat is not None:
-        return _from_colours(flat, name, is_indexed=mode == "P")
+        found = _from_colours(flat, name, is_indexed=mode == "P")
+        is_coloured = (flat.colours.min(axis=1) < flat.colours.max(axis=1)).any()
+        if is_coloured and not found.is_ours and (~is_opaque).sum() > DAB_AREA * np.count_nonzero(found.labels):
+            logger.warning(
+                "%s: what is transparent is taken as erased; if it marks the subjects, paint them white on black", name
+            )
+        return found
 
     # What is left is a matte of one colour with wide soft edges, or no mask at all.
     if (np.abs(brightness / brightness.max() - 0.5) < 0.35).mean() > 0.25:

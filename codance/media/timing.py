@@ -12,6 +12,8 @@ from codance.core.errors import CodanceError
 T = TypeVar("T")
 
 MAX_FRAMES = 200_000
+MAX_RATE = 120
+STEADY = 0.9  # of the mean interval between frames: if a quarter of them are shorter, the rate varies
 CLOCK_ERROR = 1e-3  # seconds; WebM keeps time in milliseconds
 
 
@@ -41,6 +43,15 @@ def evenly_timed(frames: Iterable[T], fps: float) -> Iterator[tuple[float, float
 def rate_of(times: np.ndarray) -> float:
     """The mean rate of N frames, from the seconds at which each starts and the last one ends, [N + 1]."""
     return round((len(times) - 1) / float(times[-1]), 3)
+
+
+def full_rate(times: np.ndarray) -> float:
+    """The rate that drops none of the frames at `times` [N + 1]: their mean rate, unless it varies."""
+    mean, intervals = rate_of(times), np.diff(times)
+    quick = np.quantile(intervals, 0.25, method="lower")
+    if not 0 < quick * mean < STEADY:
+        return mean
+    return min(MAX_RATE, round(1 / float(intervals[np.abs(intervals / quick - 1) < 0.2].mean()), 3))
 
 
 def timed_by(times: np.ndarray, count: int) -> Iterator[tuple[float, float, int]]:

@@ -19,7 +19,7 @@ from codance.media.decode import decode_animation, decode_stream
 from codance.media.frames import Converter, TimedFrame, to_yuv
 from codance.media.pictures import GENERATED, Picture, is_animated, open_picture_file, read_picture
 from codance.media.sound import add_sound_track, encode_sound
-from codance.media.timing import MAX_FRAMES, at_rate, rate_of
+from codance.media.timing import MAX_FRAMES, at_rate
 
 VIDEO_SUFFIXES = {
     ".3g2", ".3gp", ".asf", ".avi", ".divx", ".dv", ".f4v", ".flv", ".gif", ".m2t", ".m2ts", ".m2v", ".m4v", ".mkv",
@@ -92,11 +92,6 @@ def frame_times(path: Path) -> np.ndarray:
     for frame in decode_video(path):
         starts.append(frame.start)
     return np.array([*starts, frame.start + frame.duration])
-
-
-def mean_rate(path: Path) -> float:
-    """Measure a video's mean frame rate, in frames a second, by decoding it."""
-    return rate_of(frame_times(path))
 
 
 def video_seconds(path: Path) -> float:

@@ -14,8 +14,8 @@ from codance.core.errors import CodanceError
 from codance.core.progress import track
 from codance.media.canvas import Size
 from codance.media.pictures import PICTURE_SUFFIXES, read_picture
-from codance.media.timing import WHOLE, Excerpt, StartsTooLate, at_rate, rate_of, timed_by
-from codance.media.video import count_frames, is_video, mean_rate, stream_video
+from codance.media.timing import WHOLE, Excerpt, StartsTooLate, at_rate, full_rate, timed_by
+from codance.media.video import count_frames, frame_times, is_video, stream_video
 from codance.pose.companion import companion_times, companion_video
 from codance.pose.detections import Frame
 from codance.pose.dwpose import DWPose
@@ -57,7 +57,7 @@ def read_motion(
     path = None if isinstance(motion, Poses) else Path(motion)
     name = path or "the motion"
     if path and is_video(path):
-        fps = fps or mean_rate(path)
+        fps = fps or full_rate(frame_times(path))
         with _naming(name):
             poses = estimate_video(path, estimator, fps, _fewest(frames, excerpt.frames(fps)), excerpt.start)
     else:
@@ -66,7 +66,7 @@ def read_motion(
         rate = given_fps or poses.fps
         times = companion_times(path, sound) if not rate and len(poses) > 1 else None
         if times is not None:
-            rate = rate_of(times)
+            rate = full_rate(times)
             fps = fps or rate
         poses = poses.with_fps(rate or default_fps)
         if (fps or needs_rate) and not poses.fps and len(poses) > 1:

@@ -81,7 +81,7 @@ def _is_edited(adapter: Path, run: Path) -> bool:
     """Whether an adapter whose settings differ from its run's has been given them by the user."""
     output = OutputFolder(run)
     if adapter.name == ADAPTER:  # it was written with the run's last settings, so one of the two has been edited
-        return not output.has_record(run / RUN_CONFIG) or output.is_ours(run / RUN_CONFIG)
+        return output.is_ours(run / RUN_CONFIG)
     if is_checkpoint(adapter):
         return CheckpointRecord.read(adapter / RECORD).checksums.get(CONFIG) not in (None, checksum(adapter / CONFIG))
     return output.has_record(adapter) and not output.is_intact(adapter)

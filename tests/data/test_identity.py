@@ -116,3 +116,30 @@ def test_a_piece_comes_back_beside_a_corrected_one(tmp_path):
     shutil.rmtree(dataset.clip("first").folder)
     assert lengths(prepare(tmp_path / "x.mp4", dataset.folder)) == {"x.part1": 12, "x.part2": 12}
     assert dataset.clip("x.part2").caption() == "Corrected"
+
+
+@pytest.mark.parametrize("options", [[], ["--no-clean"]])
+def test_a_renamed_video_keeps_its_clip_and_still_updates_it(tmp_path, options):
+    dataset = prepare(write(tmp_path / "videos/x.mp4", (A, slice(12))), tmp_path / "data", *options)
+    for suffix in (".mp4", ".json"):
+        (tmp_path / f"videos/x{suffix}").rename(tmp_path / f"videos/y{suffix}")
+    (tmp_path / "videos/y.txt").write_text("A new caption")
+    prepare(tmp_path / "videos", dataset.folder, *options)
+    assert lengths(dataset) == {"x": 12}
+    assert dataset.clip("x").caption() == "A new caption"
+
+
+def test_a_deleted_piece_stays_deleted_when_the_pieces_are_numbered_anew(tmp_path):
+    video = write(tmp_path / "x.mp4", (A, slice(10)), (B, slice(12)), (C, slice(13)))
+    dataset = prepare(video, tmp_path / "data")
+    shutil.rmtree(dataset.clip("x.part3").folder)
+    (tmp_path / "x.txt").write_text("A new caption")
+    prepare(video, dataset.folder, "--min-frames", 11)
+    assert list(lengths(dataset).values()) == [12]
+
+
+def test_a_users_copy_of_a_contact_sheet_is_kept(tmp_path):
+    dataset = prepare(write(tmp_path / "x.mp4", (A, slice(12))), tmp_path / "data")
+    copy = shutil.copy(dataset.folder / "contact-sheets/001.jpg", dataset.folder / "contact-sheets/002.jpg")
+    prepare(tmp_path / "x.mp4", dataset.folder)
+    assert copy.exists()

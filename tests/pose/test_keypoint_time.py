@@ -15,6 +15,7 @@ from codance.data.dataset import Dataset
 from codance.infer import Scene
 from codance.media.canvas import Fit, Size
 from codance.media.pictures import write_picture
+from codance.media.timing import full_rate
 from codance.pose import detections, json_entries
 from codance.pose.companion import companion_video
 from codance.pose.draw import draw_poses
@@ -355,3 +356,12 @@ def test_sparse_poses_agree_with_plain_indexing(seed):
     np.testing.assert_array_equal(poses.present, poses.visible_limbs.any(-1))
     poses.joints[:, 1] = 0
     assert poses.dancers == replace(poses, fps=8).dancers == [3, 7]
+
+
+@pytest.mark.parametrize(
+    ("times", "rate"),
+    [(np.r_[0:60, 60:121:2] / 30, 30), (np.round(np.arange(91) / 30, 3), 30), (np.arange(49) / 24, 24)],
+    ids=["30 and then 15", "in milliseconds", "steady"],
+)
+def test_a_dances_own_rate_drops_none_of_its_frames(times, rate):
+    assert full_rate(times) == pytest.approx(rate)

@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 
 from codance.media.canvas import Size
-from codance.media.video import mean_rate, stream_video, write_video
+from codance.media.timing import rate_of
+from codance.media.video import frame_times, stream_video, write_video
 from codance.pose.files import read_poses
 
 FPS = 24
@@ -54,7 +55,12 @@ class Take:
 def real_take(footage, name, height):
     """The part of a real clip that has keypoints, at 24 fps."""
     video = footage / f"clips/{name}.mp4"
-    poses = read_poses(footage / f"poses/{name}.openpose18.json").lead().with_fps(mean_rate(video)).resampled(FPS)
+    poses = (
+        read_poses(footage / f"poses/{name}.openpose18.json")
+        .lead()
+        .with_fps(rate_of(frame_times(video)))
+        .resampled(FPS)
+    )
     scale = height / poses.size.height
     size = (round(poses.size.width * scale / 2) * 2, height)
     frames = islice(stream_video(video, FPS), len(poses))

@@ -1,12 +1,14 @@
 """Bringing one source's clips up to date, without losing a correction or another source's clip."""
 
 import contextlib
+import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from codance.core.fingerprint import fingerprint
 from codance.core.ownership import OutputFolder
 from codance.data.dataset import Clip, Dataset, SourceRecord
 from codance.data.prepare.clips import Origin, is_uncorrected, write_clip
+from codance.data.prepare.copies import readable_records
 from codance.data.prepare.footage import Settings, check_length
 from codance.data.prepare.pieces import TOO_SHORT, Piece, edit_source
 from codance.data.prepare.sources import Source
@@ -31,20 +34,29 @@ def piece_name(source_name: str, number: int) -> str:
     return f"{source_name}.part{number}"
 
 
-def pieces_by_source(dataset: Dataset) -> dict[str, list[Clip]]:
-    """List the clips that `piece_name` could have named, by their source's name."""
-    pieces = defaultdict(list)
-    for clip in dataset.clips():
-        match = re.fullmatch(r"(.*)\.part\d+", clip.folder.name)
-        if match:
-            pieces[match[1]].append(clip)
-    return dict(pieces)
+class Inventory(NamedTuple):
+    """What a dataset holds, before any source is added to it."""
+
+    pieces: dict[str, list[Clip]]  # the clips that `piece_name` could have named, by their source's name
+    moved: dict[str, str]  # by its footage's fingerprint, the name of each source that is no longer at its path
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        """Take it from the clips' names and records."""
+        pieces, moved, records = defaultdict(list), {}, readable_records(dataset)
+        for clip in dataset.clips():
+            name = re.sub(r"\.part\d+$", "", clip.folder.name)
+            if name != clip.folder.name:
+                pieces[name].append(clip)
+            if clip in records and not os.path.lexists(records[clip].source):
+                moved[records[clip].footage_fingerprint] = name
+        return cls(dict(pieces), moved)
 
 
 def convert(
     source: Source,
     dataset: Dataset,
-    earlier_pieces: Mapping[str, Sequence[Clip]],
+    inventory: Inventory,
     output: OutputFolder,
     settings: Settings,
     segment: Segmenter,
@@ -52,14 +64,14 @@ def convert(
 ) -> str:
     """Write a source's clips, unless they were already made from the same files and settings.
 
-    Returns its name in the dataset, which has a tag if other footage has its own. `earlier_pieces` is from
-    `pieces_by_source`. A `CodanceError` says why the source is left out, and its earlier clips are then as they were.
+    Returns its name in the dataset, which `_name_for` chooses. A `CodanceError` says why the source is left out, and
+    its earlier clips are then as they were.
     """
     source.check_usable()
     origin = _origin_of(source, settings, segment.name)
     settings = replace(settings, clean=settings.clean and not source.is_case)
-    name = _name_for(source, origin, dataset, earlier_pieces)
-    own = [clip for clip in _clips_named(name, dataset, earlier_pieces) if _is_from(clip, origin)]
+    name = _name_for(source, origin, dataset, inventory)
+    own = [clip for clip in _clips_named(name, dataset, inventory.pieces) if _is_from(clip, origin)]
     try:
         if not _is_up_to_date(name, origin, dataset, own, settings):
             _redo(replace(source, name=name), origin, dataset, own, output, settings, segment, estimator)
@@ -90,13 +102,14 @@ def _redo(
     edit = edit_source(source, settings, estimator)
     clips = [dataset.clip(piece_name(source.name, number)) for number, _ in enumerate(edit.pieces, 1)]
     clips = clips if len(clips) > 1 else [whole]
-    deleted = _deleted_pieces(source_file, clips, own)
+    deleted = _deleted_pieces(source_file, dict(zip(clips, edit.pieces, strict=True)), own, settings.fps)
     pieces = {
         clip: piece
         for clip, piece in zip(clips, edit.pieces, strict=True)
         if clip not in deleted and not _holds(clip, piece, origin, settings.fps)
     }
-    for clip in (*pieces, *(set(own) - set(clips))):
+    outdated = set(own) - (set(clips) - deleted)
+    for clip in (*pieces, *outdated):
         _check_replaceable(clip, origin)
     frames = edit.footage.frames(np.array([tick for piece in pieces.values() for tick in piece.ticks], int))
     with contextlib.ExitStack() as writing:  # no clip takes its name until all are whole
@@ -104,7 +117,7 @@ def _redo(
             partial = Clip(writing.enter_context(output.writing(clip.folder)))
             write_clip(partial, piece, islice(frames, len(piece.ticks)), edit.footage, origin, settings, segment)
         output.remove(source_file)
-    for clip in set(own) - set(clips):
+    for clip in outdated:
         output.remove(clip.folder)
     if settings.clean:
         seconds = len(edit.footage.numbers) / settings.fps
@@ -138,13 +151,16 @@ def _origin_of(source: Source, settings: Settings, sam: str) -> Origin:
     return Origin(footage, fingerprint(container, *source.poses, caption, extras, options, sam), container)
 
 
-def _name_for(source: Source, origin: Origin, dataset: Dataset, pieces: Mapping[str, Sequence[Clip]]) -> str:
-    """The source's own name, or that with a tag from its footage. A source that has been given a tag keeps it."""
+def _name_for(source: Source, origin: Origin, dataset: Dataset, inventory: Inventory) -> str:
+    """The name under which the dataset has this footage, or else the source's own, with a tag if that is taken."""
     tagged = f"{source.name}-{origin.footage[:TAG_DIGITS]}"
-    if dataset.source_file(tagged).exists() or _clips_named(tagged, dataset, pieces):
+    if dataset.source_file(tagged).exists() or _clips_named(tagged, dataset, inventory.pieces):
         return tagged
-    clips = _clips_named(source.name, dataset, pieces)
-    return source.name if not clips or any(_is_from(clip, origin) for clip in clips) else tagged
+    clips = _clips_named(source.name, dataset, inventory.pieces)
+    is_a_dropped_copy = not clips and dataset.source_file(source.name).exists()
+    if is_a_dropped_copy or any(_is_from(clip, origin) for clip in clips):
+        return source.name
+    return inventory.moved.get(origin.footage) or (tagged if clips else source.name)
 
 
 def _clips_named(name: str, dataset: Dataset, pieces: Mapping[str, Sequence[Clip]]) -> list[Clip]:
@@ -174,15 +190,22 @@ def _is_up_to_date(name: str, origin: Origin, dataset: Dataset, earlier: list[Cl
     return True
 
 
-def _deleted_pieces(source_file: Path, clips: list[Clip], own: list[Clip]) -> set[Clip]:
-    """Those of `clips` that the user has deleted, if the same footage was cut into the same pieces before."""
+def _deleted_pieces(source_file: Path, pieces: dict[Clip, Piece], own: list[Clip], fps: float) -> set[Clip]:
+    """Those of the new `pieces` that mostly show what the user has deleted, however the footage is now cut."""
     if not (source_file.exists() and own):
         return set()
     record = SourceRecord.read(source_file)
-    copies = sum(stretch.copy_of is not None for stretch in record.dropped)
-    if len(record.clips) + copies != len(clips):
+    if set(record.clips) <= {clip.folder.name for clip in own}:
         return set()
-    return {clip for clip in clips if clip.folder.name in record.clips and not clip.exists()}
+    spans = [(each.start, each.start + each.frames / fps) for each in map(Clip.record, own)]
+    spans += [(stretch.start, stretch.end) for stretch in record.dropped]
+
+    def is_deleted(piece: Piece) -> bool:
+        middles = (np.array(piece.ticks) + 0.5) / fps
+        is_accounted_for = np.any([(start <= middles) & (middles < end) for start, end in spans], axis=0)
+        return bool(is_accounted_for.mean() < 0.5)
+
+    return {clip for clip, piece in pieces.items() if is_deleted(piece)}
 
 
 def _holds(clip: Clip, piece: Piece, origin: Origin, fps: float) -> bool:

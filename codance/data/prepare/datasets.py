@@ -11,7 +11,7 @@ from codance.core.ownership import OutputFolder, claim_folder
 from codance.data import unrecorded
 from codance.data.dataset import INDEX, Clip, ClipRecord, Dataset, DatasetRecord, Overlaps
 from codance.data.prepare.contact_sheet import write_contact_sheets
-from codance.data.prepare.convert import convert, pieces_by_source
+from codance.data.prepare.convert import Inventory, convert
 from codance.data.prepare.copies import drop_copies, readable_records, release_copies, updated_overlaps
 from codance.data.prepare.footage import Settings
 from codance.data.prepare.left_out import duplicate_reason, left_out_of, still_left_out
@@ -42,11 +42,11 @@ def prepare(
 
     def add(pending: list[Source]) -> None:
         """Bring these sources' clips up to date, and drop the copies among them."""
-        pieces = ranks.broadcast(pieces_by_source(dataset) if ranks.is_first else None)
+        inventory = ranks.broadcast(Inventory.of(dataset) if ranks.is_first else None)
         named, failed = [], []
         for source in tqdm(ranks.shard(pending), "Preparing", unit="video", disable=not ranks.is_first):
             try:
-                named.append((source, convert(source, dataset, pieces, output, settings, segment, estimator)))
+                named.append((source, convert(source, dataset, inventory, output, settings, segment, estimator)))
             except ModelUnavailable:
                 raise
             except (CodanceError, FileNotFoundError) as error:
