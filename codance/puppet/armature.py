@@ -135,12 +135,14 @@ def _can_be_freed(arm: BodyPart, joints: np.ndarray, radius: float, parts: Parts
     if (1 - parts.certainty[arm]) * cut.sum() > MAX_DOUBT * rim.sum():
         return False
 
-    # A hand in a pocket: the arm ends on the body, either at about its wrist or in the same cloth.
+    # A hand in a pocket: the arm ends on the body at about its wrist, or the same cloth is all around its end.
+    # A hand beside a thigh of its own colour has that on one side only.
     past_wrist = ((pixel_centres(rim) - joints[2]) / forearm).real
     end = np.zeros_like(rim)
     end[rim] = past_wrist > min(0, past_wrist.max() - radius)
-    ends_on_body = (end & cut).sum() > end.sum() / 3
-    return not (ends_on_body and (past_wrist.max() < 0.9 * radius or _is_one_cloth(end & cut, mask, radius, parts)))
+    on_body = (end & cut).sum() / end.sum()
+    ends_at_wrist = on_body > 1 / 3 and past_wrist.max() < 0.9 * radius
+    return not (ends_at_wrist or (on_body > 0.6 and _is_one_cloth(end & cut, mask, radius, parts)))
 
 
 def _is_one_cloth(cut: np.ndarray, limb: np.ndarray, radius: float, parts: Parts) -> bool:

@@ -5,7 +5,8 @@ import numpy as np
 from codance.pose.keypoints import BODY, Poses
 from codance.subjects.places import Box
 
-SKELETON_MARGINS = np.array([-0.08, -0.14, 0.08, 0.08])  # added to a box's sides, as shares of its longer side
+# Added to a box's sides, as shares of its longer side. Below, there is room for a foot that points down.
+SKELETON_MARGINS = np.array([-0.08, -0.14, 0.08, 0.15])
 
 
 def skeleton_boxes(poses: Poses, frame: int) -> list[Box]:

@@ -77,6 +77,15 @@ def test_a_mask_takes_in_the_clothes(footage):
         assert (labels[top : top + (right - left) // 2, left:right] == label).mean() > 0.6
 
 
+def test_a_mask_from_a_skeleton_takes_in_the_shoes(footage):
+    picture = read_video(footage / "clips/solo_yellow_sweater.mp4").frames[0]
+    poses = read_poses(footage / "poses/solo_yellow_sweater.openpose18.json")
+    labels = Segmenter(CPU)(picture, skeleton_boxes(poses, 0))
+    nose, ankle = poses.points[0, 0, [0, 13]]
+    toe = ankle + 0.11j * abs(ankle - nose)
+    assert labels[round(toe.imag), round(toe.real)] == 1
+
+
 def test_the_people_in_a_picture_are_found_and_counted(footage):
     mask, prompt = find_subjects(read_picture(footage / "pictures/two_women_jeans.png"))
     assert prompt == "Two people are dancing"
