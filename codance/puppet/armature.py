@@ -18,6 +18,7 @@ MIN_CROTCH = 0.5  # of a leg's radius: how much lower the trunk reaches between 
 JOINT_ERROR = 0.03  # of a subject's size: how far a joint may be beside a thin limb
 MIN_SHOWN_ARM = 0.6  # of its bones: an arm that shows less of them, or hides its hand, cannot be freed
 MAX_DOUBT = 0.16  # nor can one with more doubt: the rigger's, times the share of its edge that would be a cut
+MIN_HAND = 0.27  # of a forearm's length
 SAME_CLOTH = 25  # levels of 255
 STUBBY_ARM = (2, 4.5)  # in its radius: the lengths of an arm whose elbow does not bend, and of one that bends freely
 MIN_SHOWN_LEG = 0.8  # a leg that shows less is under a skirt, which it has to carry along
@@ -135,13 +136,13 @@ def _can_be_freed(arm: BodyPart, joints: np.ndarray, radius: float, parts: Parts
     if (1 - parts.certainty[arm]) * cut.sum() > MAX_DOUBT * rim.sum():
         return False
 
-    # A hand in a pocket: the arm ends on the body at about its wrist, or the same cloth is all around its end.
+    # A hand in a pocket or in hair: the arm ends on the body at about its wrist, or the same cloth is all around its end.
     # A hand beside a thigh of its own colour has that on one side only.
     past_wrist = ((pixel_centres(rim) - joints[2]) / forearm).real
     end = np.zeros_like(rim)
     end[rim] = past_wrist > min(0, past_wrist.max() - radius)
     on_body = (end & cut).sum() / end.sum()
-    ends_at_wrist = on_body > 1 / 3 and past_wrist.max() < 0.9 * radius
+    ends_at_wrist = on_body > 1 / 3 and past_wrist.max() < max(0.9 * radius, MIN_HAND * abs(joints[2] - joints[1]))
     return not (ends_at_wrist or (on_body > 0.6 and _is_one_cloth(end & cut, mask, radius, parts)))
 
 

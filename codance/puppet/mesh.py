@@ -37,6 +37,9 @@ class Mesh:
         texture = np.pad(texture, ((cell, cell + -height % cell), (cell, cell + -width % cell), (0, 0)))
         reach = cv2.dilate(texture[..., 3], np.ones((2 * cell - 1,) * 2, np.uint8))
         cells = np.argwhere(reach.reshape(len(reach) // cell, cell, -1, cell).any(axis=(1, 3)))
+        # Where the mesh folds over itself the last triangle wins, so the clearest cells go first, and cut no holes.
+        cover = texture[..., 3].reshape(len(reach) // cell, cell, -1, cell).mean(axis=(1, 3))
+        cells = cells[np.argsort(np.ceil(cover[tuple(cells.T)] / 64), kind="stable")]
         corners = (cells[:, 1] + 1j * cells[:, 0])[:, None] + np.array([0, 1, 1 + 1j, 1j])
         points, quads = np.unique(corners, return_inverse=True)
         quads = quads.reshape(-1, 4).T

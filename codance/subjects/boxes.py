@@ -6,7 +6,7 @@ from codance.pose.keypoints import BODY, Poses
 from codance.subjects.places import Box
 
 # Added to a box's sides, as shares of its longer side. Below, there is room for a foot that points down.
-SKELETON_MARGINS = np.array([-0.08, -0.14, 0.08, 0.15])
+SKELETON_MARGINS = np.array([-0.08, -0.14, 0.08, 0.125])
 
 
 def skeleton_boxes(poses: Poses, frame: int) -> list[Box]:

@@ -206,3 +206,11 @@ def test_a_shin_that_flips_round_comes_back_under_its_knee():
     motion.joints[:, 0, 10, :2] = np.stack([ankle.real, ankle.imag], axis=1)
     _, tracks = perform(motion)
     assert np.abs(tracks[[0, -1], 0, 10] - Cartoon().joints[10]).max() < 0.03 * Cartoon().height
+
+
+def test_a_clear_part_of_a_mesh_that_folds_over_the_rest_cuts_no_hole():
+    mesh = Mesh.over(np.full((40, 40, 3), 255, np.uint8), np.ones((40, 40), np.float32), cell=5)
+    is_margin_below = mesh.points.imag >= 40
+    frame = np.zeros((40, 40, 4), np.uint8)
+    mesh.draw(frame, mesh.points - 20j * is_margin_below)
+    assert frame[5:30, 5:35].min() == 255

@@ -50,8 +50,8 @@ def stage(tmp_path_factory):
 def place(stage):
     """The points [T, 18] of subject 1's skeleton, on a canvas of the picture's own size."""
 
-    def run(motion, labels, pose=None):
-        picture = np.zeros((*labels.shape, 3), np.uint8)
+    def run(motion, labels, pose=None, picture=None):
+        picture = np.zeros((*labels.shape, 3), np.uint8) if picture is None else picture
         size = Size.of(labels)._asdict()
         return stage(picture, motion, labels, retarget=True, reference_pose=pose, **size).poses.points[:, 0, :18]
 
@@ -183,19 +183,21 @@ def draw_trial(rng):
         rng.uniform(0.1, 0.45) * height if kind == "cut off" else -rng.uniform(0.15 * height, 400 - 1.1 * height)
     )
     origin = complex(rng.uniform(0.3 * height, 400 - 0.3 * height), 400 + below_edge)
+    picture = np.full((*size, 3), 200, np.uint8)
+    paint(picture, figure.strokes(still), origin, height)
     paint(labels, figure.strokes(still), origin, height, label=1)
     if kind == "hidden":
         other = Figure.random(rng)
         strokes = other.strokes(Dance.random(rng, 1, FPS).performed_by(other.limbs)[0])
-        paint(
-            labels, strokes, origin + complex(rng.uniform(-0.15, 0.15), rng.uniform(0.6, 0.8)) * height, 1.2 * height, 2
-        )
+        in_front = origin + complex(rng.uniform(-0.15, 0.15), rng.uniform(0.6, 0.8)) * height
+        paint(picture, strokes, in_front, 1.2 * height)
+        paint(labels, strokes, in_front, 1.2 * height, label=2)
 
     time = np.arange(2 * FPS)[:, None] / FPS
     performed = Dance.random(rng, len(time), FPS).performed_by(REST_LIMBS)
     walked = performed * np.exp(rng.uniform(-0.2, 0.2) * time) + rng.uniform(-0.6, 0.6) * time
     motion = as_poses(1000 + 700j + 300 * walked, Size(900, 2000))
-    return kind, labels, as_poses(origin + height * still, size), motion, np.abs(figure.limbs) * height
+    return kind, picture, labels, as_poses(origin + height * still, size), motion, np.abs(figure.limbs) * height
 
 
 @pytest.mark.parametrize("with_pose", [False, True], ids=["mask", "pose"])
@@ -203,8 +205,8 @@ def test_drawn_figures_that_are_hidden_cut_off_or_anywhere(place, with_pose):
     """Without legs or a pose, a mask can be ambiguous: a toddler's half looks like an adult's head and chest."""
     misses = 0
     for seed in range(40):
-        kind, labels, pose, motion, true_lengths = draw_trial(np.random.default_rng(seed))
-        points = place(motion, labels, pose if with_pose else None)
+        kind, picture, labels, pose, motion, true_lengths = draw_trial(np.random.default_rng(seed))
+        points = place(motion, labels, pose if with_pose else None, picture)
         assert kind != "whole" or in_view(points, Size.of(labels)) == 1
         if with_pose or kind == "whole":
             assert_size(points, true_lengths, TRUNK)
