@@ -74,7 +74,8 @@ def _box_for_small_subjects(
     """A box around a `region` [T, h, w] of `fit`'s canvas, if a subject is small there and the box enlarges it."""
     assert scene.labels is not None
     shortest = min(window[0].stop - window[0].start for window in ndimage.find_objects(scene.labels) if window)
-    height = shortest * fit.scale * fit.source.height / len(scene.labels) / math.sqrt(config.height * config.width)
+    side = min(math.sqrt(config.height * config.width), 1.5 * config.height)  # a strip has no room for a tall subject
+    height = shortest * fit.scale * fit.source.height / len(scene.labels) / side
     if height >= SMALL_SUBJECT:
         return None
     box = frame_region(with_rim(region), fit, geometry.size_multiple, max_enlargement=ENLARGED_SUBJECT / height)

@@ -173,8 +173,8 @@ def test_an_adapter_trains_and_samples_on_regions_and_makes_sample_videos(vace, 
     assert Adapter.read(run).config.drops_tokens and list(run.glob("samples/*.mp4"))
     pipeline, counts = CoDancePipeline.from_pretrained(run), []
     with pipeline.model.transformer.before_each_block(lambda tokens: counts.append(tokens.shape[1])):
-        pipeline(SOLO.reference, SOLO.poses[:5], SOLO.mask, height=32, width=160, background="keep")
-    assert 20 < max(counts) < 3 * 20
+        pipeline(SOLO.reference, SOLO.poses[:5], SOLO.mask, height=48, width=192, background="keep")
+    assert 36 < max(counts) < 3 * 36
 
 
 class TestRanks:
