@@ -51,7 +51,7 @@ def test_zero_equals_one_process(small, train, i2v, tmp_path, tmp_path_factory, 
 @pytest.mark.parametrize(
     ("stage", "offload", "on_gpus"),
     [
-        (2, "none", False),
+        thorough(2, "none", False),
         (3, "none", False),
         *(
             pytest.param(stage, offload, True, marks=NEEDS_A_GPU, id=f"cuda-{stage}-{offload}")
@@ -93,7 +93,7 @@ def test_two_jobs_build_one_cache_at_once(small, train, tmp_path):
     assert not list(tmp_path.rglob(".partial-*"))
 
 
-@pytest.mark.parametrize("stage", [2, 3])
+@pytest.mark.parametrize("stage", [thorough(2), 3])
 def test_checkpoints_move_between_one_process_and_two(small, train, trained, tmp_path, stage):
     run = interrupt(shutil.copytree(trained, tmp_path / "run"), after=2)
     launch("torchrun", "-m", "codance.train", *small, f"zero_stage={stage}", "checkpoint_every=1", f"output={run}")

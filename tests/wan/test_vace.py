@@ -13,7 +13,7 @@ import pytest
 import torch
 from diffusers import WanVACEPipeline
 from PIL import Image
-from support.launching import REAL_RANKS, TRAIN, launch
+from support.launching import REAL_RANKS, TRAIN, launch, thorough
 from support.real_shapes import write_real_configs
 from support.runs import assert_same_run, interrupt, read_log, region_settings
 
@@ -180,7 +180,7 @@ def test_an_adapter_trains_and_samples_on_regions_and_makes_sample_videos(vace, 
 class TestRanks:
     pytestmark = REAL_RANKS
 
-    @pytest.mark.parametrize("stage", [2, 3])
+    @pytest.mark.parametrize("stage", [thorough(2), 3])
     def test_zero_trains_an_adapter_as_one_process_does(self, vace, small, train, tmp_path, stage):
         settings = [f"backbone={vace}", "activation_checkpointing=true"]
         launch("torchrun", TRAIN, *small, *settings, f"zero_stage={stage}", f"output={tmp_path}")

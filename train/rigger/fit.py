@@ -2,7 +2,7 @@
 
 python train/rigger/fit.py runs/rigger && cp runs/rigger/rigger.onnx codance/weights/
 
-It takes about 80 minutes on one CPU core with bfloat16, and uses a GPU if there is one.
+It takes about 100 minutes on one CPU core with bfloat16, and uses a GPU if there is one.
 """
 
 import argparse
