@@ -136,7 +136,7 @@ def _can_be_freed(arm: BodyPart, joints: np.ndarray, radius: float, parts: Parts
     if (1 - parts.certainty[arm]) * cut.sum() > MAX_DOUBT * rim.sum():
         return False
 
-    # A hand in a pocket or in hair: the arm ends on the body at about its wrist, or the same cloth is all around its end.
+    # A hand in a pocket or in hair: the arm ends on the body at about its wrist, or in one cloth all around.
     # A hand beside a thigh of its own colour has that on one side only.
     past_wrist = ((pixel_centres(rim) - joints[2]) / forearm).real
     end = np.zeros_like(rim)
