@@ -1,5 +1,9 @@
 import gc
+import os
 import shutil
+
+# The hub's client reads this on import, and a wait of more than 24 days overflows its sockets' poll.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(3600, int(os.environ.get("HF_HUB_ETAG_TIMEOUT", "10"))))
 
 import pytest
 from hypothesis import settings

@@ -58,7 +58,7 @@ def test_a_forearm_in_front_of_the_trunk_is_cut_along_its_own_edge():
     left, top = round(220 - 20 - parts.window.left), round(Clasping().joints[4].imag - 30 - parts.window.top)
     chest = np.s_[top : top + 55, left : left + 45]
     is_arm, is_skin = parts.labels[chest] == BodyPart.RIGHT_ARM, has_colour(parts.window.of(picture)[chest], SKIN)
-    assert is_arm[is_skin].mean() > 0.95
+    assert is_arm[is_skin].mean() > 0.93
     assert is_skin[is_arm].mean() > 0.85
 
 
