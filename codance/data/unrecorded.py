@@ -117,17 +117,12 @@ def _is_record(file: Path, key: str) -> bool:
     return _is_json(file, {"format_version", key}, lambda values: pydantic_core.to_json(values, indent=2).decode())
 
 
-def _is_adapter(folder: Path) -> bool:
-    return set(files_in(folder)) <= ADAPTER_FILES and _is_record(folder / "config.json", "backbone")
+def _is_adapter(folder: Path, *other_files: str) -> bool:
+    return set(files_in(folder)) <= {*ADAPTER_FILES, *other_files} and _is_record(folder / "config.json", "backbone")
 
 
 def _is_best_adapter(folder: Path) -> bool:
-    has_only_its_files = set(files_in(folder)) <= {*ADAPTER_FILES, "best.json"}
-    return (
-        has_only_its_files
-        and _is_record(folder / "config.json", "backbone")
-        and _is_record(folder / "best.json", "step")
-    )
+    return _is_adapter(folder, "best.json") and _is_record(folder / "best.json", "step")
 
 
 def _is_uncommented_run_config(file: Path) -> bool:

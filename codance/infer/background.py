@@ -21,6 +21,7 @@ from codance.wan.backbone import Geometry
 # enlarged to the second, and no further, since each token that it adds costs time.
 SMALL_SUBJECT, ENLARGED_SUBJECT = 0.42, 0.55
 MIN_ENLARGEMENT = 1.15  # less is not worth a box
+MAX_BOXES = 3  # each inside the last
 
 
 def keep_background(
@@ -40,19 +41,17 @@ def keep_background(
     grid = latent_grid(geometry)
     region = motion_region(prepared.labels, placed, grid)
     # The region of a tiny subject is mostly margin, so a box may need a closer one.
-    for is_first in (True, False, False):
+    for attempt in range(MAX_BOXES):
         fit = prepared.fit
-        if is_first and not config.drops_tokens:
+        if attempt == 0 and not config.drops_tokens:
             box = frame_region(with_rim(region), fit, geometry.size_multiple)
         elif closer := _box_for_small_subjects(region, scene, fit, geometry, config):
             box = closer
         else:
             break
-        labels, poses, placed = (
-            box.mask(scene.source_labels),
-            prepared.poses.refitted(fit, box),
-            placed.refitted(fit, box),
-        )
+        labels = box.mask(scene.source_labels)
+        poses = prepared.poses.refitted(fit, box)
+        placed = placed.refitted(fit, box)
         region = motion_region(labels, placed, grid)
         prepared = replace(
             prepared,

@@ -218,11 +218,12 @@ def _rooted(joints: np.ndarray, mask: np.ndarray, inside: np.ndarray, radius: fl
 def _centred(joints: np.ndarray, mask: np.ndarray, radius: float) -> np.ndarray:
     """A limb's three joints, with the first two moved sideways to the middle of its `mask`."""
     reach = max(radius, 4)  # a pen's line is thinner than the rigger's error
+    max_shift = 2 * reach - radius
     points, bones, centred = pixel_centres(mask), unit(np.diff(joints)), joints.copy()
     for index, direction in enumerate([bones[0], unit(bones.sum())]):
         offsets = (points - joints[index]) / direction
         ahead = offsets.real - (radius if index == 0 else 0)
         across = offsets.imag[(np.abs(ahead) < radius / 2 + 1) & (np.abs(offsets.imag) < 2.5 * reach)]
         if len(across) > radius**2 / 2:
-            centred[index] += 1j * direction * np.clip(across.mean(), -2 * reach + radius, 2 * reach - radius)
+            centred[index] += 1j * direction * np.clip(across.mean(), -max_shift, max_shift)
     return centred

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 NODES_PER_CELL = 2.5  # of the coarse grid, along the side of a mesh's cell
+ALPHA_STEP = 64  # of 255: cells that are about equally opaque keep their order of drawing
 NOWHERE = -3e7 - 3e7j  # so far outside a texture that any blend with it is outside too
 
 
@@ -36,10 +37,11 @@ class Mesh:
         # A margin of one cell, so that every opaque pixel has nodes of the coarse grid on all sides.
         texture = np.pad(texture, ((cell, cell + -height % cell), (cell, cell + -width % cell), (0, 0)))
         reach = cv2.dilate(texture[..., 3], np.ones((2 * cell - 1,) * 2, np.uint8))
-        cells = np.argwhere(reach.reshape(len(reach) // cell, cell, -1, cell).any(axis=(1, 3)))
+        by_cell = (len(texture) // cell, cell, -1, cell)  # [rows, cell, columns, cell]
+        cells = np.argwhere(reach.reshape(by_cell).any(axis=(1, 3)))
         # Where the mesh folds over itself the last triangle wins, so the clearest cells go first, and cut no holes.
-        cover = texture[..., 3].reshape(len(reach) // cell, cell, -1, cell).mean(axis=(1, 3))
-        cells = cells[np.argsort(np.ceil(cover[tuple(cells.T)] / 64), kind="stable")]
+        mean_alpha = texture[..., 3].reshape(by_cell).mean(axis=(1, 3))[tuple(cells.T)]
+        cells = cells[np.argsort(np.ceil(mean_alpha / ALPHA_STEP), kind="stable")]
         corners = (cells[:, 1] + 1j * cells[:, 0])[:, None] + np.array([0, 1, 1 + 1j, 1j])
         points, quads = np.unique(corners, return_inverse=True)
         quads = quads.reshape(-1, 4).T
